@@ -1,0 +1,1 @@
+"""What runs when: Prefect flows, their schedule and the command line."""

@@ -1,0 +1,44 @@
+"""Arguments that several commands share, and their checks."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline import days
+
+
+def parse_day(text: str) -> date:
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a day; write it as YYYY-MM-DD") from None
+    if not days.ORIGIN <= day <= days.now().date() + 366 * days.ONE_DAY:
+        raise typer.BadParameter(f"{day} is before {days.ORIGIN} or over a year ahead")
+    return day
+
+
+def check_period(first: date, last: date) -> None:
+    if first > last:
+        raise typer.BadParameter(f"the first day, {first}, is after the last, {last}")
+
+
+def check_output(path: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise typer.BadParameter(f"{path} must be a file that ends in {' or '.join(suffixes)}")
+    if path.exists() and any(path.samefile(each) for each in inputs):
+        raise typer.BadParameter(f"{path} is also the input; write to another file")
+
+
+Day = Annotated[date, typer.Argument(parser=parse_day, help="A UTC day, as YYYY-MM-DD.")]
+InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
+Prior = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="An RGB GeoTIFF of the ground.")
+]
+Units = Annotated[
+    str | None, typer.Option(help="For files that state none: mol/m2, molecules/cm2 or DU.")
+]
+Variable = Annotated[
+    str | None, typer.Option(help="The variable or band that holds NO2, where that is unclear.")
+]

@@ -1,0 +1,273 @@
+"""The `no2fill` command."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flows.arguments import (
+    Day,
+    InputFile,
+    Prior,
+    Units,
+    Variable,
+    check_output,
+    check_period,
+    parse_day,
+)
+from models.errors import ModelError
+from pipeline.errors import No2fillError
+
+if TYPE_CHECKING:
+    from pipeline.home import Home
+
+# Typer's own tracebacks can print local variables, and with them passwords.
+app = typer.Typer(
+    help="Complete daily NO2 maps from cloud-holed satellite data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+prior_app = typer.Typer(help="The picture of the ground that guides filling.", no_args_is_help=True)
+app.add_typer(prior_app, name="prior")
+
+_DEMO_FOLDER = "demo"
+
+
+@app.command()
+def demo(
+    exit_: Annotated[bool, typer.Option("--exit", help="Stop once the results are shown.")] = False,
+) -> None:
+    """Run the whole service on simulated Morocco data."""
+    from flows.demo import run_demo
+    from pipeline.home import default_path
+
+    run_demo(default_path() / _DEMO_FOLDER, keep_serving=not exit_)
+
+
+@app.command()
+def init(
+    grid_like: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Take the grid of this netCDF or GeoTIFF."),
+    ] = None,
+) -> None:
+    """Create a home. Optional for Morocco."""
+    from pipeline.home import Home, default_path
+    from pipeline.sources import formats
+
+    home = Home.open(default_path(), formats.grid_like(grid_like) if grid_like else None)
+    print(f"{home.path}: {home.grid}")
+
+
+@app.command()
+def serve() -> None:
+    """Poll the Data Store and publish maps, until stopped."""
+    from flows import service
+
+    service.serve(_home())
+
+
+@app.command()
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(exists=True, readable=False)],
+    units: Units = None,
+    instrument: Annotated[
+        str | None, typer.Option(help="For gridded files that name none, such as TROPOMI.")
+    ] = None,
+    variable: Variable = None,
+    revision: Annotated[
+        int | None,
+        typer.Option(min=0, max=10**15, help="Where gridded files overlap, the highest wins."),
+    ] = None,
+) -> None:
+    """Publish granules, gridded files, or folders or zips of them."""
+    from flows.connect import connecting
+    from pipeline.sources.options import Options
+
+    home = _home()
+    with connecting(home):
+        from flows import maps
+    options = Options(units=units, instrument=instrument, variable=variable, revision=revision)
+    print(maps.ingest(home.path, [path.absolute() for path in paths], options))
+
+
+@app.command()
+def backfill(first: Day, last: Day) -> None:
+    """Publish a period from the Data Store, both days included."""
+    from flows.connect import connecting
+    from pipeline.fetching import check_can_fetch
+
+    check_period(first, last)
+    home = _home()
+    check_can_fetch(home)
+    with connecting(home):
+        from flows import fetch
+    print(fetch.backfill(home.path, first, last))
+
+
+@app.command()
+def refill(first: Day, last: Day) -> None:
+    """Make a period's maps again with the current model and prior."""
+    from flows.connect import connecting
+
+    check_period(first, last)
+    home = _home()
+    with connecting(home):
+        from flows import maps
+    print(maps.refill(home.path, first, last))
+
+
+@app.command()
+def fill(
+    source: InputFile,
+    target: Path,
+    prior: Prior = None,
+    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "paper",
+    units: Units = None,
+    variable: Variable = None,
+) -> None:
+    """Fill a gridded file into a netCDF file, with no servers and no home."""
+    check_output(target, (".nc", ".nc4"), source)
+
+    from flows.progress import progress_bars
+    from models import weights
+    from pipeline.outputs.filled_file import fill_file
+    from pipeline.sources.options import Options
+
+    with progress_bars() as progress:
+        bar = progress.add_task("Days", visible=False)
+        fill_file(
+            (source, target),
+            weights.find(model),
+            prior,
+            Options(units=units, variable=variable),
+            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
+        )
+    print(target)
+
+
+@prior_app.command("import")
+def import_prior(file: InputFile) -> None:
+    """Use an RGB GeoTIFF as the prior of the maps to come."""
+    from pipeline import prior
+
+    home = _home()
+    picture = prior.read_picture(file, home.grid)
+    print(f"Prior {prior.install(home, picture)} covers {(picture[3] > 0).mean():.1%} of the grid.")
+
+
+@app.command()
+def train(
+    source: InputFile,
+    out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
+    prior: Prior = None,
+    steps: Annotated[int, typer.Option(min=1, help="Each takes 16 crops.")] = 16_000,
+    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+    gome2_share: Annotated[
+        float, typer.Option(min=0, max=1, help="Crops seen through simulated GOME-2 footprints.")
+    ] = 0.5,
+    units: Units = None,
+    variable: Variable = None,
+) -> None:
+    """Train the model on a gridded series. Run it again to resume."""
+    check_output(out, (".safetensors",))
+
+    from flows.progress import progress_bars
+    from models.training.loop import Recipe
+    from pipeline.sources.options import Options
+    from pipeline.training import train_file
+
+    with progress_bars() as progress:
+        bar = progress.add_task("Steps", total=steps, visible=False)
+        record = train_file(
+            (source, out),
+            prior,
+            Options(units=units, variable=variable),
+            Recipe(steps, seed, gome2_share),
+            lambda done: progress.update(bar, completed=done, visible=True),
+        )
+    print(json.dumps(record, indent=2))
+
+
+@app.command()
+def sql(query: str) -> None:
+    """Run a query as the read-only role, and print CSV."""
+    from pipeline.database.analyst import query_to_csv
+    from pipeline.database.connection import open_database
+
+    home = _home()
+    with open_database(home) as engine:
+        query_to_csv(engine, home, query, sys.stdout)
+
+
+@app.command()
+def export(
+    period: Annotated[list[str], typer.Argument(metavar="DAY | FIRST LAST")], target: Path
+) -> None:
+    """Write a day as a GeoTIFF (.tif), or a period as netCDF (.nc)."""
+    first, last = parse_day(period[0]), parse_day(period[-1])
+    if period[2:]:
+        raise typer.BadParameter("give one day, or a first and a last")
+    check_period(first, last)
+    check_output(target, (".nc",) if period[1:] else (".tif", ".tiff", ".nc"))
+
+    from pipeline.database.connection import open_database
+    from pipeline.outputs.export import export_geotiff, export_netcdf
+
+    home = _home()
+    with open_database(home) as engine, engine.connect() as connection:
+        if target.suffix.lower() == ".nc":
+            export_netcdf(connection, home, first, last, target)
+        else:
+            export_geotiff(connection, home, first, target)
+    print(target)
+
+
+@app.command()
+def plot(day: Day, target: Path) -> None:
+    """Draw a day before and after filling."""
+    check_output(target, (".png", ".pdf", ".svg"))
+
+    from pipeline.database.connection import open_database
+    from pipeline.outputs.plot import plot_day
+
+    home = _home()
+    with open_database(home) as engine, engine.connect() as connection:
+        plot_day(connection, home, day, target)
+    print(target)
+
+
+@app.command()
+def stop() -> None:
+    """Stop `serve` and the embedded servers, the demo's included."""
+    from pipeline.home import Home, default_path
+    from pipeline.servers.shutdown import stop_all
+
+    paths = (default_path() / _DEMO_FOLDER, default_path())
+    stopped = [name for home in map(Home.if_present, paths) if home for name in stop_all(home)]
+    print(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
+
+
+def _home() -> "Home":
+    from pipeline.home import Home, default_path
+
+    return Home.open(default_path())
+
+
+def main() -> None:
+    for package in ("flows", "pipeline"):
+        logger = logging.getLogger(package)
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+    try:
+        app()
+    except (No2fillError, ModelError, OSError) as error:
+        if summary := getattr(error, "summary", ""):
+            print(summary)
+        sys.exit(f"no2fill: {error}")

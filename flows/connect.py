@@ -1,0 +1,52 @@
+"""Points this process at its Prefect server. Prefect reads its settings once, on import."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipeline.errors import ServerError
+from pipeline.home import Home
+from pipeline.servers import prefect_server
+from pipeline.servers.prefect_server import NO_ANALYTICS, Access
+from pipeline.servers.process import LOOPBACK
+
+
+@contextmanager
+def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access | None]:
+    """Import Prefect inside this block, while the embedded server, if any, is starting.
+
+    The UI gets every log line. By default the terminal gets none, since commands report for
+    themselves.
+    """
+    access = None if os.environ.get("PREFECT_API_URL") else prefect_server.start(home)
+    if access:
+        for name in ("PREFECT_API_KEY", "PREFECT_PROFILE", "PREFECT_UI_URL"):
+            os.environ.pop(name, None)
+    os.environ.update(access.client_environment if access else NO_ANALYTICS)
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", console_level)
+    # A proxy would be sent the logins meant for this machine's own servers.
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if direct != "*":
+        for name in ("no_proxy", "NO_PROXY"):
+            os.environ[name] = ",".join(filter(None, [direct, LOOPBACK]))
+    yield access
+    if access:
+        prefect_server.wait(home)
+    else:
+        _check_external()
+
+
+def _check_external() -> None:
+    import httpx  # noqa: PLC0415
+    from prefect import get_client  # noqa: PLC0415
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello().raise_for_status()
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        response = getattr(error, "response", None)
+        cause = type(error).__name__ if response is None else f"HTTP {response.status_code}"
+        raise ServerError(
+            f"the server at PREFECT_API_URL cannot be used ({cause}); check that address and "
+            "PREFECT_API_AUTH_STRING, or unset both to use the embedded server"
+        ) from None

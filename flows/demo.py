@@ -1,0 +1,63 @@
+"""The whole service on simulated Morocco, in a home of its own."""
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import ExitStack
+from datetime import date
+from pathlib import Path
+
+from flows.connect import connecting
+from pipeline import days, settings
+from pipeline.database.analyst import query_to_csv
+from pipeline.database.connection import open_database
+from pipeline.home import Home
+from pipeline.outputs.plot import plot_day
+from pipeline.servers.prefect_server import Access
+from pipeline.servers.process import Server
+from pipeline.servers.shutdown import WORKER, stop_all
+from pipeline.simulator.holdings import Holdings
+from pipeline.simulator.stand_in import StandIn
+
+_DAYS = 30
+_INHERITED = (settings.PREFIX, "PREFECT_", "PG")
+
+
+def run_demo(path: Path, keep_serving: bool) -> None:
+    # Inherited URLs and credentials could send simulated maps to a real database.
+    for name in [name for name in os.environ if name.upper().startswith(_INHERITED)]:
+        del os.environ[name]
+    last = days.now().date() - days.ONE_DAY
+    first = last - (_DAYS - 1) * days.ONE_DAY
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with StandIn(Holdings(days.midnight(first))).serving() as variables:
+        os.environ.update(variables)
+        home = Home.open(path)
+        with ExitStack() as cleanup, Server(home, WORKER).as_this_process():
+            cleanup.callback(stop_all, home)
+            with connecting(home, "WARNING") as access:
+                from flows.fetch import backfill  # noqa: PLC0415
+                from flows.schedule import serve_flows  # noqa: PLC0415
+            print(backfill(home.path, first, last))
+            _show(home, last, access)
+            if keep_serving:
+                print("The service keeps polling the stand-in Data Store. Ctrl-C stops it.")
+                sys.stdout.flush()
+                serve_flows(home)
+            else:
+                print("The servers stop now. Without --exit they stay up, and the UI with them.")
+
+
+def _show(home: Home, day: date, access: Access | None) -> None:
+    query = f"select * from no2.at_point(-7.6, 33.6, '{day - 6 * days.ONE_DAY}', '{day}')"  # noqa: S608
+    picture = home.path / "before-and-after.png"
+    print("\nAll of these data are simulated.")
+    if access:
+        print(f"\nPrefect UI: {access.ui_url}\nLogin:      {access.login}")
+    command = f"NO2FILL_HOME={shlex.quote(str(home.path))} {shlex.quote(sys.argv[0])}"
+    print(f'\nA week in Casablanca:\n  {command} sql "{query}"\n')
+    with open_database(home) as engine, engine.connect() as connection:
+        query_to_csv(engine, home, query, sys.stdout)
+        plot_day(connection, home, day, picture)
+    print(f"\nBefore and after: {picture}\n")

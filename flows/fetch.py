@@ -1,0 +1,103 @@
+"""From the Data Store to published maps."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from filelock import Timeout
+from prefect import flow
+
+from flows import tasks
+from flows.maps import Run, make_maps, running
+from pipeline import days, fetching
+from pipeline.database import catalogue, published
+from pipeline.errors import No2fillError, UnavailableError
+from pipeline.home import Home
+from pipeline.sources.data_store import DataStore
+
+_WINDOW = timedelta(days=10)
+
+
+@flow(persist_result=False)
+def poll(home: Path) -> str:
+    """Fetch what has appeared since the last complete search, and look back for late granules."""
+    try:
+        polling = Home.open(home).lock("poll").acquire(blocking=False)
+    except Timeout:
+        return "An earlier poll is still running."
+    with polling, running(home, bars=False) as run, DataStore(run.stores.home.settings) as store:
+        stores, now = run.stores, days.now()
+        fetching.check_can_fetch(stores.home)
+        make_maps(run)
+        with stores.engine.connect() as connection:
+            searched = catalogue.searched_until(connection)
+        look_back = stores.home.settings.look_back_days * days.ONE_DAY
+        start = searched - look_back if searched else store.oldest() or now
+        complete = True
+        for window in _windows(start, now):
+            complete &= _fetch(run, store, *window).complete
+            make_maps(run)
+            if complete:
+                with stores.engine.begin() as connection:
+                    catalogue.advance_search(connection, window[1])
+    return run.report.summary
+
+
+@flow(persist_result=False, flow_run_name="{first} to {last}")
+def backfill(home: Path, first: date, last: date) -> str:
+    """Fetch a period, both days included, and name the days that could not be had."""
+    if first > last:
+        raise No2fillError(f"the first day, {first}, is after the last, {last}")
+    with running(home) as run, DataStore(run.stores.home.settings) as store:
+        fetching.check_can_fetch(run.stores.home)
+        unlisted = set(days.between(first, last))
+        bar = run.progress.add_task("Period", total=len(unlisted))
+        for start, end in _windows(days.midnight(first), days.midnight(last + days.ONE_DAY)):
+            try:
+                unlisted -= _fetch(run, store, start, end).listed
+            except UnavailableError as error:
+                rest = days.between(start.date(), last)
+                run.report.miss(str(error), rest)
+                unlisted -= set(rest)
+                break
+            make_maps(run)
+            run.progress.advance(bar, (end - start).days)
+        with run.stores.engine.connect() as connection:
+            unlisted -= set(published.mapped_days(connection, first, last))
+        run.report.miss("the Data Store lists no granule (it keeps about 60 days)", unlisted)
+    return run.report.summary
+
+
+@dataclass(frozen=True)
+class _Fetched:
+    listed: set[date]
+    complete: bool
+
+
+def _fetch(run: Run, store: DataStore, start: datetime, end: datetime) -> _Fetched:
+    products = tasks.search(run.stores, store, start, end)
+    listed = {product.start.date() for product in products}
+    wanted = fetching.not_yet_downloaded(run.stores, products)
+    if not wanted:
+        return _Fetched(listed, complete=True)
+    bar = run.progress.add_task("Granules", total=len(wanted))
+    with run.stores.home.scratch() as folder:
+        downloads = tasks.download(store, wanted, folder, lambda: run.progress.advance(bar))
+        outcomes = tasks.read_downloads(run.stores, downloads.files)
+    run.progress.remove_task(bar)
+    for product, reason in downloads.failures.items():
+        run.report.miss(f"a granule is missing: {reason}", [product.start.date()])
+    for product, of_product in outcomes.items():
+        run.report.inputs += of_product
+        if any(outcome.state == "refused" for outcome in of_product):
+            run.report.miss(
+                "a granule was refused, and is kept in refused/", [product.start.date()]
+            )
+    return _Fetched(listed, complete=not downloads.failures)
+
+
+def _windows(start: datetime, end: datetime) -> list[tuple[datetime, datetime]]:
+    """Windows begin at midnight, so that a day's granules arrive together."""
+    first = days.midnight(start.astimezone(UTC).date())
+    starts = (first + number * _WINDOW for number in range(-((first - end) // _WINDOW)))
+    return [(each, min(each + _WINDOW, end)) for each in starts]

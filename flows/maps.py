@@ -1,0 +1,85 @@
+"""From files to published maps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from prefect import flow, get_run_logger
+from rich.progress import Progress
+
+from flows import tasks
+from flows.progress import progress_bars
+from flows.report import IncompleteError, Report
+from pipeline import days
+from pipeline.database import published, publishing, queue
+from pipeline.filler import current_method
+from pipeline.sources.discovery import find_files
+from pipeline.sources.options import Options
+from pipeline.stores import Stores, open_stores
+
+_FILES_PER_TASK = 400
+
+
+@dataclass(frozen=True)
+class Run:
+    stores: Stores
+    progress: Progress
+    report: Report
+
+
+@flow(persist_result=False)
+def ingest(home: Path, paths: list[Path], options: Options) -> str:
+    """Take in granules and gridded files, and publish the days that they bear on."""
+    files = find_files(paths)
+    with running(home) as run:
+        bar = run.progress.add_task("Files", total=len(files))
+        for batch in days.batches(files, _FILES_PER_TASK):
+            outcomes = tasks.read(run.stores, batch, options, lambda: run.progress.advance(bar))
+            run.report.inputs += outcomes
+        make_maps(run)
+    return run.report.summary
+
+
+@flow(persist_result=False, flow_run_name="{first} to {last}")
+def refill(home: Path, first: date, last: date) -> str:
+    """Make a period's maps again with the current model and prior."""
+    with running(home) as run:
+        with run.stores.home.writing(), run.stores.engine.begin() as connection:
+            method = current_method(run.stores.home)
+            for day in published.mapped_days(connection, first, last):
+                queue.pin(connection, day, method, "refill")
+        make_maps(run)
+    return run.report.summary
+
+
+def make_maps(run: Run) -> None:
+    """Work through the days that are out of date, oldest first."""
+    stores, done = run.stores, 0
+    bar = run.progress.add_task("Days", visible=False)
+    while True:
+        with stores.home.writing():
+            with stores.engine.connect() as connection:
+                batch = queue.next_batch(connection, stores.home.grid.days_per_batch)
+                waiting = queue.length(connection)
+            if not batch:
+                break
+            run.progress.update(bar, total=done + waiting, visible=True)
+            measured = tasks.regrid(stores, batch)
+            tasks.tile(stores, measured)
+            filled = tasks.fill(stores, batch, {day: x.satellites for day, x in measured.items()})
+            run.report.note(tasks.publish(stores, filled))
+        done += len(batch)
+        run.progress.update(bar, completed=done)
+
+
+@contextmanager
+def running(home: Path, bars: bool = True) -> Iterator[Run]:
+    with open_stores(home) as stores, progress_bars(bars) as progress:
+        report = Report()
+        yield Run(stores, progress, report)
+        publishing.finalise(stores.engine, stores.home)
+    get_run_logger().info(report.summary)
+    if report.problems:
+        raise IncompleteError("\n".join(report.problems), report.summary)

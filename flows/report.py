@@ -1,0 +1,57 @@
+"""What a run did, and what it could not do."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+from pipeline import days
+from pipeline.admission import Outcome
+from pipeline.database.publishing import Change
+from pipeline.errors import No2fillError
+
+_CHANGES = {
+    "published": "published",
+    "revised": "revised after they were final",
+    "withdrawn": "withdrawn, having no measurement left",
+    "empty": "left without a map, having no measurement",
+}
+
+
+@dataclass
+class Report:
+    inputs: list[Outcome] = field(default_factory=list)
+    changes: dict[date, Change] = field(default_factory=dict)
+    missed: dict[str, set[date]] = field(default_factory=dict)
+
+    def note(self, changes: Mapping[date, Change]) -> None:
+        self.changes |= {day: each for day, each in changes.items() if each != "unchanged"}
+
+    def miss(self, reason: str, missed: Iterable[date]) -> None:
+        for day in missed:
+            self.missed.setdefault(reason, set()).add(day)
+
+    @property
+    def summary(self) -> str:
+        count = Counter(outcome.state for outcome in self.inputs)
+        lines = [f"Inputs: {count['new']} new, {count['known']} known, {count['refused']} refused."]
+        for change, words in _CHANGES.items():
+            if changed := [day for day, each in self.changes.items() if each == change]:
+                lines.append(f"{len(changed)} day(s) {words}: {days.describe(changed)}.")
+        if set(self.changes.values()) <= {"empty"}:
+            lines.append("No map changed.")
+        return "\n".join(lines)
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"refused {x.name}: {x.reason}" for x in self.inputs if x.state == "refused"] + [
+            f"could not get {days.describe(missed)}: {why}" for why, missed in self.missed.items()
+        ]
+
+
+class IncompleteError(No2fillError):
+    """The run did all that it could, and shows as failed for the rest."""
+
+    def __init__(self, problems: str, summary: str = "") -> None:
+        super().__init__(problems)
+        self.summary = summary

@@ -1,0 +1,32 @@
+"""Starts and stops the whole service."""
+
+import logging
+
+from flows.connect import connecting
+from pipeline.fetching import check_can_fetch
+from pipeline.home import Home
+from pipeline.servers.process import Server
+from pipeline.servers.shutdown import WORKER
+from pipeline.stores import open_stores
+
+logger = logging.getLogger(__name__)
+
+
+def serve(home: Home) -> None:
+    check_can_fetch(home)
+    with Server(home, WORKER).as_this_process():
+        with connecting(home, "INFO") as access:
+            from flows.schedule import serve_flows  # noqa: PLC0415
+            from pipeline.filler import current_method  # noqa: PLC0415
+
+            # What would fail every poll fails here, where the operator is looking.
+            with open_stores(home.path):
+                current_method(home)
+        if access:
+            logger.info(
+                "Prefect UI: %s. Log in as admin:PASSWORD, with the password in %s",
+                access.ui_url,
+                home.servers / "prefect-ui.password",
+            )
+        logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
+        serve_flows(home)

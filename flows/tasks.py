@@ -1,0 +1,69 @@
+"""The stages, each a named task in the Prefect UI. Each takes a batch of files or days."""
+
+from collections.abc import Callable, Sequence
+from datetime import date, datetime
+from pathlib import Path
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from pipeline import fetching
+from pipeline.admission import Outcome, admit
+from pipeline.database import catalogue, publishing
+from pipeline.database.publishing import Change, FilledDay
+from pipeline.database.queue import Pending
+from pipeline.filling import fill_pending
+from pipeline.regrid.merge import MeasuredDay, measure
+from pipeline.sources.data_store import DataStore
+from pipeline.sources.eumdac_calls import Product
+from pipeline.sources.options import Options
+from pipeline.stores import Stores
+
+# The stores remember what is done, so Prefect need not hash arguments or keep results.
+stage = task(cache_policy=NO_CACHE, persist_result=False)
+
+
+@stage
+def search(stores: Stores, data_store: DataStore, start: datetime, end: datetime) -> list[Product]:
+    return data_store.search(stores.home.grid, start, end)
+
+
+@stage
+def download(
+    data_store: DataStore, products: Sequence[Product], folder: Path, advance: Callable[[], None]
+) -> fetching.Downloads:
+    return fetching.download_all(data_store, products, folder, advance)
+
+
+@stage
+def read(
+    stores: Stores, files: Sequence[Path], options: Options, advance: Callable[[], None]
+) -> list[Outcome]:
+    outcomes = []
+    for path in files:
+        outcomes += admit(stores, path, options)
+        advance()
+    return outcomes
+
+
+read_downloads = stage(fetching.admit_downloads).with_options(name="read")
+
+
+@stage
+def regrid(stores: Stores, batch: Sequence[Pending]) -> dict[date, MeasuredDay]:
+    with stores.engine.connect() as connection:
+        inputs = catalogue.inputs_by_day(connection, [each.day for each in batch])
+    return measure(stores.home, inputs)
+
+
+@stage
+def tile(stores: Stores, measured: dict[date, MeasuredDay]) -> None:
+    stores.cube.write_measured({day: each.cells for day, each in measured.items()})
+
+
+fill = stage(fill_pending).with_options(name="fill")
+
+
+@stage
+def publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
+    return {each.day: publishing.publish(stores.engine, stores.home, each) for each in filled}

@@ -1,0 +1,81 @@
+"""All that the pipeline knows of a model, and the one way that days are filled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.errors import ModelError
+
+Floats = NDArray[np.float32]
+
+TILE_CELLS = 64
+PRIOR_ZOOM = 4
+# The unit in which networks compute and errors are reported.
+UNIT_MOLECULES_CM2 = 1e15
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Maps in molecules/cm2, north up, NaN in gaps: one day, or days along a first axis."""
+
+    no2: Floats
+    sigma: Floats
+    weight: Floats
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> Self:
+        gaps = np.full(shape, np.nan, np.float32)
+        return cls(gaps, gaps.copy(), np.zeros(shape, np.float32))
+
+    @classmethod
+    def stack(cls, days: Sequence[Self]) -> Self:
+        return cls(
+            np.stack([day.no2 for day in days]),
+            np.stack([day.sigma for day in days]),
+            np.stack([day.weight for day in days]),
+        )
+
+    def __getitem__(self, index: int | slice) -> Self:
+        return type(self)(self.no2[index], self.sigma[index], self.weight[index])
+
+
+@dataclass(frozen=True)
+class Maps:
+    """Filled maps in molecules/cm2. A day with no measurement is NaN throughout."""
+
+    no2: Floats
+    sigma: Floats
+    observed: NDArray[np.bool_]
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.no2[index], self.sigma[index], self.observed[index])
+
+
+class Model(Protocol):
+    @property
+    def history_days(self) -> int:
+        """How many earlier days a map depends on."""
+
+    def reduce_prior(self, rgb: Floats) -> Floats:
+        """Digest a (3, 4 x rows, 4 x columns) picture in 0..1, NaN where it is unknown."""
+
+    def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
+        """Value and sigma for each of the consecutive `days` after the first `history_days`.
+
+        Only the gaps of days that have a measurement are read from the result.
+        """
+
+
+def complete(model: Model, days: Measurements, reduced_prior: Floats | None) -> Maps:
+    """Fill the days after the model's lead-in. No model can alter a measured cell."""
+    value, sigma = model.estimate(days, reduced_prior)
+    own = days[model.history_days :]
+    observed = np.isfinite(own.no2)
+    gaps = ~observed & observed.any(axis=(1, 2), keepdims=True)
+    if not np.isfinite(value[gaps]).all():
+        raise ModelError("the model gave values that are not finite; its weights are unusable")
+    sigma = np.where(gaps, sigma, np.where(observed, own.sigma, np.float32("nan")))
+    return Maps(np.where(gaps, value, own.no2), sigma, observed)

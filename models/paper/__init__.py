@@ -1,0 +1,1 @@
+"""The reducer and completor of Zaytar and El Amrani (2021)."""

@@ -1,0 +1,1 @@
+"""Training on real measurements, hidden under the real gaps of other days."""

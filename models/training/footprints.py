@@ -1,0 +1,63 @@
+"""Shows a fine NO2 field as two GOME-2 instruments would see it on a 0.1 degree grid."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_FOOTPRINT_CELLS = (7.5, 3.6)
+_TRACK_TILT_RADIANS = 0.2
+# Retrieval noise: a floor in 1e15 molecules/cm2 and a share of the column, in quadrature.
+_NOISE_FLOOR = 0.4
+_NOISE_SHARE = 0.2
+
+
+def enlarge(maps: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Interpolate (n, channels, rows, columns) maps without letting their gaps spread."""
+    total, share = (
+        functional.interpolate(each, shape, mode="bilinear")
+        for each in (maps.nan_to_num(0.0), maps.isfinite().float())
+    )
+    return _mean_where_half_known(total, share)
+
+
+def through_footprints(maps: Tensor, random: np.random.Generator) -> Tensor:
+    overpasses = [_overpass(maps, random) for _ in range(random.choice([1, 2, 2]))]
+    return torch.stack(overpasses).nanmean(0)
+
+
+def _overpass(maps: Tensor, random: np.random.Generator) -> Tensor:
+    count, _, rows, columns = maps.shape
+    # At twice the resolution, so that cells on a footprint's edge mix its neighbours.
+    fine = functional.interpolate(maps, scale_factor=2).flatten(1)
+    labels = _footprint_labels(2 * rows, 2 * columns, random)
+    size = torch.bincount(labels).clamp(min=1)
+    total, share = (
+        fine.new_zeros(count, len(size)).index_add_(1, labels, each) / size
+        for each in (fine.nan_to_num(0.0), fine.isfinite().float())
+    )
+    column = _mean_where_half_known(total, share)
+    noise = torch.from_numpy(random.standard_normal(column.shape, np.float32))
+    column += (
+        noise * random.uniform(0.5, 1.3) * (_NOISE_FLOOR**2 + (_NOISE_SHARE * column) ** 2) ** 0.5
+    )
+    seen = column[:, labels].view(count, 1, 2 * rows, 2 * columns)
+    return _mean_where_half_known(
+        functional.avg_pool2d(seen.nan_to_num(0.0), 2),
+        functional.avg_pool2d(seen.isfinite().float(), 2),
+    )
+
+
+def _footprint_labels(rows: int, columns: int, random: np.random.Generator) -> Tensor:
+    y, x = np.ogrid[:rows, :columns]
+    tilt = random.normal(_TRACK_TILT_RADIANS, 0.05)
+    axes = (x * np.cos(tilt) + y * np.sin(tilt), y * np.cos(tilt) - x * np.sin(tilt))
+    across, along = (
+        ((axis - axis.min()) / (2 * cells) + random.random()).astype(np.int64)
+        for axis, cells in zip(axes, _FOOTPRINT_CELLS, strict=True)
+    )
+    return torch.from_numpy((along * (across.max() + 1) + across).ravel())
+
+
+def _mean_where_half_known(total: Tensor, share: Tensor) -> Tensor:
+    return torch.where(2 * share >= 1, total / share, torch.nan)

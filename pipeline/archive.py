@@ -1,0 +1,64 @@
+"""The home's own copy of every input, with all that is needed to read it again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pipeline.files import move, write_text
+from pipeline.home import Home
+from pipeline.sources.options import Options
+
+GRIDDED = "gridded"
+
+_KINDS_WORST_FIRST = (GRIDDED, "near-real-time", "offline")
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    # The checksum, and for a gridded file the date in its name, which its content may lack.
+    id: str
+    name: str
+    checksum: str
+    kind: str
+    revision: int
+    satellite: str | None = None
+    options: Options = Options()
+
+    @property
+    def precedence(self) -> tuple[int, int, str]:
+        return _KINDS_WORST_FIRST.index(self.kind), self.revision, self.id
+
+
+class Entry(BaseModel):
+    """An input, and what reading it found."""
+
+    input: Input
+    days: list[date]
+    pixels: dict[str, int] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Archive:
+    home: Home
+
+    def path(self, kept: Input) -> Path:
+        return self._folder(kept.id) / kept.name
+
+    def keep(self, entry: Entry, copy: Path) -> None:
+        move(copy, self.path(entry.input))
+        write_text(self._folder(entry.input.id).with_suffix(".json"), entry.model_dump_json())
+
+    def keep_refused(self, download: Path, checksum: str) -> None:
+        """The Data Store may not have it any more by the time that its refusal is understood."""
+        move(download, self.home.path / "refused" / checksum / download.name)
+
+    def entries(self) -> Iterator[Entry]:
+        for path in sorted((self.home.path / "inputs").glob("*/[!.]*.json")):
+            yield Entry.model_validate_json(path.read_bytes())
+
+    def _folder(self, input_id: str) -> Path:
+        return self.home.path / "inputs" / input_id[:2] / input_id

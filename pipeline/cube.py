@@ -1,0 +1,112 @@
+"""`no2.zarr`: measurements and filled maps over time, in tiles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Self
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from models.interface import TILE_CELLS, Maps, Measurements
+from pipeline import cf, days
+from pipeline.home import Home
+from pipeline.zarr_store import array, consolidate, create_axes, open_owned
+
+_MEASURED = ("measured", "measured_sigma", "weight")
+_FILLED = ("no2", "no2_sigma", "observed")
+_DAYS_PER_TIME_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Cube:
+    """A day's place is its distance from a fixed origin, so days can be written in any order."""
+
+    home: Home
+
+    @classmethod
+    def open(cls, home: Home) -> Self:
+        cube = cls(home)
+        group = cube._group()
+        if "Conventions" not in group.attrs:
+            _create_arrays(group, home)
+            consolidate(group, cf.CONVENTIONS)
+        return cube
+
+    @property
+    def generation(self) -> object:
+        return self._group().attrs.get("generation")
+
+    def set_generation(self, generation: str) -> None:
+        consolidate(self._group(), {"generation": generation})
+
+    def write_measured(self, measured: Mapping[date, Measurements]) -> None:
+        group = self._group()
+        _reach(group, max(measured))
+        for run in days.runs(measured):
+            cells = Measurements.stack([measured[day] for day in run])
+            _write(group, run[0], _MEASURED, (cells.no2, cells.sigma, cells.weight))
+        contents = self.home.record.contents
+        consolidate(group, cf.describe(contents) if contents else {})
+
+    def write_filled(self, first: date, maps: Maps) -> None:
+        _write(self._group(), first, _FILLED, (maps.no2, maps.sigma, maps.observed.view(np.uint8)))
+
+    def read_measured(self, first: date, last: date) -> Measurements:
+        """Both days included. Days that the store lacks come back empty."""
+        group = self._group()
+        start, stop = _index(first), _index(last) + 1
+        cells = Measurements.empty((stop - start, *self.home.grid.shape))
+        for name, target in zip(_MEASURED, (cells.no2, cells.sigma, cells.weight), strict=True):
+            stored = np.asarray(array(group, name)[max(start, 0) : max(stop, 0)])
+            target[max(-start, 0) :][: len(stored)] = stored
+        return cells
+
+    def _group(self) -> zarr.Group:
+        return open_owned(self.home, "no2.zarr")
+
+
+def _index(day: date) -> int:
+    return (day - days.ORIGIN).days
+
+
+def _write(
+    group: zarr.Group, first: date, names: Sequence[str], layers: Sequence[NDArray[Any]]
+) -> None:
+    for name, values in zip(names, layers, strict=True):
+        array(group, name)[_index(first) : _index(first) + len(values)] = values
+
+
+def _reach(group: zarr.Group, day: date) -> None:
+    """Lengthen the time axis. Each step is safe to repeat after a crash."""
+    time = array(group, "time")
+    length = max(_index(day) + 1, time.shape[0])
+    for stored in (time, *(array(group, name) for name in (*_MEASURED, *_FILLED))):
+        if stored.shape[0] < length:
+            stored.resize((length, *stored.shape[1:]))
+    time[:] = np.arange(length, dtype=np.int32)
+
+
+def _create_arrays(group: zarr.Group, home: Home) -> None:
+    create_axes(group, home.grid)
+    group.create_array(
+        "time",
+        shape=(0,),
+        chunks=(_DAYS_PER_TIME_CHUNK,),
+        dtype="int32",
+        dimension_names=["time"],
+        attributes=cf.TIME,
+        overwrite=True,
+    )
+    for name in (*_MEASURED, *_FILLED):
+        group.create_array(
+            name,
+            shape=(0, *home.grid.shape),
+            chunks=(1, TILE_CELLS, TILE_CELLS),
+            dtype="uint8" if name == "observed" else "float32",
+            fill_value=0 if name in ("observed", "weight") else np.nan,
+            dimension_names=["time", "lat", "lon"],
+            attributes=cf.VARIABLES[name] | {"coordinates": "crs"},
+            overwrite=True,
+        )

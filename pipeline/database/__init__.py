@@ -1,0 +1,1 @@
+"""The `no2` schema in PostGIS."""

@@ -1,0 +1,119 @@
+"""The record of inputs, and of what the Data Store has already given."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+
+from sqlalchemy import Connection, text
+
+from pipeline.archive import Entry, Input
+from pipeline.database import queue
+from pipeline.home import Contents
+
+
+def find(connection: Connection, input_id: str) -> Input | None:
+    query = text("select * from no2.granules where id = :id and state = 'accepted'")
+    row = connection.execute(query, {"id": input_id}).mappings().first()
+    return None if row is None else Input.model_validate(dict(row))
+
+
+def inputs_by_day(connection: Connection, days: Sequence[date]) -> dict[date, list[Input]]:
+    query = text("""
+        select d.day, g.* from no2.granule_days d join no2.granules g on g.id = d.granule
+        where d.day = any(:days)
+    """)
+    inputs: dict[date, list[Input]] = {day: [] for day in days}
+    for row in connection.execute(query, {"days": list(days)}).mappings():
+        inputs[row["day"]].append(Input.model_validate(dict(row)))
+    return inputs
+
+
+def register(connection: Connection, entry: Entry, cause: str | None = None) -> None:
+    """Record an input and queue its days, those under its earlier options included."""
+    kept = entry.input
+    connection.execute(
+        text("""
+            insert into no2.granules
+                (id, name, checksum, state, kind, revision, satellite, options, pixels)
+            values
+                (:id, :name, :checksum, 'accepted', :kind, :revision, :satellite, :options, :pixels)
+            on conflict (id) do update set
+                (name, state, reason, kind, revision, satellite, options, pixels) =
+                (:name, 'accepted', null, :kind, :revision, :satellite, :options, :pixels)
+        """),
+        kept.model_dump()
+        | {
+            "options": kept.options.model_dump_json(exclude_none=True),
+            "pixels": json.dumps(entry.pixels) if entry.pixels else None,
+        },
+    )
+    values = {"id": kept.id, "days": entry.days}
+    earlier = connection.scalars(
+        text("delete from no2.granule_days where granule = :id returning day"), values
+    ).all()
+    connection.execute(
+        text("insert into no2.granule_days select unnest(cast(:days as date[])), :id"), values
+    )
+    queue.add(connection, sorted({*earlier, *entry.days}), cause or f"input {kept.name}")
+
+
+def refuse(connection: Connection, input_id: str, name: str, checksum: str, reason: str) -> None:
+    """An input that was accepted under other options stays accepted."""
+    connection.execute(
+        text("""
+            insert into no2.granules as g (id, name, checksum, state, reason)
+            values (:id, :name, :checksum, 'refused', :reason)
+            on conflict (id) do update set reason = :reason
+            where g.state = 'refused' and g.reason <> :reason
+        """),
+        {"id": input_id, "name": name, "checksum": checksum, "reason": reason},
+    )
+
+
+def record_contents(connection: Connection, contents: Contents) -> None:
+    connection.execute(
+        text("""
+            update no2.home set (instrument, quantity, simulated, screening) =
+                (:instrument, :quantity, :simulated, :screening)
+            where instrument is null
+        """),
+        {
+            "instrument": contents.instrument,
+            "quantity": contents.screening.quantity,
+            "simulated": contents.simulated,
+            "screening": contents.screening.model_dump_json(),
+        },
+    )
+
+
+def generation(connection: Connection) -> str | None:
+    stored: str | None = connection.scalar(text("select generation from no2.home"))
+    return stored
+
+
+def set_generation(connection: Connection, value: str) -> None:
+    connection.execute(text("update no2.home set generation = :value"), {"value": value})
+
+
+def downloaded(connection: Connection, products: Iterable[str]) -> set[tuple[str, str]]:
+    query = text("select product, version from no2.downloads where product = any(:products)")
+    return {
+        (row.product, row.version) for row in connection.execute(query, {"products": [*products]})
+    }
+
+
+def record_download(connection: Connection, product: str, version: str) -> None:
+    connection.execute(
+        text("insert into no2.downloads values (:product, :version) on conflict do nothing"),
+        {"product": product, "version": version},
+    )
+
+
+def searched_until(connection: Connection) -> datetime | None:
+    stored: datetime | None = connection.scalar(text("select searched_until from no2.home"))
+    return stored
+
+
+def advance_search(connection: Connection, until: datetime) -> None:
+    query = text("update no2.home set searched_until = greatest(searched_until, :until)")
+    connection.execute(query, {"until": until})

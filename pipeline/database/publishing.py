@@ -1,0 +1,108 @@
+"""Publishes a day whole, and logs each change to a final one."""
+
+from dataclasses import dataclass
+from datetime import UTC, date
+from io import StringIO
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Engine, Row, text
+
+from models.interface import Maps
+from pipeline import days, journal
+from pipeline.database import catalogue, queue
+from pipeline.database.queue import Method
+from pipeline.database.raster import encode_tiles
+from pipeline.home import Home
+
+Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
+
+
+@dataclass(frozen=True)
+class FilledDay:
+    day: date
+    maps: Maps
+    satellites: list[str]
+    method: Method
+    history_days: int
+    # A checksum of the measurements behind the map. Unlike the map's own, it has no rounding noise.
+    basis: str
+
+
+def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:
+    with engine.begin() as connection:
+        causes = queue.take(connection, filled.day)
+        query = text("select * from no2.days where day = :day")
+        old = connection.execute(query, {"day": filled.day}).first()
+        has_map = bool(filled.maps.observed.any())
+        if old is None and not has_map:
+            return "empty"
+        if old is not None:
+            same = (old.basis, Method(old.model, old.prior)) == (filled.basis, filled.method)
+            if same and old.satellites == filled.satellites:
+                return "unchanged"
+            _retire(connection, old, causes, withdrawn=not has_map)
+        if not has_map:
+            return "withdrawn"
+        was_final = old is not None and not old.provisional
+        _insert(
+            connection, home, filled, not was_final and filled.day >= _horizon(connection, home)
+        )
+        journal.append(home, filled.day, filled.method)
+        return "revised" if was_final else "published"
+
+
+def finalise(engine: Engine, home: Home) -> None:
+    """Mark the days that the look-back window has passed, unless they are about to change."""
+    with engine.begin() as connection:
+        connection.execute(
+            text("""
+                update no2.days set provisional = false
+                where provisional and day < :horizon and day not in (select day from no2.pending)
+            """),
+            {"horizon": _horizon(connection, home)},
+        )
+
+
+def _horizon(connection: Connection, home: Home) -> date:
+    """The first day that the next poll will search again; by the clock if none has ever run."""
+    searched = catalogue.searched_until(connection) or days.now()
+    return searched.astimezone(UTC).date() - home.settings.look_back_days * days.ONE_DAY
+
+
+def _retire(connection: Connection, old: Row[Any], causes: list[str], withdrawn: bool) -> None:
+    connection.execute(
+        text("""
+            with gone as (delete from no2.days where day = :day returning *)
+            insert into no2.revisions
+                (day, cause, old_model, old_prior, old_observed_share, withdrawn)
+            select day, :cause, model, prior, observed_share, :withdrawn
+            from gone where not provisional
+        """),
+        {"day": old.day, "cause": "; ".join(causes), "withdrawn": withdrawn},
+    )
+
+
+def _insert(connection: Connection, home: Home, filled: FilledDay, provisional: bool) -> None:
+    connection.execute(
+        text("""
+            insert into no2.days (day, observed_share, provisional, satellites, model, prior,
+                instrument, simulated, history_days, basis)
+            select :day, :share, :provisional, :satellites, :model, :prior,
+                instrument, simulated, :history_days, :basis
+            from no2.home
+        """),
+        {
+            "day": filled.day,
+            "share": float(filled.maps.observed.mean()),
+            "provisional": provisional,
+            "satellites": filled.satellites,
+            "model": filled.method.model,
+            "prior": filled.method.prior,
+            "history_days": filled.history_days,
+            "basis": filled.basis,
+        },
+    )
+    tiles = enumerate(encode_tiles(filled.maps, home.grid))
+    rows = "".join(f"{filled.day}\t{number}\t{tile.hex()}\n" for number, tile in tiles)
+    cursor: Any = connection.connection.cursor()
+    cursor.copy_expert("copy no2.maps (day, tile, rast) from stdin", StringIO(rows), 2**18)

@@ -1,0 +1,45 @@
+"""Failures that a user can act on. Each message names its cause."""
+
+
+class No2fillError(Exception):
+    pass
+
+
+class SettingsError(No2fillError):
+    pass
+
+
+class HomeError(No2fillError):
+    """The home, or one of its stores, cannot do what was asked."""
+
+
+class ServerError(No2fillError):
+    pass
+
+
+class BadInputError(No2fillError):
+    """One file cannot be used. The rest of its batch can go on."""
+
+
+class NamedInputError(No2fillError):
+    """A file that a command cannot do without is unusable; the message starts with its path."""
+
+
+class DataStoreError(No2fillError):
+    pass
+
+
+class AccountError(DataStoreError):
+    """No retry helps until the operator has mended the key or the licence."""
+
+
+class UnavailableError(DataStoreError):
+    """The service is down, slow or throttling."""
+
+
+class ProductError(DataStoreError):
+    """One product is missing or arrived damaged."""
+
+
+class QueryError(No2fillError):
+    pass

@@ -1,0 +1,75 @@
+"""Downloads the products that a home lacks, and takes them in."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.admission import Outcome, admit
+from pipeline.archive import Archive
+from pipeline.database import catalogue
+from pipeline.errors import HomeError, ProductError, UnavailableError
+from pipeline.files import checksum
+from pipeline.home import Home
+from pipeline.sources.data_store import DataStore, find_account
+from pipeline.sources.eumdac_calls import Product
+from pipeline.sources.labels import GOME2
+from pipeline.sources.options import Options
+from pipeline.stores import Stores
+
+# After this many in a row the service is down, and the rest would each wait out their deadlines.
+_OUTAGE_FAILURES = 3
+
+
+@dataclass(frozen=True)
+class Downloads:
+    files: dict[Product, Path]
+    failures: dict[Product, str]
+
+
+def check_can_fetch(home: Home) -> None:
+    find_account(home.settings)
+    contents = home.record.contents
+    if contents and GOME2 not in contents.instrument:
+        raise HomeError(
+            f"this home holds {contents.instrument}, and the Data Store's granules are {GOME2}; "
+            "use a separate home for each instrument"
+        )
+
+
+def not_yet_downloaded(stores: Stores, products: Sequence[Product]) -> list[Product]:
+    with stores.engine.connect() as connection:
+        known = catalogue.downloaded(connection, (product.id for product in products))
+    return [product for product in products if (product.id, product.version) not in known]
+
+
+def download_all(
+    data_store: DataStore, products: Sequence[Product], folder: Path, advance: Callable[[], None]
+) -> Downloads:
+    downloads, in_a_row, outage = Downloads({}, {}), 0, ""
+    for number, product in enumerate(products):
+        # The id is the server's text, so it does not get to choose a path.
+        path = folder / str(number) / f"{re.sub(r'[^-A-Za-z0-9_]', '_', product.id)[:200]}.zip"
+        try:
+            if in_a_row >= _OUTAGE_FAILURES:
+                raise UnavailableError(outage)
+            data_store.download(product, path)
+            downloads.files[product], in_a_row = path, 0
+        except UnavailableError as error:
+            downloads.failures[product] = outage = str(error)
+            in_a_row += 1
+        except ProductError as error:
+            downloads.failures[product] = str(error)
+        advance()
+    return downloads
+
+
+def admit_downloads(stores: Stores, files: Mapping[Product, Path]) -> dict[Product, list[Outcome]]:
+    outcomes = {}
+    for product, path in files.items():
+        outcomes[product] = admit(stores, path, Options())
+        if any(outcome.state == "refused" for outcome in outcomes[product]):
+            Archive(stores.home).keep_refused(path, checksum(path))
+        with stores.engine.begin() as connection:
+            catalogue.record_download(connection, product.id, product.version)
+    return outcomes

@@ -1,0 +1,37 @@
+"""Fills queued days from the Zarr store, each with the model and prior that it is due."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+from models.interface import Measurements
+from pipeline import days
+from pipeline.database.publishing import FilledDay
+from pipeline.database.queue import Method, Pending
+from pipeline.filler import current_method, load_filler
+from pipeline.stores import Stores
+
+
+def fill_pending(
+    stores: Stores, batch: Sequence[Pending], satellites: Mapping[date, list[str]]
+) -> list[FilledDay]:
+    current = current_method(stores.home)
+    by_method: dict[Method, list[date]] = {}
+    for each in batch:
+        by_method.setdefault(each.method or current, []).append(each.day)
+    filled = []
+    for method, method_days in by_method.items():
+        filler = load_filler(stores.home, method)
+        history = filler.model.history_days
+        for run in days.runs(method_days):
+            window, maps = filler.fill(run, stores.cube.read_measured)
+            stores.cube.write_filled(run[0], maps)
+            digests = [_digest(window[index]) for index in range(len(window.no2))]
+            for index, day in enumerate(run):
+                basis = hashlib.sha256(b"".join(digests[index : index + history + 1])).hexdigest()
+                filled.append(FilledDay(day, maps[index], satellites[day], method, history, basis))
+    return sorted(filled, key=lambda each: each.day)
+
+
+def _digest(day: Measurements) -> bytes:
+    return hashlib.sha256(day.no2.tobytes() + day.sigma.tobytes() + day.weight.tobytes()).digest()

@@ -1,0 +1,103 @@
+"""The regular latitude-longitude grid of a home, and its tiles."""
+
+from functools import lru_cache
+from itertools import product
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from affine import Affine
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from models.interface import PRIOR_ZOOM, TILE_CELLS
+
+if TYPE_CHECKING:
+    from pyresample.geometry import AreaDefinition
+
+Doubles = NDArray[np.float64]
+
+CRS = "EPSG:4326"
+
+
+class Grid(BaseModel):
+    """North up. `west` lies in -180..180; `east` passes 180 on a grid that crosses it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    west: float
+    north: float
+    lon_step: float
+    lat_step: float
+    columns: int
+    rows: int
+
+    @property
+    def east(self) -> float:
+        return round(self.west + self.columns * self.lon_step, 10)
+
+    @property
+    def south(self) -> float:
+        return round(self.north - self.rows * self.lat_step, 10)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
+    def area(self) -> "AreaDefinition":
+        return _area(self)
+
+    @property
+    def transform(self) -> Affine:
+        return Affine(self.lon_step, 0, self.west, 0, -self.lat_step, self.north)
+
+    @property
+    def lons(self) -> Doubles:
+        return np.asarray(self.area.projection_x_coords).round(10)
+
+    @property
+    def lats(self) -> Doubles:
+        return np.asarray(self.area.projection_y_coords).round(10)
+
+    @property
+    def for_prior(self) -> Self:
+        steps = {"lon_step": self.lon_step / PRIOR_ZOOM, "lat_step": self.lat_step / PRIOR_ZOOM}
+        size = {"columns": self.columns * PRIOR_ZOOM, "rows": self.rows * PRIOR_ZOOM}
+        return self.model_copy(update=steps | size)
+
+    @property
+    def tiles(self) -> list[tuple[slice, slice]]:
+        """Rows and columns of each tile, in the order of their numbers."""
+        rows, columns = (
+            [slice(start, min(start + TILE_CELLS, size)) for start in range(0, size, TILE_CELLS)]
+            for size in self.shape
+        )
+        return list(product(rows, columns))
+
+    @property
+    def days_per_batch(self) -> int:
+        """As many days as keep a batch's arrays to some tens of megabytes."""
+        return min(max(2**21 // (self.rows * self.columns), 1), 32)
+
+    def to_cells(self, lon: Doubles, lat: Doubles) -> tuple[Doubles, Doubles]:
+        """Columns and rows, counted from the north-west corner and not wrapped."""
+        west, _, _, north = self.area.area_extent
+        return (lon - west) / self.area.pixel_size_x, (north - lat) / self.area.pixel_size_y
+
+    def __str__(self) -> str:
+        return (
+            f"{self.columns} x {self.rows} cells of {self.lon_step:g} x {self.lat_step:g} degrees, "
+            f"longitude {self.west:g} to {self.east:g}, latitude {self.south:g} to {self.north:g}"
+        )
+
+
+MOROCCO = Grid(west=-18, north=38.4, lon_step=0.1, lat_step=0.1, columns=192, rows=192)
+
+
+@lru_cache(maxsize=16)
+def _area(grid: Grid) -> "AreaDefinition":
+    # pyresample takes most of a second to import, which commands such as `sql` need not pay.
+    from pyresample.geometry import AreaDefinition  # noqa: PLC0415
+
+    extent = (grid.west, grid.south, grid.east, grid.north)
+    return AreaDefinition("no2fill", str(grid), "lonlat", CRS, grid.columns, grid.rows, extent)

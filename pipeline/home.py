@@ -1,0 +1,183 @@
+"""The folder that holds a service's settings, inputs and stores."""
+
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+from uuid import uuid4
+
+from filelock import FileLock
+from platformdirs import user_data_path
+from pydantic import BaseModel, ConfigDict
+
+from pipeline import settings
+from pipeline.errors import BadInputError, HomeError
+from pipeline.files import write_text
+from pipeline.grid import MOROCCO, Grid
+from pipeline.settings import Screening, Settings
+
+FORMAT = 1
+
+_RECORD = "home.json"
+_ABANDONED_AFTER_SECONDS = 86400
+
+
+class Contents(BaseModel):
+    """What a home holds, as its first input fixed it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    instrument: str
+    screening: Screening
+
+    @property
+    def simulated(self) -> bool:
+        return "simulated" in self.instrument.casefold()
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT
+    id: str
+    grid: Grid
+    contents: Contents | None = None
+    prior: str | None = None
+    # Shared with the database and the Zarr store for as long as they are in step with the inputs.
+    generation: str | None = None
+
+
+def default_path() -> Path:
+    return Path(os.environ.get("NO2FILL_HOME") or user_data_path("no2fill")).expanduser().resolve()
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+    id: str
+    grid: Grid
+    settings: Settings
+
+    @classmethod
+    def open(cls, path: Path, grid: Grid | None = None) -> Self:
+        """Open the home at `path`, creating it on `grid`, or on Morocco's, if there is none."""
+        chosen = settings.load_settings(path)
+        if not (path / _RECORD).exists():
+            _create(path, grid or MOROCCO)
+        record = _read_record(path)
+        if grid not in (None, record.grid):
+            raise HomeError(
+                f"{path} already has its grid ({record.grid}), and a grid is fixed; "
+                "set NO2FILL_HOME to a new folder"
+            )
+        return cls(path, record.id, record.grid, chosen)
+
+    @classmethod
+    def if_present(cls, path: Path) -> Self | None:
+        """With default settings, so that a broken settings file cannot keep servers running."""
+        if not (path / _RECORD).exists():
+            return None
+        record = _read_record(path)
+        return cls(path, record.id, record.grid, Settings.model_construct())
+
+    @property
+    def record(self) -> Record:
+        """Read afresh each time, since another process may have changed it."""
+        return _read_record(self.path)
+
+    @property
+    def zarr_url(self) -> str:
+        return (self.settings.zarr_url or str(self.path)).rstrip("/")
+
+    def update(self, **changes: object) -> None:
+        """Call while `writing`."""
+        write_text(self.path / _RECORD, self.record.model_copy(update=changes).model_dump_json())
+
+    def lock(self, name: str) -> FileLock:
+        return _lock(self.path, name)
+
+    def writing(self) -> AbstractContextManager[object]:
+        return self.lock("writer")
+
+    def check_screening(self) -> None:
+        contents = self.record.contents
+        for name, recorded in contents.screening if contents else ():
+            if (wanted := getattr(self.settings, name)) != recorded:
+                raise HomeError(
+                    f"this home's maps were made with {name} = {recorded!r}, but the setting is "
+                    f"now {wanted!r}; set it back, or use a new home"
+                )
+
+    def accept_instrument(self, instrument: str) -> Contents:
+        """Fix the home's contents if this is its first input. Call while `writing`."""
+        contents = self.record.contents
+        if contents is None:
+            contents = Contents(instrument=instrument, screening=self.settings.screening)
+            self.update(contents=contents)
+        if contents.instrument != instrument:
+            raise BadInputError(
+                f"it is from {instrument}, and this home holds {contents.instrument}; "
+                "use a separate home for each instrument"
+            )
+        return contents
+
+    def password(self, name: str) -> str:
+        path = self.servers / f"{name}.password"
+        with self.lock("passwords"):
+            if not path.exists():
+                write_text(path, secrets.token_hex(24), 0o600)
+        return path.read_text().strip()
+
+    @property
+    def servers(self) -> Path:
+        path = self.path / "servers"
+        path.mkdir(0o700, exist_ok=True)
+        return path
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        parent = self.path / "scratch"
+        parent.mkdir(exist_ok=True)
+        with self.lock("scratch"):
+            for left in parent.iterdir():
+                if _abandoned(left):
+                    shutil.rmtree(left, ignore_errors=True)
+        with TemporaryDirectory(dir=parent) as folder:
+            yield Path(folder)
+
+
+def _abandoned(folder: Path) -> bool:
+    try:
+        return time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+    except FileNotFoundError:
+        return False
+
+
+def _lock(home: Path, name: str) -> FileLock:
+    """The kernel releases it when its process dies, so it is never stale."""
+    return FileLock(home / "locks" / name, is_singleton=True)
+
+
+def _create(path: Path, grid: Grid) -> None:
+    with _lock(path, "writer"):
+        if not (path / settings.FILE_NAME).exists():
+            write_text(path / settings.FILE_NAME, settings.template(), 0o600)
+        if not (path / _RECORD).exists():
+            write_text(path / _RECORD, Record(id=uuid4().hex, grid=grid).model_dump_json())
+
+
+def _read_record(home: Path) -> Record:
+    try:
+        fields = json.loads((home / _RECORD).read_bytes())
+        if fields["format"] > FORMAT:
+            raise HomeError(f"{home} was written by a newer no2fill; upgrade to open it")
+        return Record(**fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise HomeError(f"{home / _RECORD} is damaged: {error}") from error

@@ -1,0 +1,54 @@
+"""Fills a gridded file into another, as the service would, with no home and no servers."""
+
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from models import weights
+from models.interface import Measurements
+from pipeline import days, prior
+from pipeline.filler import Filler, model_name
+from pipeline.outputs import netcdf_writer
+from pipeline.regrid.cells import RegriddedFile
+from pipeline.sources.formats import naming, open_gridded
+from pipeline.sources.options import Options
+
+
+def fill_file(
+    paths: tuple[Path, Path],
+    model_path: Path,
+    prior_path: Path | None,
+    options: Options,
+    on_progress: Callable[[int, int], None],
+) -> None:
+    """The output keeps the input's coordinates, in the input's order."""
+    source_path, target_path = paths
+    model = weights.load(model_path)
+    with naming(source_path), open_gridded(source_path, options, None) as source:
+        grid, x, y = source.axes.as_grid(), source.axes.x, source.axes.y
+        rgb = prior.as_rgb(prior.read_picture(prior_path, grid)) if prior_path else None
+        filler = Filler(model, None if rgb is None else model.reduce_prior(rgb))
+        file = RegriddedFile(source, grid)
+        times = [source.times[steps[0]] for steps in file.steps_by_day.values()]
+        attributes = {
+            "title": " ".join(filter(None, ["Daily", source.quantity, "NO2 column, gaps filled"])),
+            "model": model_name(model_path),
+            "prior": prior_path.name if prior_path else "none",
+        } | ({"instrument": source.instrument} if source.instrument else {})
+        lats, lons = (axis.stored[np.sort(axis.order)] for axis in (y, x))
+        rows, columns = (np.argsort(axis.order) for axis in (y, x))
+
+        def read(first: date, last: date) -> Measurements:
+            return Measurements.stack([file.read(day) for day in days.between(first, last)])
+
+        with netcdf_writer.create(target_path, times, lats, lons, attributes) as output:
+            done = 0
+            for run in days.runs(file.steps_by_day):
+                for batch in days.batches(run, grid.days_per_batch):
+                    _, maps = filler.fill(batch, read)
+                    stored = maps[:, rows[:, None], columns]
+                    netcdf_writer.write(output, slice(done, done + len(batch)), stored)
+                    done += len(batch)
+                    on_progress(done, len(times))

@@ -1,0 +1,60 @@
+"""A day before and after filling."""
+
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from sqlalchemy import Connection
+
+from models.interface import UNIT_MOLECULES_CM2
+from pipeline.database.published import read_day
+from pipeline.files import replacing
+from pipeline.home import Home
+
+_UNIT_LABEL = "10\u00b9\u2075 molecules/cm\u00b2"
+_PANEL_INCHES = 4.2
+
+
+def plot_day(connection: Connection, home: Home, day: date, path: Path) -> None:
+    published, grid = read_day(connection, home.grid, day), home.grid
+    observed = published.maps.observed
+    no2, sigma = (each / UNIT_MOLECULES_CM2 for each in (published.maps.no2, published.maps.sigma))
+    aspect = 1 / np.cos(np.radians((grid.north + grid.south) / 2))
+    shape = np.clip(aspect * (grid.north - grid.south) / (grid.east - grid.west), 0.3, 1.5)
+    figure = Figure((3 * _PANEL_INCHES, 0.93 * _PANEL_INCHES * shape + 1.5), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
+    contents = (
+        (f"Measured: {observed.mean():.0%} of cells", np.where(observed, no2, np.nan), no2),
+        ("Filled", no2, no2),
+        ("Sigma", sigma, np.nan_to_num(sigma)),
+    )
+    images = []
+    for panel, (title, values, scale) in zip(panels, contents, strict=True):
+        colours = colormaps["viridis" if values is sigma else "YlOrRd"].with_extremes(bad="0.7")
+        image = panel.imshow(
+            values,
+            colours,
+            aspect=aspect,
+            extent=(grid.west, grid.east, grid.south, grid.north),
+            interpolation="nearest",
+            vmin=0,
+            vmax=max(np.percentile(scale, 99.8), 0.1),
+        )
+        panel.set(title=title, xlabel="Longitude")
+        images.append(image)
+    panels[0].set_ylabel("Latitude")
+    for image, under, extend in ((images[1], panels[:2], "both"), (images[2], panels[2:], "max")):
+        figure.colorbar(
+            image, ax=under, location="bottom", extend=extend, aspect=25 * len(under)
+        ).set_label(f"{_UNIT_LABEL}; grey is no data")
+    figure.suptitle(_title(home, day, published.provisional), parse_math=False)
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=100)
+
+
+def _title(home: Home, day: date, provisional: bool) -> str:
+    contents = home.record.contents
+    what = f"{contents.instrument}, {contents.screening.quantity} " if contents else ""
+    return f"{day}{' (provisional)' if provisional else ''}: {what}NO\u2082 column"

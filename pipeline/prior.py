@@ -1,0 +1,124 @@
+"""The visual prior: a picture of the ground, four times finer than the grid."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.enums import ColorInterp, Resampling
+from rasterio.io import DatasetReader
+from rasterio.vrt import WarpedVRT
+from rasterio.warp import transform_bounds
+
+from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
+from pipeline import cf
+from pipeline.errors import BadInputError, HomeError
+from pipeline.files import replacing
+from pipeline.grid import CRS, Grid
+from pipeline.home import Home
+from pipeline.sources.formats import Format, detect, naming, refusing_damage
+from pipeline.sources.geotiff import open_georeferenced
+from pipeline.zarr_store import consolidate, create_axes, open_owned
+
+# Red, green, blue and a fourth band that is 0 where the ground is unknown.
+Picture = NDArray[np.uint8]
+
+_COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+# Reflectance, bytes, reflectance x 10,000, and 16 bits.
+_WHITES = (1, 255, 10_000, 65_535)
+
+
+def read_picture(path: Path, grid: Grid) -> Picture:
+    """Resample any RGB GeoTIFF to the prior's grid."""
+    with naming(path), refusing_damage():
+        if detect(path) is not Format.GEOTIFF:
+            raise BadInputError("it is not a GeoTIFF")
+        with open_georeferenced(path) as raster:
+            rgb = _warp(raster, grid.for_prior)
+            is_bytes = raster.dtypes[0] == "uint8"
+        known = np.isfinite(rgb.sum(0))
+        if not known.any():
+            raise BadInputError(f"it shows none of the grid ({grid})")
+    bright = 255 if is_bytes else np.percentile(rgb[:, known], 99)
+    white = next((each for each in _WHITES if bright <= 1.5 * each), bright)
+    colours = np.where(known, np.clip(rgb * (255 / white), 0, 255).round(), 0)
+    return np.concatenate([colours, 255 * known[None]]).astype(np.uint8)
+
+
+def as_rgb(picture: Picture) -> Floats:
+    return np.where(picture[3], picture[:3] / np.float32(255), np.float32("nan"))
+
+
+def install(home: Home, picture: Picture) -> str:
+    """Keep the picture and make it the prior of the maps to come. Returns its name."""
+    name = hashlib.sha256(picture.tobytes()).hexdigest()[:12]
+    grid = home.grid.for_prior
+    size = {"count": 4, "height": grid.rows, "width": grid.columns, "dtype": "uint8"}
+    with home.writing():
+        with (
+            replacing(_kept_path(home, name)) as partial,
+            rasterio.open(
+                partial, "w", "GTiff", crs=CRS, transform=grid.transform, compress="deflate", **size
+            ) as raster,
+        ):
+            raster.write(picture)
+        _write_store(home, name, picture)
+        home.update(prior=name)
+    return name
+
+
+def load(home: Home, name: str) -> Picture:
+    if not _kept_path(home, name).exists():
+        raise HomeError(f"{_kept_path(home, name)} is missing; import that prior again")
+    with rasterio.open(_kept_path(home, name)) as raster:
+        return np.asarray(raster.read())
+
+
+def restore_store(home: Home) -> None:
+    if name := home.record.prior:
+        _write_store(home, name, load(home, name))
+
+
+def _kept_path(home: Home, name: str) -> Path:
+    return home.path / "priors" / f"{name}.tif"
+
+
+def _warp(raster: DatasetReader, grid: Grid) -> Floats:
+    if raster.count < len(_COLOURS):
+        raise BadInputError(f"it has {raster.count} band(s), and a prior needs red, green and blue")
+    labelled = set(_COLOURS) <= set(raster.colorinterp)
+    bands = [raster.colorinterp.index(colour) + 1 for colour in _COLOURS] if labelled else [1, 2, 3]
+    _, south, _, north = transform_bounds(raster.crs, CRS, *raster.bounds)
+    coarser = abs(north - south) / raster.height > 1.01 * grid.lat_step
+    with WarpedVRT(
+        raster,
+        crs=CRS,
+        transform=grid.transform,
+        width=grid.columns,
+        height=grid.rows,
+        dtype="float32",
+        nodata=np.nan,
+        resampling=Resampling.bilinear if coarser else Resampling.average,
+    ) as warped:
+        return np.asarray(warped.read(bands))
+
+
+def _write_store(home: Home, name: str, picture: Picture) -> None:
+    group = open_owned(home, "prior.zarr")
+    create_axes(group, home.grid.for_prior)
+    group.create_array(
+        "rgb",
+        data=as_rgb(picture),
+        chunks=(3, TILE_CELLS * PRIOR_ZOOM, TILE_CELLS * PRIOR_ZOOM),
+        fill_value=np.nan,
+        dimension_names=["band", "lat", "lon"],
+        attributes={
+            "long_name": "red, green and blue of the ground",
+            "units": "1",
+            "grid_mapping": "crs",
+            "coordinates": "crs",
+        },
+        overwrite=True,
+    )
+    consolidate(group, cf.CONVENTIONS | {"prior": name})

@@ -1,0 +1,1 @@
+"""Measurements onto the home's grid, weighted by overlap."""

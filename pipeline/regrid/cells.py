@@ -1,0 +1,104 @@
+"""A gridded file's cells onto the grid. On the same grid, values pass through unchanged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+from numpy.typing import NDArray
+from pyproj import Transformer
+from scipy import sparse
+
+from models.interface import Measurements
+from pipeline.errors import BadInputError
+from pipeline.grid import CRS, Doubles, Grid
+from pipeline.regrid.means import means, terms
+from pipeline.regrid.overlap import overlap_sums
+from pipeline.sources.axes import SAME_EDGE_CELLS, Axes
+from pipeline.sources.formats import refusing_damage
+from pipeline.sources.gridded import Gridded
+
+LARGEST_PROJECTED_CELLS = 10_000_000
+
+
+@dataclass(frozen=True)
+class _Mapping:
+    """The window of the file that reaches the grid, and the overlap sums of its layers."""
+
+    rows: slice
+    columns: slice
+    sums: Callable[[Doubles], Doubles]
+
+
+class RegriddedFile:
+    def __init__(self, source: Gridded, grid: Grid) -> None:
+        self.source = source
+        self.steps_by_day = source.steps_by_day
+        self._grid = grid
+        with refusing_damage():
+            map_cells = _separable if source.axes.projection is None else _projected
+            self._mapping = map_cells(source.axes, grid)
+
+    def read(self, day: date) -> Measurements:
+        """The day's measurements; several time steps in one day are averaged."""
+        if day not in self.steps_by_day:
+            return Measurements.empty(self._grid.shape)
+        return means(np.sum([self._sums(step) for step in self.steps_by_day[day]], axis=0))
+
+    def _sums(self, step: int) -> Doubles:
+        with refusing_damage():
+            cells = self.source.read(step, self._mapping.rows, self._mapping.columns)
+        return self._mapping.sums(terms(cells.no2, cells.sigma, cells.weight))
+
+
+def _separable(axes: Axes, grid: Grid) -> _Mapping:
+    x, y = grid.to_cells(axes.x.edges, axes.y.edges)
+    down = _interval_overlaps(y, grid.rows)
+    west, same, east = (
+        _interval_overlaps(x + turn / grid.lon_step, grid.columns) for turn in (-360, 0, 360)
+    )
+    across = west + same + east
+    rows, columns = (_used(np.asarray(each.sum(0)) > 0, grid) for each in (down, across))
+    down, across = down[:, rows], across[:, columns]
+    return _Mapping(
+        rows, columns, lambda layers: np.stack([(across @ (down @ x).T).T for x in layers])
+    )
+
+
+def _interval_overlaps(edges: Doubles, cells: int) -> sparse.csr_array:
+    """(cells, source cells): the length that each pair shares along one axis."""
+    tolerance = SAME_EDGE_CELLS * min(np.diff(edges).min(), 1)
+    edges = np.where(abs(edges - edges.round()) <= tolerance, edges.round(), edges)
+    cuts = np.union1d(edges, np.arange(cells + 1))
+    cuts = cuts[(cuts >= max(edges[0], 0)) & (cuts <= min(edges[-1], cells))]
+    pairs = cuts[:-1].astype(int), np.searchsorted(edges, cuts[:-1], "right") - 1
+    return sparse.csr_array((np.diff(cuts), pairs), (cells, len(edges) - 1))
+
+
+def _projected(axes: Axes, grid: Grid) -> _Mapping:
+    if len(axes.x.order) * len(axes.y.order) > LARGEST_PROJECTED_CELLS:
+        raise BadInputError(
+            f"it is projected and has over {LARGEST_PROJECTED_CELLS} cells; crop it"
+        )
+    to_degrees = Transformer.from_crs(axes.projection, CRS, always_xy=True)
+    lon, lat = to_degrees.transform(*np.meshgrid(axes.x.edges, axes.y.edges))
+    middle = (grid.west + grid.east) / 2
+    with np.errstate(invalid="ignore"):
+        corners = grid.to_cells(middle + (lon - middle + 180) % 360 - 180, lat)
+        x, y = (np.stack([a[:-1, :-1], a[:-1, 1:], a[1:, 1:], a[1:, :-1]], 2) for a in corners)
+        reaches = (x.max(2) > 0) & (x.min(2) < grid.columns) & (y.max(2) > 0)
+        # A cell as wide as half the globe lies across the far side.
+        reaches &= (y.min(2) < grid.rows) & (np.ptp(x, 2) < 180 / grid.lon_step)
+    rows, columns = _used(reaches.any(1), grid), _used(reaches.any(0), grid)
+    x, y, inside = x[reaches], y[reaches], reaches[rows, columns]
+    return _Mapping(rows, columns, lambda layers: overlap_sums(x, y, layers[:, inside], grid.shape))
+
+
+def _used(flags: NDArray[np.bool_], grid: Grid) -> slice:
+    (indices,) = flags.nonzero()
+    if not len(indices):
+        raise BadInputError(
+            f"it lies outside the grid ({grid}); `no2fill init --grid-like FILE` makes a new "
+            "home on a file's own grid"
+        )
+    return slice(indices[0], indices[-1] + 1)

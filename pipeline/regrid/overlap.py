@@ -1,0 +1,65 @@
+"""Exact areas of overlap between polygons and grid cells.
+
+By Green's theorem a polygon's area in a cell follows from its outline alone. Edges are cut at the
+grid lines; each piece covers part of its own cell and the whole of every cell to its east, and
+a running sum along each row adds those up. The cost grows with outlines, not areas.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.grid import Doubles
+
+Indices = NDArray[np.intp]
+
+_POLYGONS_AT_ONCE = 20_000
+
+
+def overlap_sums(x: Doubles, y: Doubles, values: Doubles, shape: tuple[int, int]) -> Doubles:
+    """For each row of `values`, the map of sum(value x share of the cell that its polygon covers).
+
+    `x` and `y` are (polygons, corners) in cells from the grid's corner; `values` is
+    (layers, polygons).
+    """
+    rows, columns = shape
+    steps = np.zeros((len(values), rows * (columns + 2)))
+    for start in range(0, len(x), _POLYGONS_AT_ONCE):
+        part = slice(start, start + _POLYGONS_AT_ONCE)
+        polygon, cell, height, west_share = _pieces(x[part], y[part], shape)
+        for layer, value in enumerate(values[:, part]):
+            weighted = value[polygon] * height
+            steps[layer] += np.bincount(cell, weighted * (1 - west_share), steps.shape[1])
+            steps[layer] += np.bincount(cell + 1, weighted * west_share, steps.shape[1])
+    return steps.reshape(-1, rows, columns + 2).cumsum(2)[..., :columns]
+
+
+def _pieces(
+    x: Doubles, y: Doubles, shape: tuple[int, int]
+) -> tuple[Indices, Indices, Doubles, Doubles]:
+    """Each piece's polygon, cell, signed height, and how far into the cell it lies."""
+    rows, columns = shape
+    dx, dy = (np.roll(axis, -1, 1) - axis for axis in (x, y))
+    orientation = -np.sign(((x + dx / 2) * dy).sum(1))
+    corners = x.shape[1]
+    x, y, dx, dy = (each.ravel() for each in (x, y, dx, dy))
+    # A position along the outlines is an edge's number plus the share of that edge travelled.
+    cuts = [np.arange(len(x) + 1.0), _crossings(x, dx, columns), _crossings(y, dy, rows)]
+    position = np.sort(np.concatenate(cuts))
+    length = np.diff(position)
+    edge = np.minimum(position[:-1].astype(np.intp), len(x) - 1)
+    middle = position[:-1] + length / 2 - edge
+    middle_x = np.clip(x[edge] + middle * dx[edge], 0, columns)
+    row = np.floor(y[edge] + middle * dy[edge]).astype(np.intp)
+    column = middle_x.astype(np.intp)
+    polygon = edge // corners
+    height = length * dy[edge] * orientation[polygon] * ((row >= 0) & (row < rows))
+    return polygon, np.clip(row, 0, rows - 1) * (columns + 2) + column, height, middle_x - column
+
+
+def _crossings(start: Doubles, change: Doubles, lines: int) -> Doubles:
+    first = np.maximum(np.floor(np.minimum(start, start + change)) + 1, 0)
+    last = np.minimum(np.ceil(np.maximum(start, start + change)) - 1, lines)
+    count = np.maximum(last - first + 1, 0).astype(np.intp)
+    edge = np.repeat(np.arange(len(start)), count)
+    line = (first - (count.cumsum() - count))[edge] + np.arange(len(edge))
+    return np.asarray(edge + (line - start[edge]) / change[edge])

@@ -1,0 +1,1 @@
+"""The embedded PostgreSQL and Prefect servers."""

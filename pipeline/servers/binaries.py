@@ -1,0 +1,75 @@
+"""PostgreSQL and PostGIS from conda-forge, fetched once into a cache."""
+
+import asyncio
+import logging
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import site_cache_path, user_cache_path
+
+from pipeline.errors import ServerError
+
+# A data folder opens only under the major version that made it.
+_POSTGRESQL = "18"
+_POSTGIS = "3.6"
+
+logger = logging.getLogger(__name__)
+
+
+def installed() -> Path:
+    prefix = _cache() / f"postgresql-{_POSTGRESQL}-postgis-{_POSTGIS}"
+    done = prefix / ".complete"
+    if done.exists():
+        return prefix
+    # The server's account must be able to read all of it, whatever root's umask is.
+    umask = os.umask(0o022)
+    try:
+        with FileLock(prefix.with_name("install.lock")):
+            if not done.exists():
+                logger.info("Fetching PostgreSQL and PostGIS (about 100 MB) into %s", prefix)
+                shutil.rmtree(prefix, ignore_errors=True)
+                _install(prefix)
+                done.touch()
+    finally:
+        os.umask(umask)
+    return prefix
+
+
+def _cache() -> Path:
+    own = user_cache_path("no2fill")
+    # PostgreSQL will not run as root, and no other account can enter root's usual cache.
+    closed = any(x.exists() and not x.stat().st_mode & stat.S_IXOTH for x in (own, *own.parents))
+    return site_cache_path("no2fill") if os.geteuid() == 0 and closed else own
+
+
+def _install(prefix: Path) -> None:
+    import rattler  # noqa: PLC0415
+
+    downloads = prefix.with_name("downloads")
+
+    async def fetch() -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [f"postgresql {_POSTGRESQL}.*", f"postgis {_POSTGIS}.*"],
+            gateway=rattler.Gateway(cache_dir=downloads),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
+
+    try:
+        asyncio.run(fetch())
+    # rattler's exceptions share no base class.
+    except Exception as error:
+        raise ServerError(
+            f"cannot fetch PostGIS from conda-forge: {error}. Check the network, or set "
+            "NO2FILL_DATABASE_URL to use a server of your own"
+        ) from error
+    shutil.rmtree(downloads)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    installed()

@@ -1,0 +1,87 @@
+"""`no2fill.toml` in the home, overridden by `NO2FILL_*` variables."""
+
+import os
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from pipeline.errors import SettingsError
+
+Quantity = Literal["tropospheric", "total"]
+
+PREFIX = "NO2FILL_"
+FILE_NAME = "no2fill.toml"
+
+
+class Screening(BaseModel):
+    """Which column a home holds, and which footprints count."""
+
+    model_config = ConfigDict(frozen=True)
+
+    quantity: Quantity = "tropospheric"
+    max_cloud_fraction: float = Field(default=0.5, ge=0, le=1)
+    quality_flags_mask: int = Field(default=-1, ge=-1, lt=2**32)
+    tropo_flag_mask: int = Field(default=0, ge=-1, lt=2**32)
+
+
+class Settings(BaseSettings, Screening):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    model: str = "paper"
+    look_back_days: int = Field(default=3, ge=1, le=60)
+    poll_minutes: float = Field(default=15, gt=0, le=1440)
+    database_url: SecretStr | None = None
+    zarr_url: str | None = None
+    eumetsat_url: str = Field(default="https://api.eumetsat.int", pattern=r"^https?://[^@]+$")
+    eumetsat_key: SecretStr | None = None
+    eumetsat_secret: SecretStr | None = None
+    eumetsat_deadline_seconds: float = Field(default=120, gt=0, le=86400)
+    eumetsat_attempts: int = Field(default=3, ge=1, le=10)
+
+    @property
+    def screening(self) -> Screening:
+        return Screening(**self.model_dump(include=set(Screening.model_fields)))
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],  # noqa: ARG003
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,  # noqa: ARG003
+        file_secret_settings: PydanticBaseSettingsSource,  # noqa: ARG003
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(home: Path) -> Settings:
+    path = home / FILE_NAME
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from None
+    _refuse_misspelt_variables()
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        problems = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+        raise SettingsError(f"bad setting in {path} or a {PREFIX} variable: {problems}") from None
+
+
+def template() -> str:
+    defaults = {name: field.default for name, field in Settings.model_fields.items()}
+    lines = [f"# {name} = {value!r}\n" for name, value in defaults.items() if value is not None]
+    return f"# The defaults. A {PREFIX}<NAME> variable overrides this file.\n" + "".join(lines)
+
+
+def _refuse_misspelt_variables() -> None:
+    known = ["HOME", *(name.upper() for name in Settings.model_fields)]
+    for name in (each.removeprefix(PREFIX) for each in os.environ if each.startswith(PREFIX)):
+        if name.upper() not in known and (close := get_close_matches(name, known, 1, 0.8)):
+            raise SettingsError(f"{PREFIX}{name} is not a setting; is {PREFIX}{close[0]} meant?")

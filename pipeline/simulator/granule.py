@@ -1,0 +1,114 @@
+"""Simulated measurements in the layout of a real GOME-2 granule."""
+
+from io import BytesIO
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.grid import Doubles
+from pipeline.simulator import atmosphere
+from pipeline.simulator.orbit import (
+    FORWARD_READOUTS,
+    PIXELS,
+    READOUT_SECONDS,
+    READOUTS_PER_SCAN,
+    Overpass,
+)
+from pipeline.sources.gome2 import BACK_SCAN, EPOCH, MILLISECONDS_PER_DAY
+
+_FILL = -1.0
+_CORNERS = {"A": (0, 0), "B": (0, 1), "C": (1, 0), "D": (1, 1), "Centre": (0.5, 0.5)}
+_SAMPLES = [(across, along) for across in (1 / 6, 1 / 2, 5 / 6) for along in (1 / 4, 3 / 4)]
+_SPECIES = ("O3", "NO2", "SO2", "HCHO")
+_STRATOSPHERE_MOLECULES_CM2 = 2.8e15
+_NOISE_FLOOR_MOLECULES_CM2 = 0.4e15
+_NOISE_SHARE = 0.2
+_FLAGGED_SHARE = 0.01
+_RETRIEVED_BELOW_CLOUD_FRACTION = 0.6
+
+
+def file_name(overpass: Overpass) -> str:
+    return (
+        f"S-O3M_GOME_O3-NO2-NO2Tropo-SO2-HCHO_L2_{overpass.start:%Y%m%d%H%M%S}_003_"
+        f"METOP{overpass.satellite}_{overpass.orbit}_DLR_06.HDF5"
+    )
+
+
+def simulate(overpass: Overpass, format_version: int = 3) -> bytes:
+    """The same overpass always gives the same bytes."""
+    content = BytesIO()
+    with h5py.File(content, "w") as file:
+        _write_header(file.create_group("META_DATA"), format_version)
+        for name, values in _geolocation(overpass).items():
+            file[f"GEOLOCATION/{name}"] = values
+        _write_retrieval(file, overpass, format_version)
+    return content.getvalue()
+
+
+def _write_header(header: h5py.Group, format_version: int) -> None:
+    attributes = {
+        "InstrumentID": "GOME",
+        "ProcessingLevel": "02",
+        "ProductType": "O3MNTO",
+        "ProductFormatVersion": f"{format_version}.0",
+        "ProductContents": "O3,NO2,NO2Tropo,SO2,HCHO",
+        "Revision": "06",
+        "Simulated": "by no2fill; these are not measurements",
+    }
+    header.attrs.update({key: np.array([text], "S") for key, text in attributes.items()})
+    header["MainSpecies"] = np.array(_SPECIES, "S")
+
+
+def _geolocation(overpass: Overpass) -> dict[str, NDArray[Any]]:
+    pixel = np.arange(PIXELS, dtype=np.int32)
+    readout = pixel % READOUTS_PER_SCAN
+    start = (np.datetime64(overpass.start.replace(tzinfo=None), "ms") - EPOCH).astype(np.int64)
+    milliseconds = start + (pixel * READOUT_SECONDS * 1000).astype(np.int64)
+    time = np.empty(PIXELS, [("Day", "<i4"), ("MillisecondOfDay", "<i4")])
+    time["Day"], time["MillisecondOfDay"] = np.divmod(milliseconds, MILLISECONDS_PER_DAY)
+    datasets: dict[str, NDArray[Any]] = {
+        "Time": time,
+        "SubPixelInScan": readout,
+        "IndexInScan": readout // (FORWARD_READOUTS // BACK_SCAN),
+    }
+    for corner, spot in _CORNERS.items():
+        lon, lat = overpass.ground(*spot)
+        datasets[f"Longitude{corner}"] = (lon % 360).astype(np.float32)
+        datasets[f"Latitude{corner}"] = lat.astype(np.float32)
+    return datasets
+
+
+def _write_retrieval(file: h5py.File, overpass: Overpass, format_version: int) -> None:
+    day = overpass.start.date()
+    random = np.random.default_rng([int(overpass.start.timestamp()), ord(overpass.satellite)])
+    lon, lat = np.stack([overpass.ground(*spot) for spot in _SAMPLES], 1)
+    truth = atmosphere.no2_molecules_cm2(day, lon, lat).mean(0)
+    cloud = atmosphere.cloud_fraction(day, *overpass.ground(0.5, 0.5))
+    error = np.hypot(_NOISE_FLOOR_MOLECULES_CM2, _NOISE_SHARE * truth)
+    flagged = random.random(PIXELS) < _FLAGGED_SHARE
+    column = truth + error * random.standard_normal(PIXELS) * np.where(flagged, 20, 1)
+    retrieved = cloud < _RETRIEVED_BELOW_CLOUD_FRACTION
+    tropospheric = np.where(retrieved, column, np.nan)
+    total = column + _STRATOSPHERE_MOLECULES_CM2
+    for name, values in (
+        ("TOTAL_COLUMNS/NO2Tropo", tropospheric),
+        ("TOTAL_COLUMNS/NO2", total - 0.5 * truth),
+        ("DETAILED_RESULTS/NO2/VCDCorrected", total),
+    ):
+        _write(file, name, values, "mol/cm2")
+        if format_version == 2 and name.startswith("TOTAL_COLUMNS"):  # noqa: PLR2004
+            _write(file, f"{name}_Error", 100 * error / abs(values), "%")
+        else:
+            _write(file, f"{name}_Error", np.where(np.isnan(values), np.nan, error), "mol/cm2")
+    _write(file, "CLOUD_PROPERTIES/CloudFraction", cloud, "-")
+    flags = np.zeros((PIXELS, len(_SPECIES)), np.int32)
+    flags[flagged, _SPECIES.index("NO2")] = 4
+    file["DETAILED_RESULTS/QualityFlags"] = flags
+    file["DETAILED_RESULTS/NO2/NO2Tropo_Flag"] = (~retrieved).astype(np.int32)
+
+
+def _write(file: h5py.File, name: str, values: Doubles, unit: str) -> None:
+    dataset = file.create_dataset(name, data=np.nan_to_num(values, nan=_FILL).astype(np.float32))
+    dataset.attrs.update(FillValue=np.array([_FILL], np.float32), Unit=np.array([unit], "S"))

@@ -1,0 +1,1 @@
+"""Where NO2 comes from: the Data Store, granules and gridded files."""

@@ -1,0 +1,114 @@
+"""The EUMETSAT Data Store, with a deadline on every call and a bound on its retries."""
+
+import multiprocessing
+import zipfile
+import zlib
+from collections.abc import Callable
+from datetime import datetime
+from multiprocessing.pool import Pool
+from pathlib import Path
+from typing import Self, cast
+
+from eumdac.config import get_credentials_path
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from pipeline.errors import AccountError, ProductError, UnavailableError
+from pipeline.files import checksum, replacing
+from pipeline.grid import Grid
+from pipeline.settings import Settings
+from pipeline.sources import eumdac_calls
+from pipeline.sources.eumdac_calls import KEY_PAGE, Account, Product, Result
+
+_PROCESS_START_SECONDS = 120
+
+
+def find_account(settings: Settings) -> Account:
+    key, secret = (
+        "" if each is None else each.get_secret_value()
+        for each in (settings.eumetsat_key, settings.eumetsat_secret)
+    )
+    if not key and not secret and get_credentials_path().exists():
+        key, _, secret = get_credentials_path().read_text("utf-8-sig").partition(",")
+    if not (key.strip() and secret.strip()):
+        raise AccountError(
+            f"no EUMETSAT key and secret: get them at {KEY_PAGE}, then set NO2FILL_EUMETSAT_KEY "
+            "and NO2FILL_EUMETSAT_SECRET, or run `eumdac set-credentials KEY SECRET`"
+        )
+    return Account(settings.eumetsat_url, key.strip(), secret.strip())
+
+
+class DataStore:
+    def __init__(self, settings: Settings) -> None:
+        self._account = find_account(settings)
+        self._deadline_seconds = settings.eumetsat_deadline_seconds
+        self._process: Pool | None = None
+        self._retrying = Retrying(
+            retry=retry_if_exception_type((UnavailableError, ProductError)),
+            stop=stop_after_attempt(settings.eumetsat_attempts),
+            wait=wait_exponential(multiplier=0.5, exp_base=4, max=60),
+            reraise=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_process()
+
+    def oldest(self) -> datetime | None:
+        """When the oldest granule that the Data Store still holds was sensed."""
+        return self._retrying(lambda: self._call(eumdac_calls.oldest))
+
+    def search(self, grid: Grid, start: datetime, end: datetime) -> list[Product]:
+        """Every granule over the grid in that time, oldest first."""
+        found: set[Product] = set()
+        for box in _boxes(grid):
+            found.update(self._retrying(self._call, eumdac_calls.search, box, start, end))
+        return sorted(found, key=lambda product: (product.start, product.id))
+
+    def download(self, product: Product, path: Path) -> None:
+        """`path` appears only once it is whole and matches the product's checksum."""
+        self._retrying(self._download_once, product, path)
+
+    def _download_once(self, product: Product, path: Path) -> None:
+        with replacing(path) as partial:
+            self._call(eumdac_calls.download, product.id, partial)
+            if product.md5 is None:
+                _check_zip(partial)
+            elif checksum(partial, "md5") != product.md5:
+                raise ProductError("its download does not match the Data Store's checksum")
+
+    def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        if self._process is None:
+            self._process = multiprocessing.get_context("spawn").Pool(1)
+            self._process.apply_async(eumdac_calls.prepare_process).get(_PROCESS_START_SECONDS)
+        reply = self._process.apply_async(eumdac_calls.call, (self._account, function, *arguments))
+        try:
+            return cast("Result", reply.get(self._deadline_seconds))
+        except multiprocessing.TimeoutError:
+            self._end_process()
+            raise UnavailableError(
+                f"the Data Store did not finish answering within {self._deadline_seconds:g} s"
+            ) from None
+
+    def _end_process(self) -> None:
+        if self._process is not None:
+            self._process.terminate()
+            self._process = None
+
+
+def _boxes(grid: Grid) -> list[str]:
+    spans = [(max(grid.west + turn, -180), min(grid.east + turn, 180)) for turn in (-360, 0, 360)]
+    south, north = max(grid.south, -90), min(grid.north, 90)
+    return [f"{west:g},{south:g},{east:g},{north:g}" for west, east in spans if west < east]
+
+
+def _check_zip(path: Path) -> None:
+    """Where the Data Store gives no checksum, the archive's own must hold."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is None:
+                return
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        pass
+    raise ProductError("its download is not a whole zip archive")

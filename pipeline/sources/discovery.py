@@ -1,0 +1,71 @@
+"""Finds input files in folders and zip archives."""
+
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+
+from pipeline.errors import BadInputError
+
+LARGEST_UNZIPPED_BYTES = 2**32
+
+_DATA_SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff")
+_ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+
+
+def find_files(paths: Iterable[Path]) -> list[Path]:
+    """A file that is named is always tried; in a folder, only the usual suffixes are."""
+    files = []
+    for path in paths:
+        found = [path]
+        if path.is_dir():
+            found = sorted(
+                each
+                for each in path.rglob("*")
+                if _is_input(each.relative_to(path).parts, ".zip") and not each.is_dir()
+            )
+        if not found:
+            raise BadInputError(f"{path} holds no {', '.join(_DATA_SUFFIXES)} or .zip file")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def unzip(path: Path, scratch: Path) -> Iterator[Path]:
+    """Unpack the data files one at a time, under their bare names, deleting each after its turn."""
+    with _refusing_bad_zip(), zipfile.ZipFile(path) as archive:
+        members = [
+            (member, name)
+            for member in archive.infolist()
+            if _is_input((name := PureWindowsPath(member.filename).name,)) and not member.is_dir()
+        ]
+        if not members:
+            raise BadInputError(f"it is a zip archive with no {', '.join(_DATA_SUFFIXES)} file")
+        if sum(member.file_size for member, _ in members) > LARGEST_UNZIPPED_BYTES:
+            raise BadInputError(
+                f"it unpacks to over {LARGEST_UNZIPPED_BYTES} bytes; unzip it first"
+            )
+        for member, name in members:
+            with archive.open(member) as packed, (scratch / name).open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+            yield scratch / name
+            (scratch / name).unlink()
+
+
+def _is_input(parts: tuple[str, ...], *more_suffixes: str) -> bool:
+    hidden = any(part.startswith(".") for part in parts)
+    return not hidden and parts[-1].lower().endswith(_DATA_SUFFIXES + more_suffixes)
+
+
+@contextmanager
+def _refusing_bad_zip() -> Iterator[None]:
+    try:
+        yield
+    except _ZIP_FAILURES as error:
+        raise BadInputError(f"it is a damaged or locked zip archive ({error})") from error

@@ -1,0 +1,53 @@
+"""What the two Zarr stores share: an owner, CF axes and consolidated metadata."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import zarr
+
+from pipeline import cf
+from pipeline.errors import HomeError
+from pipeline.grid import Grid
+from pipeline.home import Home
+
+FORMAT = 1
+
+
+def open_owned(home: Home, name: str) -> zarr.Group:
+    """Open or create the store, unless it is someone else's."""
+    group = zarr.open_group(f"{home.zarr_url}/{name}", mode="a", use_consolidated=False)
+    if not group.attrs and next(group.keys(), None) is None:
+        group.update_attributes({"home": home.id, "format": FORMAT})
+    if group.attrs.get("home") != home.id:
+        raise HomeError(f"the store {name} belongs to another home; give this one its own zarr_url")
+    if group.attrs["format"] != FORMAT:
+        raise HomeError(f"the store {name} was written by a newer no2fill; upgrade to open it")
+    return group
+
+
+def array(group: zarr.Group, name: str) -> "zarr.Array[Any]":
+    member = group.get(name)
+    if not isinstance(member, zarr.Array):
+        raise HomeError(f"the Zarr store has lost {name}; delete the store and it will be remade")
+    return member
+
+
+def create_axes(group: zarr.Group, grid: Grid) -> None:
+    for name, values in (("lat", grid.lats), ("lon", grid.lons)):
+        group.create_array(
+            name, data=values, dimension_names=[name], attributes=cf.AXES[name], overwrite=True
+        )
+    group.create_array(
+        "crs", data=np.array(0, np.int32), attributes=cf.GRID_MAPPING, overwrite=True
+    )
+
+
+def consolidate(group: zarr.Group, attributes: Mapping[str, Any]) -> None:
+    """Readers see new shapes and attributes all at once, when this is written."""
+    group.update_attributes(dict(attributes))
+    # xarray looks for consolidated metadata first, though the Zarr 3 specification lacks it.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        zarr.consolidate_metadata(group.store, group.path)
