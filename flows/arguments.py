@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline import days
+from pipeline.sources import units
 
 
 def parse_day(text: str) -> date:
@@ -17,6 +18,12 @@ def parse_day(text: str) -> date:
     if not days.ORIGIN <= day <= days.now().date() + 366 * days.ONE_DAY:
         raise typer.BadParameter(f"{day} is before {days.ORIGIN} or over a year ahead")
     return day
+
+
+def parse_units(text: str) -> str:
+    if units.factor(text) is None:
+        raise typer.BadParameter(f"{text!r} is unknown; use mol/m2, molecules/cm2 or DU")
+    return text
 
 
 def check_period(first: date, last: date) -> None:
@@ -31,13 +38,20 @@ def check_output(path: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
         raise typer.BadParameter(f"{path} is also the input; write to another file")
 
 
-Day = Annotated[date, typer.Argument(parser=parse_day, help="A UTC day, as YYYY-MM-DD.")]
+Day = Annotated[
+    date, typer.Argument(parser=parse_day, show_default=False, help="A UTC day, as YYYY-MM-DD.")
+]
 InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 Prior = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="An RGB GeoTIFF of the ground.")
 ]
 Units = Annotated[
-    str | None, typer.Option(help="For files that state none: mol/m2, molecules/cm2 or DU.")
+    str | None,
+    typer.Option(
+        parser=parse_units,
+        metavar="UNIT",
+        help="For files that state none: mol/m2, molecules/cm2 or DU.",
+    ),
 ]
 Variable = Annotated[
     str | None, typer.Option(help="The variable or band that holds NO2, where that is unclear.")

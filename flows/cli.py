@@ -166,7 +166,7 @@ def train(
     source: InputFile,
     out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
     prior: Prior = None,
-    steps: Annotated[int, typer.Option(min=1, help="Each takes 16 crops.")] = 16_000,
+    steps: Annotated[int, typer.Option(min=1, help="Each takes 16 crops.")] = 10_000,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
     gome2_share: Annotated[
         float, typer.Option(min=0, max=1, help="Crops seen through simulated GOME-2 footprints.")

@@ -29,12 +29,8 @@ def poll(home: Path) -> str:
         stores, now = run.stores, days.now()
         fetching.check_can_fetch(stores.home)
         make_maps(run)
-        with stores.engine.connect() as connection:
-            searched = catalogue.searched_until(connection)
-        look_back = stores.home.settings.look_back_days * days.ONE_DAY
-        start = searched - look_back if searched else store.oldest() or now
         complete = True
-        for window in _windows(start, now):
+        for window in _windows(fetching.poll_start(stores, store), now):
             complete &= _fetch(run, store, *window).complete
             make_maps(run)
             if complete:

@@ -35,6 +35,8 @@ class Report:
     def summary(self) -> str:
         count = Counter(outcome.state for outcome in self.inputs)
         lines = [f"Inputs: {count['new']} new, {count['known']} known, {count['refused']} refused."]
+        if idle := sum(not outcome.reaches_grid for outcome in self.inputs):
+            lines.append(f"{idle} of the new inputs have nothing on the grid.")
         for change, words in _CHANGES.items():
             if changed := [day for day, each in self.changes.items() if each == change]:
                 lines.append(f"{len(changed)} day(s) {words}: {days.describe(changed)}.")

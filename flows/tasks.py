@@ -8,7 +8,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from pipeline import fetching
-from pipeline.admission import Outcome, admit
+from pipeline.admission import Outcome, open_intake
 from pipeline.database import catalogue, publishing
 from pipeline.database.publishing import Change, FilledDay
 from pipeline.database.queue import Pending
@@ -40,9 +40,10 @@ def read(
     stores: Stores, files: Sequence[Path], options: Options, advance: Callable[[], None]
 ) -> list[Outcome]:
     outcomes = []
-    for path in files:
-        outcomes += admit(stores, path, options)
-        advance()
+    with open_intake(stores) as intake:
+        for path in files:
+            outcomes += intake.admit(path, options)
+            advance()
     return outcomes
 
 

@@ -1,23 +1,25 @@
-"""Reads a file once through, keeps it, and queues the days that it bears on; or refuses it."""
+"""Keeps each new file and queues the days that it bears on, or refuses it."""
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
-import numpy as np
+from sqlalchemy import Connection
 
-from pipeline.archive import GRIDDED, Archive, Entry, Input
+from pipeline.archive import Archive
 from pipeline.database import catalogue
 from pipeline.errors import BadInputError
 from pipeline.files import checksum
 from pipeline.home import Home
-from pipeline.regrid.cells import RegriddedFile
+from pipeline.inspection import inspect_granule, inspect_gridded
 from pipeline.sources import labels
 from pipeline.sources.discovery import is_zip, unzip
-from pipeline.sources.formats import Format, detect, open_gridded, refusing_damage
-from pipeline.sources.gome2 import read_granule
+from pipeline.sources.formats import Format, detect
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
 
@@ -27,108 +29,78 @@ class Outcome:
     name: str
     state: Literal["new", "known", "refused"]
     reason: str = ""
+    reaches_grid: bool = True
 
 
-def admit(stores: Stores, path: Path, options: Options) -> list[Outcome]:
-    """One outcome for a file, or one for each data file in a zip archive."""
-    outcomes = []
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return [Outcome(_name(path), "refused", "it is not a file that this user can read")]
-    if not is_zip(path):
-        return [_admit_file(stores, path, options)]
-    with stores.home.scratch() as scratch:
+@dataclass(frozen=True)
+class Intake:
+    home: Home
+    connection: Connection
+    scratch: Path
+
+    def admit(self, path: Path, options: Options) -> list[Outcome]:
+        """One outcome for a file, or one for each data file in a zip archive."""
+        if not path.is_file() or not os.access(path, os.R_OK):
+            return [Outcome(_printable(path.name), "refused", "it is not a readable file")]
+        if not is_zip(path):
+            return [self._admit_file(path, options)]
+        outcomes = []
         try:
-            for member in unzip(path, scratch):
-                outcomes.append(_admit_file(stores, member, options))  # noqa: PERF401
+            with TemporaryDirectory(dir=self.scratch) as folder:
+                for member in unzip(path, Path(folder)):
+                    outcomes.append(self._admit_file(member, options))  # noqa: PERF401
         except BadInputError as error:
-            outcomes.append(_refuse(stores, _name(path), checksum(path), checksum(path), error))
-    return outcomes
+            outcomes.append(self._refuse(path, checksum(path), error))
+        return outcomes
 
-
-def _admit_file(stores: Stores, path: Path, options: Options) -> Outcome:
-    home, name = stores.home, _name(path)
-    digest = input_id = checksum(path)
-    try:
-        is_granule = detect(path) is Format.GRANULE
-        if not is_granule and len(dates := labels.days_in_name(name)) == 1:
-            input_id += f"-{dates[0]}"
-        with home.writing(), home.scratch() as scratch:
-            with stores.engine.connect() as connection:
-                earlier = catalogue.find(connection, input_id)
-            options = Options() if is_granule else options
-            if earlier is not None:
-                options = options.over(earlier.options)
-                if options == earlier.options and _is_intact(Archive(home).path(earlier), digest):
+    def _admit_file(self, path: Path, options: Options) -> Outcome:
+        name, archive = _printable(path.name), Archive(self.home)
+        digest = input_id = checksum(path)
+        try:
+            is_granule = detect(path) is Format.GRANULE
+            if not is_granule and len(dates := labels.days_in_name(name)) == 1:
+                input_id += f"-{dates[0]}"
+            if earlier := catalogue.find(self.connection, input_id):
+                options = earlier.options if is_granule else options.over(earlier.options)
+                if options == earlier.options and archive.is_intact(earlier):
                     return Outcome(name, "known")
-            copy = _copy(path, scratch / (earlier.name if earlier else name), digest)
-            draft = Input(
-                id=input_id,
-                name=copy.name,
-                checksum=digest,
-                kind=GRIDDED,
-                revision=options.revision or 0,
-                options=options,
+            copy = self._copy(path, earlier.name if earlier else name, digest)
+            instrument, entry = (
+                inspect_granule(self.home, copy, input_id)
+                if is_granule
+                else inspect_gridded(self.home, copy, input_id, options)
             )
-            instrument, entry = (_read_granule if is_granule else _read_gridded)(home, copy, draft)
-            _keep(stores, instrument, entry, copy)
-    except BadInputError as error:
-        return _refuse(stores, name, input_id, digest, error)
-    return Outcome(name, "new")
+            self.home.accept_instrument(instrument)
+        except BadInputError as error:
+            return self._refuse(path, input_id, error)
+        archive.keep(entry, copy)
+        catalogue.register(self.connection, entry)
+        return Outcome(name, "new", reaches_grid=bool(entry.days))
+
+    def _copy(self, path: Path, name: str, digest: str) -> Path:
+        """The copy is what gets read, so that the home keeps just what it checked."""
+        copy = shutil.copyfile(path, self.scratch / name)
+        if checksum(copy) != digest:
+            raise BadInputError("it changed while it was read; ingest it once it is complete")
+        return copy
+
+    def _refuse(self, path: Path, input_id: str, error: BadInputError) -> Outcome:
+        name = _printable(path.name)
+        (self.scratch / name).unlink(missing_ok=True)
+        reason = _printable(str(error).replace(f"{self.scratch}/", ""))
+        catalogue.refuse(self.connection, input_id, name, reason)
+        return Outcome(name, "refused", reason)
 
 
-def _read_granule(home: Home, path: Path, draft: Input) -> tuple[str, Entry]:
-    with refusing_damage():
-        granule = read_granule(path, home.settings.screening)
-    # Rejected pixels count too: they can displace the pixels of a worse product.
-    days = np.unique(granule.footprints.touching(home.grid).day).tolist()
-    facts = {"kind": granule.kind, "revision": granule.revision, "satellite": granule.satellite}
-    entry = Entry(input=draft.model_copy(update=facts), days=days, pixels=granule.counts)
-    return granule.instrument, entry
-
-
-def _read_gridded(home: Home, path: Path, draft: Input) -> tuple[str, Entry]:
-    quantity = home.settings.quantity
-    with open_gridded(path, draft.options, quantity) as source:
-        instrument = labels.settle_instrument(source.instrument, draft.options.instrument)
-        if source.quantity not in (None, quantity):
-            raise BadInputError(
-                f"it holds the {source.quantity} column, and this home the {quantity} one; "
-                f"use a separate home with NO2FILL_QUANTITY={source.quantity}"
-            )
-        source.check_days()
-        file = RegriddedFile(source, home.grid)
-        days = [day for day in file.steps_by_day if np.isfinite(file.read(day).no2).any()]
-    return instrument, Entry(input=draft, days=days)
-
-
-def _keep(stores: Stores, instrument: str, entry: Entry, copy: Path) -> None:
-    contents = stores.home.accept_instrument(instrument)
-    Archive(stores.home).keep(entry, copy)
-    with stores.engine.begin() as connection:
-        catalogue.record_contents(connection, contents)
-        catalogue.register(connection, entry)
-
-
-def _refuse(stores: Stores, name: str, input_id: str, digest: str, error: BadInputError) -> Outcome:
-    reason = _printable(str(error))
-    with stores.engine.begin() as connection:
-        catalogue.refuse(connection, input_id, name, digest, reason)
-    return Outcome(name, "refused", reason)
-
-
-def _copy(path: Path, target: Path, digest: str) -> Path:
-    shutil.copyfile(path, target)
-    if checksum(target) != digest:
-        raise BadInputError("it changed while it was being read; ingest it once it is complete")
-    return target
-
-
-def _is_intact(kept: Path, digest: str) -> bool:
-    return kept.exists() and checksum(kept) == digest
-
-
-def _name(path: Path) -> str:
-    return _printable(path.name)
+@contextmanager
+def open_intake(stores: Stores) -> Iterator[Intake]:
+    """A batch of files is recorded in one transaction, after their copies are on disk."""
+    home = stores.home
+    with home.writing(), home.scratch() as scratch, stores.engine.begin() as connection:
+        home.check_screening()
+        yield Intake(home, connection, scratch)
+        if contents := home.record.contents:
+            catalogue.record_contents(connection, contents)
 
 
 def _printable(text: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.files import move, write_text
+from pipeline.files import checksum, move, write_text
 from pipeline.home import Home
 from pipeline.sources.options import Options
 
@@ -22,7 +22,6 @@ class Input(BaseModel):
     # The checksum, and for a gridded file the date in its name, which its content may lack.
     id: str
     name: str
-    checksum: str
     kind: str
     revision: int
     satellite: str | None = None
@@ -48,13 +47,16 @@ class Archive:
     def path(self, kept: Input) -> Path:
         return self._folder(kept.id) / kept.name
 
+    def is_intact(self, kept: Input) -> bool:
+        return self.path(kept).exists() and kept.id.startswith(checksum(self.path(kept)))
+
     def keep(self, entry: Entry, copy: Path) -> None:
         move(copy, self.path(entry.input))
         write_text(self._folder(entry.input.id).with_suffix(".json"), entry.model_dump_json())
 
-    def keep_refused(self, download: Path, checksum: str) -> None:
+    def keep_refused(self, download: Path) -> None:
         """The Data Store may not have it any more by the time that its refusal is understood."""
-        move(download, self.home.path / "refused" / checksum / download.name)
+        move(download, self.home.path / "refused" / checksum(download) / download.name)
 
     def entries(self) -> Iterator[Entry]:
         for path in sorted((self.home.path / "inputs").glob("*/[!.]*.json")):

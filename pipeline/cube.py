@@ -16,7 +16,9 @@ from pipeline.zarr_store import array, consolidate, create_axes, open_owned
 
 _MEASURED = ("measured", "measured_sigma", "weight")
 _FILLED = ("no2", "no2_sigma", "observed")
-_DAYS_PER_TIME_CHUNK = 4096
+# A chunk costs about as much to handle whether it holds one day or eight.
+_DAYS_PER_CHUNK = 8
+_TIME_AXIS_CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _create_arrays(group: zarr.Group, home: Home) -> None:
     group.create_array(
         "time",
         shape=(0,),
-        chunks=(_DAYS_PER_TIME_CHUNK,),
+        chunks=(_TIME_AXIS_CHUNK,),
         dtype="int32",
         dimension_names=["time"],
         attributes=cf.TIME,
@@ -103,7 +105,7 @@ def _create_arrays(group: zarr.Group, home: Home) -> None:
         group.create_array(
             name,
             shape=(0, *home.grid.shape),
-            chunks=(1, TILE_CELLS, TILE_CELLS),
+            chunks=(_DAYS_PER_CHUNK, TILE_CELLS, TILE_CELLS),
             dtype="uint8" if name == "observed" else "float32",
             fill_value=0 if name in ("observed", "weight") else np.nan,
             dimension_names=["time", "lat", "lon"],

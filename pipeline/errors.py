@@ -39,7 +39,3 @@ class UnavailableError(DataStoreError):
 
 class ProductError(DataStoreError):
     """One product is missing or arrived damaged."""
-
-
-class QueryError(No2fillError):
-    pass

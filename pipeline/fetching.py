@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from pipeline.admission import Outcome, admit
+from pipeline import days
+from pipeline.admission import Outcome, open_intake
 from pipeline.archive import Archive
 from pipeline.database import catalogue
 from pipeline.errors import HomeError, ProductError, UnavailableError
-from pipeline.files import checksum
 from pipeline.home import Home
 from pipeline.sources.data_store import DataStore, find_account
 from pipeline.sources.eumdac_calls import Product
@@ -35,6 +36,19 @@ def check_can_fetch(home: Home) -> None:
             f"this home holds {contents.instrument}, and the Data Store's granules are {GOME2}; "
             "use a separate home for each instrument"
         )
+
+
+def poll_start(stores: Stores, data_store: DataStore) -> datetime:
+    """The look-back before the last complete search; at first, the Data Store's oldest granule."""
+    with stores.engine.connect() as connection:
+        searched = catalogue.searched_until(connection)
+    if searched is not None:
+        return searched - stores.home.settings.look_back_days * days.ONE_DAY
+    oldest = data_store.oldest() or days.now()
+    # From here on, only the poll's progress makes days final.
+    with stores.engine.begin() as connection:
+        catalogue.advance_search(connection, oldest)
+    return oldest
 
 
 def not_yet_downloaded(stores: Stores, products: Sequence[Product]) -> list[Product]:
@@ -66,10 +80,10 @@ def download_all(
 
 def admit_downloads(stores: Stores, files: Mapping[Product, Path]) -> dict[Product, list[Outcome]]:
     outcomes = {}
-    for product, path in files.items():
-        outcomes[product] = admit(stores, path, Options())
-        if any(outcome.state == "refused" for outcome in outcomes[product]):
-            Archive(stores.home).keep_refused(path, checksum(path))
-        with stores.engine.begin() as connection:
-            catalogue.record_download(connection, product.id, product.version)
+    with open_intake(stores) as intake:
+        for product, path in files.items():
+            outcomes[product] = intake.admit(path, Options())
+            if any(outcome.state == "refused" for outcome in outcomes[product]):
+                Archive(stores.home).keep_refused(path)
+            catalogue.record_download(intake.connection, product.id, product.version)
     return outcomes

@@ -94,7 +94,12 @@ class Home:
 
     @property
     def zarr_url(self) -> str:
-        return (self.settings.zarr_url or str(self.path)).rstrip("/")
+        location = (self.settings.zarr_url or "").removeprefix("file://")
+        return (
+            location.rstrip("/")
+            if "://" in location
+            else str(self.path / Path(location).expanduser())
+        )
 
     def update(self, **changes: object) -> None:
         """Call while `writing`."""

@@ -89,19 +89,24 @@ def _warp(raster: DatasetReader, grid: Grid) -> Floats:
         raise BadInputError(f"it has {raster.count} band(s), and a prior needs red, green and blue")
     labelled = set(_COLOURS) <= set(raster.colorinterp)
     bands = [raster.colorinterp.index(colour) + 1 for colour in _COLOURS] if labelled else [1, 2, 3]
-    _, south, _, north = transform_bounds(raster.crs, CRS, *raster.bounds)
+    west, south, east, north = transform_bounds(raster.crs, CRS, *raster.bounds)
     coarser = abs(north - south) / raster.height > 1.01 * grid.lat_step
-    with WarpedVRT(
-        raster,
-        crs=CRS,
-        transform=grid.transform,
-        width=grid.columns,
-        height=grid.rows,
-        dtype="float32",
-        nodata=np.nan,
-        resampling=Resampling.bilinear if coarser else Resampling.average,
-    ) as warped:
-        return np.asarray(warped.read(bands))
+    rgb = np.full((len(bands), *grid.shape), np.nan, np.float32)
+    for turn in (0, 360, -360):
+        if turn and not (grid.west + turn < east and grid.east + turn > west):
+            continue
+        with WarpedVRT(
+            raster,
+            crs=CRS,
+            transform=grid.model_copy(update={"west": grid.west + turn}).transform,
+            width=grid.columns,
+            height=grid.rows,
+            dtype="float32",
+            nodata=np.nan,
+            resampling=Resampling.bilinear if coarser else Resampling.average,
+        ) as warped:
+            np.copyto(rgb, warped.read(bands), where=np.isnan(rgb))
+    return rgb
 
 
 def _write_store(home: Home, name: str, picture: Picture) -> None:

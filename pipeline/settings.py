@@ -66,6 +66,8 @@ def load_settings(home: Path) -> Settings:
         values = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
     except ValueError as error:
         raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from None
+    if unknown := sorted(values.keys() - Settings.model_fields.keys()):
+        raise SettingsError(f"{path} sets {', '.join(unknown)}, and there is no such setting")
     _refuse_misspelt_variables()
     try:
         return Settings(**values)

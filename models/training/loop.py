@@ -83,7 +83,9 @@ def _loss(
     value, sigma = (each[hidden] for each in scaled.restore(*outputs))
     error = value - truth[hidden]
     likelihood = sigma.log() + 0.5 * (error.detach() / sigma).square()
-    loss: Tensor = (error.square() + likelihood).sum() / hidden.sum().clamp(min=1)
+    # Without the division, a few polluted crops would set the direction of every step.
+    squared_error = error.square() / scaled.spread[hidden]
+    loss: Tensor = (squared_error + likelihood).sum() / hidden.sum().clamp(min=1)
     return loss
 
 

@@ -1,14 +1,14 @@
 """Queries as the read-only role, answered in CSV."""
 
 import csv
+from types import SimpleNamespace
 from typing import Any, TextIO
 
-import psycopg2
 from psycopg2 import extensions, sql
 from sqlalchemy import Engine
 
 from pipeline.database.connection import engine_for, explaining
-from pipeline.errors import QueryError, ServerError
+from pipeline.errors import No2fillError, ServerError
 from pipeline.home import Home
 
 _BOOLEAN = 16
@@ -34,15 +34,14 @@ def _run(cursor: Any, query: str, output: TextIO) -> None:
     # Values stay as PostgreSQL prints them.
     as_text = extensions.new_type(tuple(extensions.string_types), "TEXT", lambda value, _: value)
     extensions.register_type(as_text, cursor)
-    try:
+    with explaining("the query failed"):
         cursor.execute("set transaction read only; set timezone = 'UTC'; set datestyle = 'ISO'")
         cursor.execute(query)
-    except psycopg2.Error as error:
-        raise QueryError(str(error).split("\nCONTEXT:")[0].strip()) from None
     if cursor.description is None:
-        raise QueryError("that statement gives no table")
+        raise No2fillError("that statement gives no table")
     types = [column.type_code for column in cursor.description]
-    writer = csv.writer(output, lineterminator="\n")
+    # The writer quotes a carriage return only if its own lines end in one.
+    writer = csv.writer(SimpleNamespace(write=lambda line: output.write(f"{line[:-2]}\n")))
     writer.writerow(_cell(column.name, None) for column in cursor.description)
     writer.writerows(map(_cell, row, types) for row in cursor)
 

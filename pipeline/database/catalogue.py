@@ -31,42 +31,42 @@ def inputs_by_day(connection: Connection, days: Sequence[date]) -> dict[date, li
 def register(connection: Connection, entry: Entry, cause: str | None = None) -> None:
     """Record an input and queue its days, those under its earlier options included."""
     kept = entry.input
-    connection.execute(
+    earlier = connection.scalars(
         text("""
-            insert into no2.granules
-                (id, name, checksum, state, kind, revision, satellite, options, pixels)
-            values
-                (:id, :name, :checksum, 'accepted', :kind, :revision, :satellite, :options, :pixels)
-            on conflict (id) do update set
-                (name, state, reason, kind, revision, satellite, options, pixels) =
-                (:name, 'accepted', null, :kind, :revision, :satellite, :options, :pixels)
+            with registered as (
+                insert into no2.granules
+                    (id, name, state, kind, revision, satellite, options, pixels)
+                values (:id, :name, 'accepted', :kind, :revision, :satellite, :options, :pixels)
+                on conflict (id) do update set
+                    (name, state, reason, kind, revision, satellite, options, pixels) =
+                    (:name, 'accepted', null, :kind, :revision, :satellite, :options, :pixels)
+            ), linked as (
+                insert into no2.granule_days select unnest(cast(:days as date[])), :id
+                on conflict do nothing
+            )
+            delete from no2.granule_days where granule = :id and day <> all(cast(:days as date[]))
+            returning day
         """),
         kept.model_dump()
         | {
             "options": kept.options.model_dump_json(exclude_none=True),
             "pixels": json.dumps(entry.pixels) if entry.pixels else None,
+            "days": entry.days,
         },
-    )
-    values = {"id": kept.id, "days": entry.days}
-    earlier = connection.scalars(
-        text("delete from no2.granule_days where granule = :id returning day"), values
     ).all()
-    connection.execute(
-        text("insert into no2.granule_days select unnest(cast(:days as date[])), :id"), values
-    )
-    queue.add(connection, sorted({*earlier, *entry.days}), cause or f"input {kept.name}")
+    queue.add(connection, [*earlier, *entry.days], cause or f"input {kept.name}")
 
 
-def refuse(connection: Connection, input_id: str, name: str, checksum: str, reason: str) -> None:
+def refuse(connection: Connection, input_id: str, name: str, reason: str) -> None:
     """An input that was accepted under other options stays accepted."""
     connection.execute(
         text("""
-            insert into no2.granules as g (id, name, checksum, state, reason)
-            values (:id, :name, :checksum, 'refused', :reason)
+            insert into no2.granules as g (id, name, state, reason)
+            values (:id, :name, 'refused', :reason)
             on conflict (id) do update set reason = :reason
             where g.state = 'refused' and g.reason <> :reason
         """),
-        {"id": input_id, "name": name, "checksum": checksum, "reason": reason},
+        {"id": input_id, "name": name, "reason": reason},
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psycopg2
 from sqlalchemy import URL, Connection, Engine, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -22,9 +23,10 @@ _CONNECT_SECONDS = 15
 def open_database(home: Home) -> Iterator[Engine]:
     engine = engine_for(_url(home))
     try:
-        with explaining("cannot use the database"), engine.begin() as connection:
-            _prepare(connection, home)
-        yield engine
+        with explaining("cannot use the database"):
+            with engine.begin() as connection:
+                _prepare(connection, home)
+            yield engine
     finally:
         engine.dispose()
 
@@ -42,8 +44,9 @@ def engine_for(url: URL) -> Engine:
 def explaining(what: str) -> Iterator[None]:
     try:
         yield
-    except DBAPIError as error:
-        raise ServerError(f"{what}: {str(error.orig).strip()}") from None
+    except (DBAPIError, psycopg2.Error) as error:
+        cause = str(getattr(error, "orig", error)).split("\nCONTEXT:")[0].strip()
+        raise ServerError(f"{what}: {cause}") from None
 
 
 def _url(home: Home) -> URL:

@@ -23,7 +23,7 @@ def plot_day(connection: Connection, home: Home, day: date, path: Path) -> None:
     no2, sigma = (each / UNIT_MOLECULES_CM2 for each in (published.maps.no2, published.maps.sigma))
     aspect = 1 / np.cos(np.radians((grid.north + grid.south) / 2))
     shape = np.clip(aspect * (grid.north - grid.south) / (grid.east - grid.west), 0.3, 1.5)
-    figure = Figure((3 * _PANEL_INCHES, 0.93 * _PANEL_INCHES * shape + 1.5), layout="constrained")
+    figure = Figure((3 * _PANEL_INCHES, _PANEL_INCHES * shape + 1.8), layout="compressed")
     panels = figure.subplots(1, 3, sharey=True)
     contents = (
         (f"Measured: {observed.mean():.0%} of cells", np.where(observed, no2, np.nan), no2),

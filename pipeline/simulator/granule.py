@@ -7,7 +7,6 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.grid import Doubles
 from pipeline.simulator import atmosphere
 from pipeline.simulator.orbit import (
     FORWARD_READOUTS,
@@ -16,7 +15,7 @@ from pipeline.simulator.orbit import (
     READOUTS_PER_SCAN,
     Overpass,
 )
-from pipeline.sources.gome2 import BACK_SCAN, EPOCH, MILLISECONDS_PER_DAY
+from pipeline.sources.gome2 import BACK_SCAN, EPOCH, MILLISECONDS_PER_DAY, TIME_TYPE
 
 _FILL = -1.0
 _CORNERS = {"A": (0, 0), "B": (0, 1), "C": (1, 0), "D": (1, 1), "Centre": (0.5, 0.5)}
@@ -42,7 +41,7 @@ def simulate(overpass: Overpass, format_version: int = 3) -> bytes:
     with h5py.File(content, "w") as file:
         _write_header(file.create_group("META_DATA"), format_version)
         for name, values in _geolocation(overpass).items():
-            file[f"GEOLOCATION/{name}"] = values
+            _write(file, f"GEOLOCATION/{name}", values)
         _write_retrieval(file, overpass, format_version)
     return content.getvalue()
 
@@ -66,7 +65,7 @@ def _geolocation(overpass: Overpass) -> dict[str, NDArray[Any]]:
     readout = pixel % READOUTS_PER_SCAN
     start = (np.datetime64(overpass.start.replace(tzinfo=None), "ms") - EPOCH).astype(np.int64)
     milliseconds = start + (pixel * READOUT_SECONDS * 1000).astype(np.int64)
-    time = np.empty(PIXELS, [("Day", "<i4"), ("MillisecondOfDay", "<i4")])
+    time = np.empty(PIXELS, TIME_TYPE)
     time["Day"], time["MillisecondOfDay"] = np.divmod(milliseconds, MILLISECONDS_PER_DAY)
     datasets: dict[str, NDArray[Any]] = {
         "Time": time,
@@ -75,8 +74,8 @@ def _geolocation(overpass: Overpass) -> dict[str, NDArray[Any]]:
     }
     for corner, spot in _CORNERS.items():
         lon, lat = overpass.ground(*spot)
-        datasets[f"Longitude{corner}"] = (lon % 360).astype(np.float32)
-        datasets[f"Latitude{corner}"] = lat.astype(np.float32)
+        datasets[f"Longitude{corner}"] = lon % 360
+        datasets[f"Latitude{corner}"] = lat
     return datasets
 
 
@@ -102,13 +101,16 @@ def _write_retrieval(file: h5py.File, overpass: Overpass, format_version: int) -
             _write(file, f"{name}_Error", 100 * error / abs(values), "%")
         else:
             _write(file, f"{name}_Error", np.where(np.isnan(values), np.nan, error), "mol/cm2")
-    _write(file, "CLOUD_PROPERTIES/CloudFraction", cloud, "-")
+    _write(file, "CLOUD_PROPERTIES/CloudFraction", cloud)
     flags = np.zeros((PIXELS, len(_SPECIES)), np.int32)
     flags[flagged, _SPECIES.index("NO2")] = 4
-    file["DETAILED_RESULTS/QualityFlags"] = flags
-    file["DETAILED_RESULTS/NO2/NO2Tropo_Flag"] = (~retrieved).astype(np.int32)
+    _write(file, "DETAILED_RESULTS/QualityFlags", flags)
+    _write(file, "DETAILED_RESULTS/NO2/NO2Tropo_Flag", (~retrieved).astype(np.int32))
 
 
-def _write(file: h5py.File, name: str, values: Doubles, unit: str) -> None:
-    dataset = file.create_dataset(name, data=np.nan_to_num(values, nan=_FILL).astype(np.float32))
-    dataset.attrs.update(FillValue=np.array([_FILL], np.float32), Unit=np.array([unit], "S"))
+def _write(file: h5py.File, name: str, values: NDArray[Any], unit: str = "-") -> None:
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values, nan=_FILL).astype(np.float32)
+    dataset = file.create_dataset(name, data=values)
+    if values.dtype.names is None:
+        dataset.attrs.update(FillValue=np.array([_FILL], values.dtype), Unit=np.array([unit], "S"))

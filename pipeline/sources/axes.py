@@ -87,10 +87,10 @@ def _regular(edges: Doubles) -> tuple[float, float]:
     """First edge and step, in the fewest decimals that the coordinates' precision allows."""
     count = np.arange(len(edges))
     step, first = (float(each) for each in np.polyfit(count, edges, 1))
-    if abs(first + step * count - edges).max() > SAME_EDGE_CELLS * abs(step):
+    noise = abs(first + step * count - edges).max() + 1e-9
+    if noise > SAME_EDGE_CELLS * abs(step):
         raise BadInputError("its cells are not evenly spaced, and a grid's must be")
-    noise = min(3e-5, SAME_EDGE_CELLS * abs(step) / 10)
-    return _shortest(first, noise), _shortest(step, 2 * noise / len(edges))
+    return _shortest(first, noise), _shortest(step, noise / len(edges))
 
 
 def _shortest(value: float, tolerance: float) -> float:

@@ -14,6 +14,7 @@ from pipeline.grid import Grid
 from pipeline.settings import Quantity
 from pipeline.sources.geotiff import geotiff_axes, open_geotiff
 from pipeline.sources.gridded import Gridded
+from pipeline.sources.hdf5 import open_hdf5
 from pipeline.sources.netcdf import netcdf_axes, open_netcdf
 from pipeline.sources.options import Options
 
@@ -62,7 +63,7 @@ def detect(path: Path) -> Format:
     if start.startswith(b"CDF"):
         return Format.NETCDF
     if h5py.is_hdf5(path):
-        with h5py.File(path) as file:
+        with open_hdf5(path) as file:
             return Format.GRANULE if "META_DATA" in file else Format.NETCDF
     if start == b"BUFR":
         raise BadInputError("it is BUFR; only the HDF5 form of a granule is read")

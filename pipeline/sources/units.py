@@ -22,28 +22,31 @@ _FACTORS = {
     "umol/m2": _AVOGADRO * 1e-10,
     "du": _DOBSON_UNIT,
 }
+# 1e15, 1.0E+15, 10^15, x10**15; superscripts arrive here as plain digits.
+_POWER_OF_TEN = re.compile(
+    r"(?:1?\s*[x\u00d7]\s*)?(?:1(?:\.0*)?e|10(?:\^|\*\*)?)\{?([-+]?\d\d?)(?!\d)"
+)
 _SPELLINGS = (
-    (r"[\u03bc]|micro", "u"),
-    (r"\u2212", "-"),
-    (r"^(?:1\s*x\s*|x\s*)?10\s*(?:\^|\*\*)?\s*\{?([-+]?\d+)\}?", r"1e\1"),
+    (r"\u03bc|micro", "u"),
     (r"(?<=[a-z])\.|\.(?=[a-z])|[\s^*{}()\u00b7]", ""),
-    (r"molecules?|molecs", "molec"),
+    (r"molecules?|molecs|^[#1](?=/)", "molec"),
     (r"moles?(?!c)", "mol"),
     (r"dobson(units?)?", "du"),
     (r"per", "/"),
-    (r"(cm|m)-2$", r"/\g<1>2"),
+    (r"((?<!mole)cm|m)-2$", r"/\g<1>2"),
 )
 
 
 def factor(unit: str) -> float | None:
     """What a value in `unit` is multiplied by to give molecules/cm2; None if it is no column."""
-    text = unicodedata.normalize("NFKC", unit).casefold().strip()
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("\u2212", "-").strip()
+    scale = _POWER_OF_TEN.match(text)
+    text = text[scale.end() if scale else 0 :]
     for pattern, replacement in _SPELLINGS:
         text = re.sub(pattern, replacement, text)
-    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)?(.*)", text)
-    if match is None or match[2] not in _FACTORS:
+    if text not in _FACTORS:
         return None
-    return float(match[1] or 1) * _FACTORS[match[2]]
+    return _FACTORS[text] * (float(f"1e{scale[1]}") if scale else 1)
 
 
 def settle(stated: str | None, given: str | None) -> float:

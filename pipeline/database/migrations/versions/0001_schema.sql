@@ -24,7 +24,7 @@ comment on column no2.home.searched_until is
 create table no2.granules (
     id text primary key,
     name text not null,
-    checksum text not null,
+    checksum text generated always as (split_part(id, '-', 1)) stored,
     state text not null check (state in ('accepted', 'refused')),
     reason text,
     kind text check (kind in ('offline', 'near-real-time', 'gridded')),
@@ -78,6 +78,7 @@ create table no2.days (
     basis text not null
 );
 create index on no2.days (day) where provisional;
+create index on no2.days (day) where history_days > 0;
 comment on table no2.days is 'One row for each UTC day that has a map.';
 comment on column no2.days.observed_share is 'The share of the grid''s cells that were measured.';
 comment on column no2.days.provisional is

@@ -1,0 +1,47 @@
+"""Reads a new file once through, to learn its instrument and days, or why it cannot be used."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.archive import GRIDDED, Entry, Input
+from pipeline.errors import BadInputError
+from pipeline.home import Home
+from pipeline.regrid.cells import RegriddedFile
+from pipeline.sources import labels
+from pipeline.sources.formats import open_gridded, refusing_damage
+from pipeline.sources.gome2 import read_granule
+from pipeline.sources.options import Options
+
+
+def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
+    with refusing_damage():
+        granule = read_granule(path, home.settings.screening)
+    # Rejected pixels count too: they can displace the pixels of a worse product.
+    days = np.unique(granule.footprints.touching(home.grid).day).tolist()
+    kept = Input(
+        id=input_id,
+        name=path.name,
+        kind=granule.kind,
+        revision=granule.revision,
+        satellite=granule.satellite,
+    )
+    return granule.instrument, Entry(input=kept, days=days, pixels=granule.counts)
+
+
+def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
+    quantity = home.settings.quantity
+    with open_gridded(path, options, quantity) as source:
+        instrument = labels.settle_instrument(source.instrument, options.instrument)
+        if source.quantity not in (None, quantity):
+            raise BadInputError(
+                f"it holds the {source.quantity} column, and this home the {quantity} one; "
+                f"use a separate home with quantity = {source.quantity!r} in its settings"
+            )
+        source.check_days()
+        file = RegriddedFile(source, home.grid)
+        days = [day for day in file.steps_by_day if np.isfinite(file.read(day).no2).any()]
+    kept = Input(
+        id=input_id, name=path.name, kind=GRIDDED, revision=options.revision or 0, options=options
+    )
+    return instrument, Entry(input=kept, days=days)

@@ -1,0 +1,119 @@
+"""Real servers, started once. Each test gets a home and a database of its own on them."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+import hypothesis
+import psycopg2
+import pytest
+
+from pipeline.days import midnight
+from pipeline.home import Home
+from pipeline.servers import postgres, prefect_server
+from pipeline.servers.shutdown import stop_all
+from pipeline.stores import open_stores
+from tests.support.faulty_store import EditableHoldings, FaultyStore
+from tests.support.files import DAY, SMALL, day
+
+# Before any test imports Prefect: nothing inherited may point a test at a real service.
+for name in [
+    name for name in os.environ if name.upper().startswith(("NO2FILL_", "PREFECT_", "PG"))
+]:
+    del os.environ[name]
+_PRIVATE = TemporaryDirectory()
+os.environ.update(
+    prefect_server.NO_ANALYTICS,
+    PREFECT_HOME=f"{_PRIVATE.name}/prefect",
+    PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
+    EUMDAC_CONFIG_DIR=f"{_PRIVATE.name}/eumdac",
+    NO2FILL_HOME=f"{_PRIVATE.name}/home",
+    NO2FILL_EUMETSAT_URL="http://127.0.0.1:9",
+    no_proxy="127.0.0.1",
+)
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    path = Path(__file__).parents[2] / "shared"
+    if not (path / "accuracy").is_dir():
+        pytest.skip("the reference data in ../shared are absent")
+    return path
+
+
+@pytest.fixture(scope="session")
+def server_home(tmp_path_factory):
+    home = Home.open(tmp_path_factory.mktemp("servers"))
+    yield home
+    stop_all(home)
+
+
+@pytest.fixture(scope="session")
+def new_database(server_home):
+    url = postgres.start(server_home).set(
+        username="postgres", password=server_home.password("postgres"), database="postgres"
+    )
+
+    def create():
+        database = f"test_{uuid4().hex}"
+        with closing(psycopg2.connect(url.render_as_string(hide_password=False))) as connection:
+            connection.autocommit = True
+            connection.cursor().execute(f"create database {database} template no2fill")
+        return url.set(database=database).render_as_string(hide_password=False)
+
+    return create
+
+
+@pytest.fixture
+def new_home(tmp_path, new_database):
+    def create(grid=SMALL, settings=""):
+        path = tmp_path / f"home-{uuid4().hex[:6]}"
+        path.mkdir()
+        (path / "no2fill.toml").write_text(f'database_url = "{new_database()}"\n{settings}')
+        return Home.open(path, grid)
+
+    return create
+
+
+@pytest.fixture
+def home(new_home):
+    return new_home()
+
+
+@pytest.fixture
+def stores(home):
+    with open_stores(home.path) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def prefect_access(server_home):
+    access = prefect_server.start(server_home)
+    prefect_server.wait(server_home)
+    return access
+
+
+@pytest.fixture
+def prefect(prefect_access):
+    from prefect.settings import temporary_settings  # noqa: PLC0415
+
+    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
+    with temporary_settings({name: prefect_access.client_environment[name] for name in names}):
+        yield
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Holds DAY and the two days after it, until a test moves its clock."""
+    store = FaultyStore(EditableHoldings(midnight(DAY), lambda: midnight(day(3))))
+    with store.serving() as variables:
+        for variable, value in variables.items():
+            monkeypatch.setenv(variable, value)
+        yield store

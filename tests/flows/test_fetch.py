@@ -1,0 +1,132 @@
+from datetime import timedelta
+
+import pytest
+
+from flows.fetch import backfill, poll
+from flows.report import IncompleteError
+from pipeline import days
+from pipeline.errors import AccountError, UnavailableError
+from pipeline.simulator.holdings import product_id
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
+from tests.support.files import DAY, SMALL, day, passes
+from tests.support.service import published, rows
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+
+@pytest.fixture
+def set_day(stand_in, monkeypatch):
+    """Moves the clocks of the service and the Data Store to an evening."""
+
+    def move(offset):
+        stand_in.holdings.clock = lambda: days.midnight(day(offset)) + timedelta(hours=20)
+        monkeypatch.setattr(days, "now", stand_in.holdings.clock)
+        stand_in.requests.clear()
+
+    monkeypatch.setenv("NO2FILL_EUMETSAT_ATTEMPTS", "1")
+    return move
+
+
+def products(first, last):
+    return [product_id(each) for n in range(first, last + 1) for each in passes(day(n), SMALL)]
+
+
+def searched_from(stand_in):
+    return min(x.query["dtstart"] for x in stand_in.requests if "bbox" in x.query)[:10]
+
+
+def provisional(home):
+    return [when for (when,) in rows(home, "select day from no2.days where provisional order by 1")]
+
+
+def test_the_first_poll_takes_everything_and_later_ones_resume(home, stand_in, set_day):
+    set_day(11)
+    poll(home.path)
+    assert stand_in.downloads == products(0, 11)
+    assert provisional(home) == [day(8), day(9), day(10), day(11)]
+    set_day(11)
+    assert "No map changed" in poll(home.path)
+    assert stand_in.downloads == []
+    set_day(18)
+    poll(home.path)
+    assert searched_from(stand_in) == str(day(8))
+    assert stand_in.downloads == products(12, 18)
+    assert provisional(home)[0] == day(15)
+    assert rows(home, "table no2.revisions") == []
+
+
+def test_a_late_granule_refreshes_its_provisional_day(home, stand_in, set_day):
+    late = passes(DAY, SMALL)[1]
+    stand_in.holdings.withheld.add(late)
+    set_day(1)
+    poll(home.path)
+    before = published(home, DAY)
+    stand_in.holdings.withheld.clear()
+    set_day(2)
+    poll(home.path)
+    assert stand_in.downloads == [product_id(late), *products(2, 2)]
+    assert (published(home, DAY).no2 != before.no2).any()
+    assert rows(home, "table no2.revisions") == []
+
+
+def test_a_failed_download_is_tried_again_past_the_look_back(home, stand_in, set_day):
+    stand_in.fail(products(0, 0)[0], lambda _: Reply.json({}, 404), times=1)
+    set_day(11)
+    with pytest.raises(IncompleteError, match=f"could not get {DAY}: a granule is missing"):
+        poll(home.path)
+    assert stand_in.downloads == products(0, 11)
+    assert provisional(home)[0] == DAY
+    set_day(11)
+    poll(home.path)
+    assert stand_in.downloads == products(0, 0)[:1]
+    assert provisional(home)[0] == day(8)
+    assert rows(home, "table no2.revisions") == []
+
+
+def test_a_failed_search_is_not_counted_as_done(home, stand_in, set_day):
+    set_day(0)
+    poll(home.path)
+    set_day(9)
+    stand_in.fail(SEARCH, lambda _: Reply(429, b""), times=1)
+    with pytest.raises(UnavailableError):
+        poll(home.path)
+    assert provisional(home) == [DAY]
+    poll(home.path)
+    assert stand_in.downloads == products(1, 9)
+
+
+def test_backfill_names_the_days_that_it_could_not_get(home, stand_in):
+    stand_in.holdings.withheld.update(passes(day(1)))
+    with pytest.raises(IncompleteError, match="2025-05-30 to 2025-05-31, 2025-06-02: .*no granule"):
+        backfill(home.path, day(-2), day(2))
+    assert rows(home, "select day from no2.days order by 1") == [(DAY,), (day(2),)]
+
+
+def test_backfill_keeps_to_its_days_and_fetches_once(home, stand_in):
+    for _ in range(2):
+        backfill(home.path, day(1), day(1))
+    assert stand_in.downloads == products(1, 1)
+
+
+def test_an_outage_ends_the_downloads_early(home, stand_in, set_day):
+    stand_in.fail(DOWNLOAD, lambda _: Reply(429, b""))
+    with pytest.raises(IncompleteError, match="2025-06-01 to 2025-06-03: .*HTTP 429"):
+        backfill(home.path, DAY, day(2))
+    assert len(stand_in.downloads) == 3
+
+
+def test_a_refused_download_is_kept_and_its_replacement_fetched(home, stand_in):
+    broken = passes(DAY, SMALL)[0]
+    stand_in.holdings.replaced[broken] = b"BUFR and so on"
+    with pytest.raises(IncompleteError, match="it is BUFR"):
+        backfill(home.path, DAY, DAY)
+    assert [path.read_bytes() for path in home.path.glob("refused/*/*")] == [b"BUFR and so on"]
+    stand_in.holdings.replaced.clear()
+    assert "1 new" in backfill(home.path, DAY, DAY)
+
+
+def test_an_unaccepted_licence_stops_the_run(home, stand_in):
+    stand_in.fail(DOWNLOAD, lambda _: Reply.json({}, 403))
+    with pytest.raises(AccountError, match="licence"):
+        backfill(home.path, DAY, day(2))
+    assert len(stand_in.downloads) == 1

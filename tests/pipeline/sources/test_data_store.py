@@ -1,0 +1,143 @@
+"""The real eumdac client against the stand-in."""
+
+import json
+import time
+from dataclasses import replace
+
+import pytest
+
+from pipeline.days import midnight
+from pipeline.errors import AccountError, ProductError, UnavailableError
+from pipeline.grid import MOROCCO
+from pipeline.settings import Settings
+from pipeline.simulator.holdings import product_id
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
+from pipeline.sources.data_store import DataStore, find_account
+from tests.support.files import DAY, SMALL, day, passes
+
+
+@pytest.fixture
+def store(stand_in):
+    with DataStore(Settings(eumetsat_deadline_seconds=20, eumetsat_attempts=2)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def product(store):
+    return store.search(MOROCCO, midnight(DAY), midnight(day(1)))[0]
+
+
+def status(code, content=None):
+    return lambda _: Reply.json(content or {}, code)
+
+
+def test_a_search_pages_and_keeps_to_its_box_and_time(stand_in, store):
+    stand_in.holdings.clock = lambda: midnight(day(30))
+    found = store.search(MOROCCO, midnight(day(1)), midnight(day(14)))
+    expected = [product_id(each) for offset in range(1, 14) for each in passes(day(offset))]
+    assert len(expected) > 100
+    assert [product.id for product in found] == expected
+    assert len(store.search(SMALL, midnight(DAY), midnight(day(1)))) == len(passes(DAY, SMALL))
+    assert store.oldest() == passes(DAY)[0].start
+    searches = [request.query for request in stand_in.requests if request.path == SEARCH]
+    assert searches[0]["bbox"] == "-18,19.2,1.2,38.4"
+    assert not any("bbox" in query and "sort" in query for query in searches)
+
+
+def test_a_short_listing_is_not_taken_as_complete(stand_in, store):
+    stand_in.fail(
+        SEARCH,
+        lambda x: x if b"Url" in x.body else Reply.json(json.loads(x.body) | {"features": []}),
+    )
+    with pytest.raises(UnavailableError, match="listed 0 of"):
+        store.search(MOROCCO, midnight(DAY), midnight(day(1)))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x: replace(x, body=x.body[:-1] + b"!"),
+        lambda x: replace(
+            x, body=x.body[:999], headers={"Content-Length": str(len(x.body))} | x.headers
+        ),
+        status(401),
+        lambda _: Reply(429, b"slow down"),
+    ],
+    ids=["wrong checksum", "cut", "401", "429"],
+)
+def test_a_failed_download_is_retried_and_leaves_nothing(stand_in, store, product, tmp_path, fault):
+    stand_in.fail(DOWNLOAD, fault, times=3)
+    with pytest.raises((ProductError, UnavailableError)):
+        store.download(product, tmp_path / "a.zip")
+    assert (len(stand_in.downloads), list(tmp_path.iterdir())) == (2, [])
+    store.download(product, tmp_path / "a.zip")
+    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.archive(passes()[0])
+
+
+def test_without_a_checksum_the_archive_is_checked(stand_in, store, product, tmp_path):
+    stand_in.fail(DOWNLOAD, lambda x: replace(x, body=x.body[:-99]), times=1)
+    store.download(replace(product, md5=None), tmp_path / "a.zip")
+    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.archive(passes()[0])
+
+
+def test_a_revoked_token_is_renewed(stand_in, store, product, tmp_path):
+    stand_in.token_expiry.clear()
+    store.download(product, tmp_path / "a.zip")
+    assert [request.path for request in stand_in.requests].count("/token") == 2
+
+
+def test_an_expiring_token_is_renewed_in_time(stand_in, store, tmp_path):
+    stand_in.token_seconds = 4
+    product = store.search(SMALL, midnight(DAY), midnight(day(1)))[0]
+    time.sleep(4)
+    store.download(product, tmp_path / "a.zip")
+    assert len(stand_in.downloads) == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "fault"),
+    [
+        ("/token", lambda reply: time.sleep(5) or reply),
+        ("/token", status(200, {"access_token": "a", "expires_in": 1})),
+        (SEARCH, status(429, {"message": {"reason": "Maximum number of requests exceeded"}})),
+        (SEARCH, status(429, {"message": {"reason": "quota", "retryAfter": 4e12}})),
+    ],
+    ids=["stall", "token that is never fresh", "endless throttling", "distant retryAfter"],
+)
+def test_every_wait_ends_at_the_deadline(stand_in, path, fault):
+    stand_in.fail(path, fault)
+    with DataStore(Settings(eumetsat_deadline_seconds=1.2, eumetsat_attempts=1)) as store:
+        with pytest.raises(UnavailableError, match="within 1.2 s"):
+            store.oldest()
+        time.sleep(0.2)
+        asked = len(stand_in.requests)
+        time.sleep(1.2)
+        assert len(stand_in.requests) == asked
+
+
+def test_a_wrong_key_says_what_to_do(stand_in):
+    with DataStore(Settings()) as store:
+        stand_in.secret = "changed"
+        with pytest.raises(AccountError, match="refused the key.*NO2FILL_EUMETSAT_KEY"):
+            store.oldest()
+    assert len(stand_in.requests) == 1
+
+
+def test_an_unaccepted_licence_says_what_to_do(stand_in, store, product, tmp_path):
+    (token,) = stand_in.token_expiry
+    stand_in.fail(DOWNLOAD, status(403, {"title": f"Forbidden for {token}"}))
+    with pytest.raises(AccountError, match="not accepted the licence.*user.eumetsat.int") as caught:
+        store.download(product, tmp_path / "a.zip")
+    assert token not in str(caught.value)
+    assert len(stand_in.downloads) == 1
+
+
+def test_the_key_comes_from_the_settings_or_eumdacs_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("EUMDAC_CONFIG_DIR", str(tmp_path))
+    with pytest.raises(AccountError, match="no EUMETSAT key.*NO2FILL_EUMETSAT_KEY"):
+        find_account(Settings())
+    (tmp_path / "credentials").write_text("abc,hunter2\r\n")
+    account = find_account(Settings())
+    assert (account.key, account.secret) == ("abc", "hunter2")
+    assert "hunter2" not in repr(account)
+    assert find_account(Settings(eumetsat_key="k", eumetsat_secret="s")).key == "k"

@@ -1,0 +1,43 @@
+import zipfile
+
+import pytest
+
+from pipeline.errors import BadInputError
+from pipeline.sources import discovery
+
+
+def archive(path, *names):
+    with zipfile.ZipFile(path, "w") as file:
+        for name in names:
+            file.writestr(name, "content")
+    return path
+
+
+def test_folders_give_their_data_files_once(tmp_path):
+    for name in ("a/x.HDF5", "a/b/y.tif", "a/y.tif.aux.xml", "a/._x.HDF5", "a/.trash/z.nc", "odd"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    found = discovery.find_files([tmp_path / "a", tmp_path / "a/x.HDF5", tmp_path / "odd"])
+    assert [path.name for path in found] == ["y.tif", "x.HDF5", "odd"]
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(BadInputError, match="holds no"):
+        discovery.find_files([tmp_path / "empty"])
+
+
+def test_members_cannot_leave_the_scratch_folder(tmp_path):
+    names = ("../../a.HDF5", "/b.nc", "..\\c.tif", "manifest.xml", "__MACOSX/._a.HDF5", "d.nc/")
+    (scratch := tmp_path / "scratch").mkdir()
+    unpacked = list(discovery.unzip(archive(tmp_path / "x.zip", *names), scratch))
+    assert unpacked == [scratch / "a.HDF5", scratch / "b.nc", scratch / "c.tif"]
+
+
+def test_bad_archives_are_refused(tmp_path, monkeypatch):
+    with pytest.raises(BadInputError, match="zip archive with no"):
+        list(discovery.unzip(archive(tmp_path / "x.zip", "manifest.xml"), tmp_path))
+    path = archive(tmp_path / "x.zip", "a.nc")
+    path.write_bytes(path.read_bytes().replace(b"content", b"CONTENT"))
+    with pytest.raises(BadInputError, match="damaged"):
+        list(discovery.unzip(path, tmp_path))
+    monkeypatch.setattr(discovery, "LARGEST_UNZIPPED_BYTES", 6)
+    with pytest.raises(BadInputError, match="unpacks to over 6 bytes"):
+        list(discovery.unzip(path, tmp_path))

@@ -1,0 +1,195 @@
+"""One day, saved in the ways that users have it, must read the same."""
+
+import numpy as np
+import pytest
+import rasterio
+import xarray as xr
+from affine import Affine
+
+from pipeline.errors import BadInputError, NamedInputError
+from pipeline.grid import MOROCCO, Grid
+from pipeline.regrid.cells import RegriddedFile
+from pipeline.sources.formats import grid_like, open_gridded
+from pipeline.sources.options import Options
+from tests.support.files import DAY, SMALL, dataset, field, geotiff, netcdf
+
+MOL_M2 = 6.02214076e19
+TAGS = {"units": "molecules/cm2"}
+
+
+def read(path, grid=SMALL, **options):
+    with open_gridded(path, Options(**options), "tropospheric") as source:
+        source.check_days()
+        return RegriddedFile(source, grid).read(DAY)
+
+
+def with_values(data, values, **attributes):
+    return data.assign(no2=(data.no2.dims, np.asarray(values), data.no2.attrs | attributes))
+
+
+VARIANTS = {
+    "as it is": lambda x: x,
+    "south first": lambda x: x.sortby("lat"),
+    "east first": lambda x: x.sortby("lon", ascending=False),
+    "0..360": lambda x: x.assign_coords(lon=x.lon % 360).sortby("lon"),
+    "transposed": lambda x: x.transpose("lon", "time", "lat"),
+    "float32 axes": lambda x: x.assign_coords(
+        lon=(x.lon % 360).astype("f4"), lat=x.lat.astype("f4")
+    ),
+    "other names": lambda x: x.rename(lat="Latitude", lon="Longitude", time="t", no2="NO2_trop"),
+    "noon": lambda x: x.assign_coords(time=x.time + np.timedelta64(12, "h")),
+    "scalar time": lambda x: x.isel(time=0),
+    "dated by name": lambda x: x.isel(time=0, drop=True),
+    "one level": lambda x: x.expand_dims(level=1),
+    "no leap years": lambda x: x.convert_calendar("noleap"),
+    "undeclared -9999": lambda x: with_values(x, x.no2.fillna(-9999)),
+    "undeclared -1e30": lambda x: with_values(x, x.no2.fillna(-1.2676506e30)),
+    "valid range": lambda x: with_values(x, x.no2.fillna(-9e16), valid_range=[-1e16, 1e17]),
+    "among others": lambda x: x.rename(no2="trop_no2").assign(clouds=x.no2 * 0, no2_count=x.no2),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_netcdf_variants_read_the_same(tmp_path, variant):
+    path = tmp_path / "no2_20250601.nc"
+    VARIANTS[variant](dataset([field(shape=MOROCCO.shape)], grid=MOROCCO)).to_netcdf(path)
+    np.testing.assert_array_equal(read(path, MOROCCO).no2, field(shape=MOROCCO.shape))
+    assert grid_like(path) == MOROCCO
+
+
+def test_classic_netcdf_is_read_unless_truncated(tmp_path):
+    path = tmp_path / "a.nc"
+    dataset([field()]).to_netcdf(path, format="NETCDF3_CLASSIC")
+    np.testing.assert_array_equal(read(path).no2, field())
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(BadInputError, match="damaged"):
+        read(path)
+
+
+def test_a_variable_in_a_group_takes_the_roots_axes(tmp_path):
+    data = dataset([field()])
+    xr.DataTree.from_dict({"/": data.drop_vars("no2"), "PRODUCT": data}).to_netcdf(
+        tmp_path / "a.nc"
+    )
+    np.testing.assert_array_equal(read(tmp_path / "a.nc").no2, field())
+
+
+@pytest.mark.parametrize(("unit", "factor"), [("mol m-2", MOL_M2), ("DU", 2.6867e16)])
+def test_values_and_sigma_are_converted(tmp_path, unit, factor):
+    data = dataset([field().astype("f8") / factor], units=unit)
+    data.assign(no2_sigma=abs(data.no2) / 4, weight=data.no2 * 0 + 2).to_netcdf(tmp_path / "a.nc")
+    cells = read(tmp_path / "a.nc")
+    np.testing.assert_array_equal(cells.no2, field())
+    np.testing.assert_allclose(cells.sigma, abs(field()) / 4, rtol=1e-6)
+    np.testing.assert_array_equal(cells.weight, 2 * np.isfinite(field()))
+
+
+def test_the_steps_of_one_day_are_averaged(tmp_path):
+    hours = np.datetime64(DAY, "ns") + np.array([9, 11], "timedelta64[h]")
+    dataset([field(0), field(1)]).assign_coords(time=hours).to_netcdf(tmp_path / "a.nc")
+    expected = xr.DataArray([field(0), field(1)]).mean("dim_0")
+    np.testing.assert_allclose(read(tmp_path / "a.nc").no2, expected, rtol=1e-6)
+
+
+def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
+    data = dataset([field()])
+    data.fillna(1e15).assign(observed=data.no2.notnull().astype("i1")).to_netcdf(tmp_path / "a.nc")
+    np.testing.assert_array_equal(read(tmp_path / "a.nc").no2, field())
+
+
+def monthly(data):
+    bounds = np.array([["2025-06-01", "2025-07-01"]], "datetime64[ns]")
+    data.time.attrs["bounds"], data.time.encoding["units"] = "bounds", "days since 2025-01-01"
+    return data.assign(bounds=(("time", "ends"), bounds))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: with_values(x, x.no2, units=""), "states no unit; pass --units"),
+        (lambda x: with_values(x, x.no2 / MOL_M2), "check the unit"),
+        (lambda x: with_values(x, x.no2, units="mol/m2"), "check the unit"),
+        (lambda x: with_values(x, x.no2.fillna(1e20)), "no-data value"),
+        (lambda x: x.expand_dims(level=2), "dimension 'level'"),
+        (lambda x: x.assign_coords(time=[3]).isel(time=0, drop=True), "no date"),
+        (lambda x: x.assign_coords(time=[np.datetime64("1970-01-01", "ns")]), "not between 1995"),
+        (lambda x: x.drop_isel(lat=[5, 6, 7]), "evenly spaced"),
+        (lambda x: x.assign_coords(lon=x.lon + 100), "outside the grid"),
+        (lambda x: x.assign_coords(lat=x.lat * 1e5), "not degrees"),
+        (lambda x: x.drop_vars(["lat", "lon"]), "no variable on"),
+        (monthly, "means over several days"),
+    ],
+)
+def test_netcdf_refusals_name_their_cause(tmp_path, change, message):
+    change(dataset([field()])).to_netcdf(tmp_path / "a.nc")
+    with pytest.raises(BadInputError, match=message):
+        read(tmp_path / "a.nc")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b"", "empty"), (b"BUFR....", "BUFR"), (b"<html>", "not HDF5")]
+)
+def test_foreign_files_are_refused(tmp_path, content, message):
+    (tmp_path / "a.nc").write_bytes(content)
+    with pytest.raises(BadInputError, match=message):
+        read(tmp_path / "a.nc")
+
+
+def test_an_earth_engine_export_needs_its_unit(tmp_path):
+    names = ["cloud_fraction", "tropospheric_NO2_column_number_density"]
+    bands = [field(1), field().astype("f8") / MOL_M2]
+    path = geotiff(tmp_path / "S5P_2025-06-01.tif", bands, names=names)
+    np.testing.assert_array_equal(read(path, units="mol/m2").no2, field())
+    with pytest.raises(BadInputError, match="--units"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("values", "profile"),
+    [
+        (np.nan_to_num(field(), nan=-5), {"nodata": -5}),
+        (np.nan_to_num(field(), nan=0), {"nodata": 0}),
+        (np.nan_to_num(field(), nan=-np.inf), {}),
+        (field()[::-1], {"transform": Affine(0.1, 0, -12, 0, 0.1, 29)}),
+        (field(), {"transform": Affine(0.1, 0, 348, 0, -0.1, 36)}),
+    ],
+)
+def test_geotiff_variants_read_the_same(tmp_path, values, profile):
+    path = geotiff(tmp_path / "20250601.tif", values, tags=TAGS, **profile)
+    np.testing.assert_array_equal(read(path).no2, field())
+    assert grid_like(path) == SMALL
+
+
+def test_packed_geotiffs_are_unpacked(tmp_path):
+    packed = np.nan_to_num((field() - 1e15) / 1e12, nan=-32768).round().astype("i2")
+    path = geotiff(tmp_path / "20250601.tif", packed, nodata=-32768)
+    with rasterio.open(path, "r+") as raster:
+        raster.scales, raster.offsets, raster.units = [1e12], [1e15], ["molec/cm2"]
+    np.testing.assert_allclose(read(path).no2, field(), atol=6e11)
+
+
+def test_undeclared_zeros_are_not_taken_for_clean_air(tmp_path):
+    with pytest.raises(BadInputError, match="40% of its cells are exactly 0"):
+        read(geotiff(tmp_path / "20250601.tif", np.nan_to_num(field()), tags=TAGS))
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        Grid(west=170, north=0, lon_step=0.5, lat_step=0.25, columns=40, rows=9),
+        Grid(west=-180, north=90, lon_step=10, lat_step=10, columns=36, rows=18),
+        Grid(west=5, north=50, lon_step=1 / 12, lat_step=1 / 12, columns=120, rows=60),
+    ],
+)
+def test_any_regular_grid_can_be_copied(tmp_path, grid):
+    data = dataset([field(shape=grid.shape)], grid=grid)
+    data.assign_coords(lon=(data.lon + 180) % 360 - 180).sortby("lon").to_netcdf(tmp_path / "a.nc")
+    found = grid_like(tmp_path / "a.nc")
+    assert found.model_dump() == pytest.approx(grid.model_dump())
+    np.testing.assert_array_equal(read(tmp_path / "a.nc", found).no2, field(shape=grid.shape))
+
+
+def test_a_projected_file_is_no_grid(tmp_path):
+    with pytest.raises(NamedInputError, match="a.tif: it is projected"):
+        grid_like(geotiff(tmp_path / "a.tif", field(), crs="EPSG:3857"))
+    assert grid_like(netcdf(tmp_path / "a.nc", [field()])) == SMALL

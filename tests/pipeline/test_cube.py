@@ -1,0 +1,48 @@
+import warnings
+from datetime import date
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from models.interface import Measurements
+from pipeline.cube import Cube
+from pipeline.errors import HomeError
+from pipeline.home import Home
+from tests.support.files import SMALL, day, field
+
+
+def cells(seed):
+    return Measurements(field(seed), field(seed) / 10, np.isfinite(field(seed)).astype("f4"))
+
+
+def test_days_go_in_any_order_and_xarray_needs_no_options(tmp_path):
+    cube = Cube.open(Home.open(tmp_path, SMALL))
+    for offset in (5, 0, 9, 5):
+        cube.write_measured({day(offset): cells(offset)})
+    with warnings.catch_warnings(action="error"):
+        store = xr.open_zarr(tmp_path / "no2.zarr")
+    assert store.indexes["time"].is_unique
+    assert store.time[-1] == np.datetime64(day(9))
+    assert store.measured.encoding["chunks"][1:] == (64, 64)
+    assert store.no2.attrs["units"] == "molecules cm-2"
+    np.testing.assert_array_equal(store.lat, SMALL.lats)
+    for offset in (0, 5, 9):
+        np.testing.assert_array_equal(store.measured.sel(time=str(day(offset))), field(offset))
+    assert store.measured.sel(time=str(day(1))).isnull().all()
+
+
+def test_a_read_may_pass_either_end(tmp_path):
+    cube = Cube.open(Home.open(tmp_path, SMALL))
+    cube.write_measured({date(1995, 1, 1): cells(1)})
+    read = cube.read_measured(date(1994, 12, 30), date(1995, 1, 3))
+    np.testing.assert_array_equal(read.sigma[2], cells(1).sigma)
+    assert np.isnan(read.no2[[0, 1, 3, 4]]).all()
+
+
+def test_a_store_under_a_url_refuses_another_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO2FILL_ZARR_URL", f"file://{tmp_path}/elsewhere")
+    Cube.open(Home.open(tmp_path / "one", SMALL)).write_measured({day(0): cells(0)})
+    assert xr.open_zarr(tmp_path / "elsewhere/no2.zarr").measured[-1].notnull().any()
+    with pytest.raises(HomeError, match="another home"):
+        Cube.open(Home.open(tmp_path / "two", SMALL))

@@ -1,0 +1,100 @@
+"""Small simulated files in the real formats."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import h5py
+import numpy as np
+import rasterio
+import xarray as xr
+
+from pipeline.grid import MOROCCO, Grid
+from pipeline.simulator.granule import file_name, simulate
+from pipeline.simulator.orbit import overpasses
+
+# Around Casablanca; 2 x 2 tiles, of which three are cut short.
+SMALL = Grid(west=-12, north=36, lon_step=0.1, lat_step=0.1, columns=90, rows=70)
+DAY = date(2025, 6, 1)
+NOON = datetime(2025, 6, 1, 12, tzinfo=UTC)
+
+
+def day(offset):
+    return DAY + timedelta(days=offset)
+
+
+def field(seed=0, shape=SMALL.shape, gaps=0.4):
+    random = np.random.default_rng(seed)
+    rows, columns = np.indices(shape)
+    values = 1e15 * (
+        1 + np.sin(rows / 9 + seed) * np.cos(columns / 7) + random.normal(0, 0.2, shape)
+    )
+    cloud = np.sin(rows / 6 + 2 * seed) + np.sin(columns / 8 + seed)
+    return np.where(cloud < np.quantile(cloud, gaps), np.nan, values).astype(np.float32)
+
+
+def dataset(fields, first=DAY, grid=SMALL, units="molecules cm-2", instrument="TROPOMI"):
+    time = np.datetime64(first, "ns") + np.arange(len(fields)) * np.timedelta64(1, "D")
+    return xr.Dataset(
+        {"no2": (("time", "lat", "lon"), np.array(fields), {"units": units} if units else {})},
+        {"time": time, "lat": grid.lats, "lon": grid.lons},
+        {"instrument": instrument} if instrument else {},
+    )
+
+
+def netcdf(path, *arguments, **options):
+    dataset(*arguments, **options).to_netcdf(path)
+    return path
+
+
+def geotiff(path, bands, grid=SMALL, tags=None, names=None, **profile):
+    bands = np.array(bands, ndmin=3)
+    profile = {"crs": "EPSG:4326", "transform": grid.transform, "dtype": bands.dtype} | profile
+    with rasterio.open(path, "w", "GTiff", *bands.shape[::-1], **profile) as raster:
+        raster.write(bands)
+        raster.update_tags(**(tags or {}))
+        if names:
+            raster.descriptions = names
+    return path
+
+
+def passes(when=DAY, grid=MOROCCO):
+    start = datetime.combine(when, datetime.min.time(), UTC)
+    return list(overpasses(grid, start, start + timedelta(days=1)))
+
+
+def granules(folder, when=DAY, grid=SMALL, version=3):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    for overpass in passes(when, grid):
+        paths.append(folder / file_name(overpass))
+        paths[-1].write_bytes(simulate(overpass, version))
+    return paths
+
+
+def edited(source, target, header=None, **datasets):
+    """A copy of a granule; each keyword is a dataset's last name, and a function of its values."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(source.read_bytes())
+    with h5py.File(target, "r+") as file:
+        names = []
+        file.visit(names.append)
+        paths = {name.split("/")[-1]: name for name in names} | {"NO2": "TOTAL_COLUMNS/NO2"}
+        for key, text in (header or {}).items():
+            file["META_DATA"].attrs[key] = np.array([text], "S")
+        for key, change in datasets.items():
+            values, attributes = file[paths[key]][()], dict(file[paths[key]].attrs)
+            del file[paths[key]]
+            if change is not None:
+                file.create_dataset(paths[key], data=change(values)).attrs.update(attributes)
+    return target
+
+
+def uniform(source, target, value, header=None, cloud=0.0):
+    """The same pixels, all with one value and one cloud fraction."""
+    return edited(
+        source,
+        target,
+        header,
+        NO2Tropo=lambda x: np.full_like(x, value),
+        CloudFraction=lambda x: np.full_like(x, cloud),
+        QualityFlags=np.zeros_like,
+    )

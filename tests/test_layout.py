@@ -1,0 +1,64 @@
+import ast
+import sys
+import tomllib
+import zipfile
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ("models", "pipeline", "flows")
+
+
+def imports(package):
+    found = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name.split(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                found.add(node.module.split(".")[0])
+    return found - set(sys.stdlib_module_names)
+
+
+def declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return {canonicalize_name((x := Requirement(line)).name): x for line in project["dependencies"]}
+
+
+def test_models_run_on_a_bare_machine():
+    assert imports("models") == {"models", "numpy", "safetensors", "scipy", "torch"}
+
+
+def test_the_pipeline_knows_no_prefect():
+    assert not imports("pipeline") & {"prefect", "flows"}
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_every_import_is_a_declared_dependency(package):
+    providers, names = packages_distributions(), set(declared())
+    for module in imports(package) - set(PACKAGES):
+        assert names & set(map(canonicalize_name, providers[module])), module
+
+
+def test_the_pins_satisfy_the_ranges():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    for name, requirement in declared().items():
+        versions = [next(iter(pin.specifier)).version for pin in pins if pin.name == name]
+        assert versions, name
+        assert all(version in requirement.specifier for version in versions), name
+
+
+def test_the_wheel_holds_the_weights_and_the_schema(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    assert set(zipfile.ZipFile(wheel).namelist()) >= {
+        "models/shipped/paper.safetensors",
+        "models/shipped/paper.json",
+        "pipeline/database/migrations/env.py",
+        "pipeline/database/migrations/versions/0001_schema.sql",
+    }
