@@ -1,5 +1,7 @@
 """The `no2fill` command."""
 
+import atexit
+import gc
 import json
 import logging
 import sys
@@ -260,6 +262,10 @@ def _home() -> "Home":
 
 
 def main() -> None:
+    # Imports make a million lasting objects. Collecting among them, on the way in and again on
+    # the way out, would cost a second of every command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for package in ("flows", "pipeline"):
         logger = logging.getLogger(package)
         logger.addHandler(logging.StreamHandler())

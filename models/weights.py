@@ -3,14 +3,13 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-
-import safetensors
-import safetensors.torch
+from typing import TYPE_CHECKING
 
 from models.errors import ModelError
 from models.interface import Model
-from models.paper.model import PaperModel
-from models.paper.networks import PaperNetworks
+
+if TYPE_CHECKING:
+    from models.paper.networks import PaperNetworks
 
 SHIPPED = Path(__file__).with_name("shipped")
 SUFFIX = ".safetensors"
@@ -30,12 +29,19 @@ def find(name: str, folder: Path = Path()) -> Path:
     return path
 
 
-def serialise(networks: PaperNetworks, record: Mapping[str, object]) -> bytes:
+def serialise(networks: "PaperNetworks", record: Mapping[str, object]) -> bytes:
+    import safetensors.torch
+
     tensors = {name: tensor.contiguous() for name, tensor in networks.state_dict().items()}
     return safetensors.torch.save(tensors, {"architecture": _PAPER, "record": json.dumps(record)})
 
 
 def load(path: Path) -> Model:
+    import safetensors.torch
+
+    from models.paper.model import PaperModel
+    from models.paper.networks import PaperNetworks
+
     try:
         with safetensors.safe_open(path, "pt") as file:
             architecture = (file.metadata() or {}).get("architecture")
