@@ -95,7 +95,7 @@ def ingest(
     with connecting(home):
         from flows import maps
     options = Options(units=units, instrument=instrument, variable=variable, revision=revision)
-    print(maps.ingest(home.path, [path.absolute() for path in paths], options))
+    print(maps.ingest(home.path, maps.Files.under(paths), options))
 
 
 @app.command()

@@ -31,7 +31,7 @@ def poll(home: Path) -> str:
         make_maps(run)
         complete = True
         for window in _windows(fetching.poll_start(stores, store), now):
-            complete &= _fetch(run, store, *window).complete
+            complete &= _fetch(run, store, window, retry_refused=False).complete
             make_maps(run)
             if complete:
                 with stores.engine.begin() as connection:
@@ -50,7 +50,7 @@ def backfill(home: Path, first: date, last: date) -> str:
         bar = run.progress.add_task("Period", total=len(unlisted))
         for start, end in _windows(days.midnight(first), days.midnight(last + days.ONE_DAY)):
             try:
-                unlisted -= _fetch(run, store, start, end).listed
+                unlisted -= _fetch(run, store, (start, end), retry_refused=True).listed
             except UnavailableError as error:
                 rest = days.between(start.date(), last)
                 run.report.miss(str(error), rest)
@@ -70,10 +70,12 @@ class _Fetched:
     complete: bool
 
 
-def _fetch(run: Run, store: DataStore, start: datetime, end: datetime) -> _Fetched:
-    products = tasks.search(run.stores, store, start, end)
+def _fetch(
+    run: Run, store: DataStore, window: tuple[datetime, datetime], retry_refused: bool
+) -> _Fetched:
+    products = tasks.search(run.stores, store, *window)
     listed = {product.start.date() for product in products}
-    wanted = fetching.not_yet_downloaded(run.stores, products)
+    wanted = fetching.not_yet_downloaded(run.stores, products, retry_refused)
     if not wanted:
         return _Fetched(listed, complete=True)
     bar = run.progress.add_task("Granules", total=len(wanted))

@@ -1,12 +1,14 @@
 """From files to published maps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Self
 
 from prefect import flow, get_run_logger
+from pydantic import BaseModel, Field
 from rich.progress import Progress
 
 from flows import tasks
@@ -29,13 +31,24 @@ class Run:
     report: Report
 
 
+class Files(BaseModel):
+    """Prefect records only the count: it refuses parameters as long as a year's paths."""
+
+    count: int
+    paths: list[Path] = Field(exclude=True)
+
+    @classmethod
+    def under(cls, paths: Iterable[Path]) -> Self:
+        found = find_files(path.absolute() for path in paths)
+        return cls(count=len(found), paths=found)
+
+
 @flow(persist_result=False)
-def ingest(home: Path, paths: list[Path], options: Options) -> str:
+def ingest(home: Path, files: Files, options: Options) -> str:
     """Take in granules and gridded files, and publish the days that they bear on."""
-    files = find_files(paths)
     with running(home) as run:
-        bar = run.progress.add_task("Files", total=len(files))
-        for batch in days.batches(files, _FILES_PER_TASK):
+        bar = run.progress.add_task("Files", total=files.count)
+        for batch in days.batches(files.paths, _FILES_PER_TASK):
             outcomes = tasks.read(run.stores, batch, options, lambda: run.progress.advance(bar))
             run.report.inputs += outcomes
         make_maps(run)

@@ -37,6 +37,11 @@ class Report:
         lines = [f"Inputs: {count['new']} new, {count['known']} known, {count['refused']} refused."]
         if idle := sum(not outcome.reaches_grid for outcome in self.inputs):
             lines.append(f"{idle} of the new inputs have nothing on the grid.")
+        if tied := sum(outcome.tied for outcome in self.inputs):
+            lines.append(
+                f"{tied} of the new files share days with another of the same revision. Where both "
+                "have a value the checksum decides; ingest with a higher --revision to prefer one."
+            )
         for change, words in _CHANGES.items():
             if changed := [day for day, each in self.changes.items() if each == change]:
                 lines.append(f"{len(changed)} day(s) {words}: {days.describe(changed)}.")

@@ -11,7 +11,7 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
-from pipeline.archive import Archive
+from pipeline.archive import Archive, options_kept_beside
 from pipeline.database import catalogue
 from pipeline.errors import BadInputError
 from pipeline.files import checksum
@@ -19,7 +19,8 @@ from pipeline.home import Home
 from pipeline.inspection import inspect_granule, inspect_gridded
 from pipeline.sources import labels
 from pipeline.sources.discovery import is_zip, unzip
-from pipeline.sources.formats import Format, detect
+from pipeline.sources.formats import Format, detect, refusing_damage
+from pipeline.sources.geotiff import has_sidecars, refuse_needed_sidecars
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
 
@@ -30,6 +31,8 @@ class Outcome:
     state: Literal["new", "known", "refused"]
     reason: str = ""
     reaches_grid: bool = True
+    # Another gridded file of the same revision has some of its days.
+    tied: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,14 @@ class Intake:
         name, archive = _printable(path.name), Archive(self.home)
         digest = input_id = checksum(path)
         try:
-            is_granule = detect(path) is Format.GRANULE
+            found = detect(path)
+            is_granule = found is Format.GRANULE
+            if found is Format.GEOTIFF and has_sidecars(path):
+                with refusing_damage():
+                    refuse_needed_sidecars(path)
             if not is_granule and len(dates := labels.days_in_name(name)) == 1:
                 input_id += f"-{dates[0]}"
+            options = options.over(options_kept_beside(path, input_id))
             if earlier := catalogue.find(self.connection, input_id):
                 options = earlier.options if is_granule else options.over(earlier.options)
                 if options == earlier.options and archive.is_intact(earlier):
@@ -75,7 +83,8 @@ class Intake:
             return self._refuse(path, input_id, error)
         archive.keep(entry, copy)
         catalogue.register(self.connection, entry)
-        return Outcome(name, "new", reaches_grid=bool(entry.days))
+        tied = not is_granule and catalogue.has_equal_rival(self.connection, entry)
+        return Outcome(name, "new", reaches_grid=bool(entry.days), tied=tied)
 
     def _copy(self, path: Path, name: str, digest: str) -> Path:
         """The copy is what gets read, so that the home keeps just what it checked."""

@@ -40,6 +40,14 @@ class Entry(BaseModel):
     pixels: dict[str, int] = Field(default_factory=dict)
 
 
+def options_kept_beside(path: Path, input_id: str) -> Options:
+    """The options of a file that comes from another home's `inputs/`."""
+    record = path.parent.parent / f"{input_id}.json"
+    if path.parent.name != input_id or not record.exists():
+        return Options()
+    return Entry.model_validate_json(record.read_bytes()).input.options
+
+
 @dataclass(frozen=True)
 class Archive:
     home: Home

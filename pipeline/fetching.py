@@ -51,9 +51,12 @@ def poll_start(stores: Stores, data_store: DataStore) -> datetime:
     return oldest
 
 
-def not_yet_downloaded(stores: Stores, products: Sequence[Product]) -> list[Product]:
+def not_yet_downloaded(
+    stores: Stores, products: Sequence[Product], retry_refused: bool
+) -> list[Product]:
     with stores.engine.connect() as connection:
-        known = catalogue.downloaded(connection, (product.id for product in products))
+        ids = (product.id for product in products)
+        known = catalogue.downloaded(connection, ids, or_refused=not retry_refused)
     return [product for product in products if (product.id, product.version) not in known]
 
 
@@ -83,7 +86,7 @@ def admit_downloads(stores: Stores, files: Mapping[Product, Path]) -> dict[Produ
     with open_intake(stores) as intake:
         for product, path in files.items():
             outcomes[product] = intake.admit(path, Options())
-            if any(outcome.state == "refused" for outcome in outcomes[product]):
+            if refused := any(outcome.state == "refused" for outcome in outcomes[product]):
                 Archive(stores.home).keep_refused(path)
-            catalogue.record_download(intake.connection, product.id, product.version)
+            catalogue.record_download(intake.connection, product.id, product.version, refused)
     return outcomes

@@ -36,7 +36,7 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
         if source.quantity not in (None, quantity):
             raise BadInputError(
                 f"it holds the {source.quantity} column, and this home the {quantity} one; "
-                f"use a separate home with quantity = {source.quantity!r} in its settings"
+                "a home's `quantity` setting can be 'tropospheric' or 'total'"
             )
         source.check_days()
         file = RegriddedFile(source, home.grid)

@@ -47,7 +47,7 @@ def read_picture(path: Path, grid: Grid) -> Picture:
 
 
 def as_rgb(picture: Picture) -> Floats:
-    return np.where(picture[3], picture[:3] / np.float32(255), np.float32("nan"))
+    return np.where(picture[3], picture[:3].astype(np.float32) / 255, np.nan).astype(np.float32)
 
 
 def install(home: Home, picture: Picture) -> str:
@@ -76,7 +76,8 @@ def load(home: Home, name: str) -> Picture:
 
 
 def restore_store(home: Home) -> None:
-    if name := home.record.prior:
+    name = home.record.prior
+    if name and open_owned(home, "prior.zarr").attrs.get("prior") != name:
         _write_store(home, name, load(home, name))
 
 
@@ -111,6 +112,8 @@ def _warp(raster: DatasetReader, grid: Grid) -> Floats:
 
 def _write_store(home: Home, name: str, picture: Picture) -> None:
     group = open_owned(home, "prior.zarr")
+    # Until it is whole, the store is no prior's.
+    group.update_attributes({"prior": None})
     create_axes(group, home.grid.for_prior)
     group.create_array(
         "rgb",

@@ -34,6 +34,7 @@ def open_stores(path: Path) -> Iterator[Stores]:
                 generations = catalogue.generation(connection), stores.cube.generation
             if home.record.generation is None or generations != (home.record.generation,) * 2:
                 _queue_everything(stores)
+            prior.restore_store(home)
         yield stores
 
 
@@ -49,5 +50,4 @@ def _queue_everything(stores: Stores) -> None:
         if contents := home.record.contents:
             catalogue.record_contents(connection, contents)
         catalogue.set_generation(connection, generation)
-    prior.restore_store(home)
     stores.cube.set_generation(generation)

@@ -17,7 +17,12 @@ FORMAT = 1
 
 def open_owned(home: Home, name: str) -> zarr.Group:
     """Open or create the store, unless it is someone else's."""
-    group = zarr.open_group(f"{home.zarr_url}/{name}", mode="a", use_consolidated=False)
+    try:
+        group = zarr.open_group(f"{home.zarr_url}/{name}", mode="a", use_consolidated=False)
+    except (ImportError, ValueError) as error:
+        raise HomeError(
+            f"cannot open {name}; check it, and the zarr_url setting: {error}"
+        ) from None
     if not group.attrs and next(group.keys(), None) is None:
         group.update_attributes({"home": home.id, "format": FORMAT})
     if group.attrs.get("home") != home.id:

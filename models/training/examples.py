@@ -81,7 +81,8 @@ def draw(series: Series, days: int, as_gome2: bool, random: np.random.Generator)
         top, left = (random.integers(size - cells + 1) for size in series.no2.shape[2:])
         box = slice(top, top + cells), slice(left, left + cells)
         own, other = (
-            series.no2[..., *box][random.integers(len(series.no2), size=4 * days)] for _ in range(2)
+            series.no2[..., *box][random.integers(len(series.no2), size=4 * days).tolist()]
+            for _ in range(2)
         )
         gaps = other.isnan()
         seen, hidden = ((own.isfinite() & part).float().mean((1, 2, 3)) for part in (~gaps, gaps))

@@ -25,7 +25,7 @@ def training_part(series: Series) -> Series:
 def validate(model: Model, series: Series) -> Scores:
     random = np.random.default_rng(0)
     later = series.no2[_first_later_day(series) :]
-    gaps = series.no2[random.integers(_first_later_day(series), size=len(later))].isnan()
+    gaps = series.no2[random.integers(_first_later_day(series), size=len(later)).tolist()].isnan()
     ground = _held_out_ground(series)
     unseen = Examples.hide(later[..., *ground], gaps[..., *ground], series.picture(ground))
     rows, columns = (round(size * series.zoom_to_gome2) for size in unseen.seen.shape[2:])

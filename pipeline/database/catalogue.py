@@ -57,6 +57,17 @@ def register(connection: Connection, entry: Entry, cause: str | None = None) -> 
     queue.add(connection, [*earlier, *entry.days], cause or f"input {kept.name}")
 
 
+def has_equal_rival(connection: Connection, entry: Entry) -> bool:
+    query = text("""
+        select exists (
+            select from no2.granule_days d join no2.granules g on g.id = d.granule
+            where d.day = any(cast(:days as date[])) and g.id <> :id
+                and (g.kind, g.revision) = (:kind, :revision)
+        )
+    """)
+    return bool(connection.scalar(query, entry.input.model_dump() | {"days": entry.days}))
+
+
 def refuse(connection: Connection, input_id: str, name: str, reason: str) -> None:
     """An input that was accepted under other options stays accepted."""
     connection.execute(
@@ -95,17 +106,24 @@ def set_generation(connection: Connection, value: str) -> None:
     connection.execute(text("update no2.home set generation = :value"), {"value": value})
 
 
-def downloaded(connection: Connection, products: Iterable[str]) -> set[tuple[str, str]]:
-    query = text("select product, version from no2.downloads where product = any(:products)")
-    return {
-        (row.product, row.version) for row in connection.execute(query, {"products": [*products]})
-    }
+def downloaded(
+    connection: Connection, products: Iterable[str], or_refused: bool
+) -> set[tuple[str, str]]:
+    query = text("""
+        select product, version from no2.downloads
+        where product = any(:products) and (:or_refused or not refused)
+    """)
+    rows = connection.execute(query, {"products": list(products), "or_refused": or_refused})
+    return {(row.product, row.version) for row in rows}
 
 
-def record_download(connection: Connection, product: str, version: str) -> None:
+def record_download(connection: Connection, product: str, version: str, refused: bool) -> None:
     connection.execute(
-        text("insert into no2.downloads values (:product, :version) on conflict do nothing"),
-        {"product": product, "version": version},
+        text("""
+            insert into no2.downloads values (:product, :version, :refused)
+            on conflict (product, version) do update set refused = :refused
+        """),
+        {"product": product, "version": version, "refused": refused},
     )
 
 

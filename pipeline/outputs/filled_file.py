@@ -33,10 +33,12 @@ def fill_file(
         file = RegriddedFile(source, grid)
         times = [source.times[steps[0]] for steps in file.steps_by_day.values()]
         attributes = {
-            "title": " ".join(filter(None, ["Daily", source.quantity, "NO2 column, gaps filled"])),
+            "title": "Daily NO2 column, with its gaps filled",
             "model": model_name(model_path),
             "prior": prior_path.name if prior_path else "none",
-        } | ({"instrument": source.instrument} if source.instrument else {})
+            "instrument": source.instrument,
+            "quantity": source.quantity,
+        }
         lats, lons = (axis.stored[np.sort(axis.order)] for axis in (y, x))
         rows, columns = (np.argsort(axis.order) for axis in (y, x))
 

@@ -22,7 +22,7 @@ def create(
 ) -> Iterator[netCDF4.Dataset]:
     """`path` appears only if the block succeeds."""
     with replacing(path) as partial, netCDF4.Dataset(partial, "w") as file:
-        file.setncatts(cf.CONVENTIONS | attributes)
+        file.setncatts(cf.CONVENTIONS | {key: text for key, text in attributes.items() if text})
         seconds = np.array([(time - days.midnight(days.ORIGIN)).total_seconds() for time in times])
         time_attributes = cf.TIME | {"units": f"seconds since {days.ORIGIN}"}
         for name, values in (("time", seconds), ("lat", lats), ("lon", lons)):

@@ -11,7 +11,7 @@ from pipeline.errors import BadInputError
 
 LARGEST_UNZIPPED_BYTES = 2**32
 
-_DATA_SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff")
+_SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff", ".zip")
 _ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
@@ -19,15 +19,9 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
     """A file that is named is always tried; in a folder, only the usual suffixes are."""
     files = []
     for path in paths:
-        found = [path]
-        if path.is_dir():
-            found = sorted(
-                each
-                for each in path.rglob("*")
-                if _is_input(each.relative_to(path).parts, ".zip") and not each.is_dir()
-            )
+        found = sorted(_walk(path, set())) if path.is_dir() else [path]
         if not found:
-            raise BadInputError(f"{path} holds no {', '.join(_DATA_SUFFIXES)} or .zip file")
+            raise BadInputError(f"{path} holds no {', '.join(_SUFFIXES)} file")
         files += found
     return list(dict.fromkeys(files))
 
@@ -43,10 +37,10 @@ def unzip(path: Path, scratch: Path) -> Iterator[Path]:
         members = [
             (member, name)
             for member in archive.infolist()
-            if _is_input((name := PureWindowsPath(member.filename).name,)) and not member.is_dir()
+            if _is_input(name := PureWindowsPath(member.filename).name) and not member.is_dir()
         ]
         if not members:
-            raise BadInputError(f"it is a zip archive with no {', '.join(_DATA_SUFFIXES)} file")
+            raise BadInputError(f"it is a zip archive with no {', '.join(_SUFFIXES)} file")
         if sum(member.file_size for member, _ in members) > LARGEST_UNZIPPED_BYTES:
             raise BadInputError(
                 f"it unpacks to over {LARGEST_UNZIPPED_BYTES} bytes; unzip it first"
@@ -58,9 +52,18 @@ def unzip(path: Path, scratch: Path) -> Iterator[Path]:
             (scratch / name).unlink()
 
 
-def _is_input(parts: tuple[str, ...], *more_suffixes: str) -> bool:
-    hidden = any(part.startswith(".") for part in parts)
-    return not hidden and parts[-1].lower().endswith(_DATA_SUFFIXES + more_suffixes)
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Follows links to folders, each once, and fails on a folder that it cannot list."""
+    seen.add(folder.resolve())
+    for path in folder.iterdir():
+        if not path.is_dir():
+            yield from [path] if _is_input(path.name) else []
+        elif not path.name.startswith(".") and path.resolve() not in seen:
+            yield from _walk(path, seen)
+
+
+def _is_input(name: str) -> bool:
+    return not name.startswith(".") and name.lower().endswith(_SUFFIXES)
 
 
 @contextmanager

@@ -42,6 +42,8 @@ class Format(Enum):
 def refusing_damage() -> Iterator[None]:
     try:
         yield
+    except UnicodeEncodeError:
+        raise BadInputError("its path is not UTF-8; rename it") from None
     except _READ_FAILURES as error:
         raise BadInputError(f"it is damaged or cannot be read ({error})") from error
 
@@ -65,6 +67,8 @@ def detect(path: Path) -> Format:
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
             return Format.GRANULE if "META_DATA" in file else Format.NETCDF
+    if start.startswith(b"PK"):
+        raise BadInputError("it is a zip archive that is not opened here; unpack it first")
     if start == b"BUFR":
         raise BadInputError("it is BUFR; only the HDF5 form of a granule is read")
     raise BadInputError("it is not HDF5, netCDF or GeoTIFF" if start else "it is empty")

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from pyproj import CRS
-from rasterio.enums import MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
@@ -19,17 +18,14 @@ from pipeline.grid import Doubles
 from pipeline.settings import Quantity
 from pipeline.sources import labels, units
 from pipeline.sources.axes import Axes
+from pipeline.sources.gaps import Packing
 from pipeline.sources.gridded import Gridded, Layer
 from pipeline.sources.options import Options
-
-_SUSPECT_ZERO_SHARE = 0.05
 
 
 @contextmanager
 def open_georeferenced(path: Path) -> Iterator[DatasetReader]:
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        raster = rasterio.open(path, driver="GTiff")
-    with raster:
+    with _open(path) as raster:
         if raster.crs is None or raster.transform.is_identity:
             raise BadInputError("it is not georeferenced")
         yield raster
@@ -45,22 +41,55 @@ def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Ite
         factor = units.settle(
             raster.units[band - 1] or _tag(raster, band, "units", "unit"), options.units
         )
+        labels.refuse_long_mean(path.name, descriptions[name])
+        sigma = next((bands[x] for x in ("sigma", *labels.sigma_names(name)) if x in bands), None)
+        sigma_unit = raster.units[sigma - 1] if sigma else None
+        sigma_factor = units.factor(sigma_unit) if sigma_unit else factor
         yield Gridded(
             axes=_axes(raster),
             times=[days.midnight(labels.day_from_name(path.name))],
             instrument=_tag(raster, band, "instrument"),
-            quantity=labels.stated_quantity(f"{name} {descriptions[name]}"),
-            no2=_refusing_zero_gaps(_layer(raster, band), raster, band),
+            quantity=labels.stated_quantity(
+                f"{name} {descriptions[name]}", _tag(raster, band, "quantity"), path.name
+            ),
+            no2=_layer(raster, band),
             factor=factor,
-            sigma=_layer(raster, bands["sigma"]) if "sigma" in bands else None,
-            sigma_factor=factor,
+            sigma=_layer(raster, sigma) if sigma and sigma_factor else None,
+            sigma_factor=sigma_factor or 1.0,
             observed=_layer(raster, bands["observed"]) if "observed" in bands else None,
+        )
+
+
+def has_sidecars(path: Path) -> bool:
+    names = (f"{path.name}.aux.xml", f"{path.name}.msk", f"{path.stem}.tfw")
+    return any(path.with_name(name).exists() for name in names)
+
+
+def refuse_needed_sidecars(path: Path) -> None:
+    """A home keeps one file for each input, so all that matters has to be in it."""
+
+    def facts() -> str:
+        with _open(path) as raster:
+            cells = (raster.nodatavals, raster.scales, raster.offsets, raster.mask_flag_enums)
+            return repr((raster.crs, raster.transform, raster.units, raster.descriptions, cells))
+
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR"):
+        alone = facts()
+    if alone != facts():
+        raise BadInputError(
+            "its position, scale, unit or gaps are given in a file beside it (.aux.xml, .tfw or "
+            ".msk); save it as one file, as `gdal_translate IN.tif OUT.tif` does"
         )
 
 
 def geotiff_axes(path: Path) -> Axes:
     with open_georeferenced(path) as raster:
         return _axes(raster)
+
+
+def _open(path: Path) -> DatasetReader:
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(path, driver="GTiff")
 
 
 def _axes(raster: DatasetReader) -> Axes:
@@ -73,27 +102,19 @@ def _axes(raster: DatasetReader) -> Axes:
 
 
 def _layer(raster: DatasetReader, band: int) -> Layer:
+    packing = _packing(raster, band)
+
     def read(_step: int, rows: slice, columns: slice) -> Doubles:
         stored = raster.read(band, window=Window.from_slices(rows, columns), masked=True)
         values: Doubles = stored.astype(np.float64).filled(np.nan)
-        return values * float(raster.scales[band - 1]) + float(raster.offsets[band - 1])
+        return values * packing.scale + packing.offset
 
-    return read
+    return Layer(read, packing)
 
 
-def _refusing_zero_gaps(layer: Layer, raster: DatasetReader, band: int) -> Layer:
-    """Some exports write masked cells as 0 and declare nothing, which would pass for clean air."""
-
-    def read(step: int, rows: slice, columns: slice) -> Doubles:
-        values = layer(step, rows, columns)
-        if not np.isnan(values).any() and (values == 0).mean() > _SUSPECT_ZERO_SHARE:
-            raise BadInputError(
-                f"{(values == 0).mean():.0%} of its cells are exactly 0 and it declares no no-data "
-                "value; declare one, as `rio edit-info --nodata 0 FILE` does"
-            )
-        return values
-
-    return read if MaskFlags.all_valid in raster.mask_flag_enums[band - 1] else layer
+def _packing(raster: DatasetReader, band: int) -> Packing:
+    stored = (raster.scales, raster.offsets, raster.nodatavals)
+    return Packing(np.dtype(raster.dtypes[band - 1]), *(each[band - 1] for each in stored))
 
 
 def _tag(raster: DatasetReader, band: int, *keys: str) -> str | None:

@@ -112,8 +112,8 @@ def _check_one_per_pixel(*arrays: NDArray[Any]) -> None:
 def _read_time(file: Hdf5) -> tuple[NDArray[np.datetime64], NDArray[np.bool_]]:
     stored = file.read("GEOLOCATION/Time", TIME_TYPE)
     day, millisecond = (stored[field].astype(np.int64) for field in ("Day", "MillisecondOfDay"))
-    time = EPOCH + day * MILLISECONDS_PER_DAY + millisecond
-    first, end = np.datetime64(days.ORIGIN), np.datetime64(days.now().date()) + 2
+    time = EPOCH + (day * MILLISECONDS_PER_DAY + millisecond).astype("timedelta64[ms]")
+    first, end = np.datetime64(days.ORIGIN), np.datetime64(days.now().date() + 2 * days.ONE_DAY)
     # A missing time is stored as day 0, which is before the origin.
     return time, (time >= first) & (time < end) & (millisecond >= 0)
 

@@ -10,18 +10,16 @@ from models.interface import Measurements
 from pipeline import days
 from pipeline.errors import BadInputError
 from pipeline.grid import Doubles
-from pipeline.settings import Quantity
 from pipeline.sources.axes import Axes, Indices
+from pipeline.sources.gaps import Packing, check_plausible
 from pipeline.sources.units import LARGEST_MOLECULES_CM2
 
-# Reads one time step's rows and columns, as stored, with NaN for declared gaps.
-Layer = Callable[[int, slice, slice], Doubles]
 
-# Gap markers that exports use without declaring them. No measurement is exactly one of these.
-_UNDECLARED_GAPS = (-999.0, -9999.0, -99999.0)
-_HUGE_GAP = 1e29
-_PLAUSIBLE_TYPICAL_MOLECULES_CM2 = (1e12, 1e18)
-_CELLS_TO_JUDGE = 20
+@dataclass(frozen=True)
+class Layer:
+    # One time step's rows and columns, unpacked, with NaN for declared gaps.
+    read: Callable[[int, slice, slice], Doubles]
+    packing: Packing
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Gridded:
     axes: Axes
     times: Sequence[datetime]
     instrument: str | None
-    quantity: Quantity | None
+    quantity: str | None
     no2: Layer
     factor: float
     sigma: Layer | None = None
@@ -56,14 +54,13 @@ class Gridded:
         y, x = self.axes.y.order[rows], self.axes.x.order[columns]
 
         def window(layer: Layer) -> Doubles:
-            values = layer(step, _span(y), _span(x))[y - y.min()][:, x - x.min()]
-            gaps = np.isin(values, _UNDECLARED_GAPS) | (abs(values) > _HUGE_GAP)
-            return np.where(gaps, np.nan, values)
+            values = layer.read(step, _span(y), _span(x))[y - y.min()][:, x - x.min()]
+            return layer.packing.without_markers(values)
 
         no2 = window(self.no2) * self.factor
         if self.observed is not None:
             no2[window(self.observed) != 1] = np.nan
-        _check_plausible(no2, self.times[step].date())
+        check_plausible(no2, self.times[step].date(), self.no2.packing.declares_gaps)
         sigma = np.nan if self.sigma is None else window(self.sigma) * self.sigma_factor
         weight = 1.0 if self.weight is None else np.nan_to_num(window(self.weight), nan=1.0)
         measured = np.isfinite(no2)
@@ -77,22 +74,3 @@ class Gridded:
 
 def _span(indices: Indices) -> slice:
     return slice(int(indices.min()), int(indices.max()) + 1)
-
-
-def _check_plausible(no2: Doubles, day: date) -> None:
-    sizes = abs(no2[np.isfinite(no2) & (no2 != 0)])
-    if not sizes.size:
-        return
-    least, most = _PLAUSIBLE_TYPICAL_MOLECULES_CM2
-    typical = np.median(sizes[:: sizes.size // 1000 + 1])
-    # A handful of cells can all be near zero by chance, but not a million times nearer.
-    if not least * (1 if sizes.size >= _CELLS_TO_JUDGE else 1e-6) <= typical <= most:
-        raise BadInputError(
-            f"its values on {day} come to about {typical:.1e} molecules/cm2, which is no NO2 "
-            "column; check the unit"
-        )
-    if sizes.max() > LARGEST_MOLECULES_CM2:
-        raise BadInputError(
-            f"it holds {sizes.max():.1e} molecules/cm2 on {day}; if that marks gaps, "
-            "declare it as the file's no-data value"
-        )

@@ -13,6 +13,15 @@ SIMULATED_GOME2 = f"simulated {GOME2}"
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.m]?)(\d\d)\2?(\d\d)(?:\d{4}|\d{6})?(?!\d)")
 _NO2 = re.compile(r"no2|nitrogen.?dioxide")
+_OMI_PRODUCTION_TIME = re.compile(r"v\d+-\d{4}m\d{4}t\d+")
+_LONG_MEAN = re.compile(r"weekly|monthly|seasonal|yearly|annual|climatolog")
+_QUANTITIES = (
+    ("slant", r"slant"),
+    ("total", r"summed"),
+    ("tropospheric", r"trop(?!omi|ic|opause)"),
+    ("stratospheric", r"strat(?![a-np-z])"),
+    ("total", r"total|atmosphere_mole_content|no2_column_number_density"),
+)
 _NOT_THE_COLUMN = re.compile(
     r"sigma|err|precision|uncertain|std|deviation|count|nobs|weight|flag|amf|air.?mass|slant|strat"
 )
@@ -20,7 +29,7 @@ _NOT_THE_COLUMN = re.compile(
 
 def days_in_name(name: str) -> list[date]:
     found = set()
-    for year, _, month, day in _DATE.findall(name):
+    for year, _, month, day in _DATE.findall(_OMI_PRODUCTION_TIME.sub("", name)):
         with suppress(ValueError):
             found.add(date(int(year), int(month), int(day)))
     return sorted(found)
@@ -35,6 +44,16 @@ def day_from_name(name: str) -> date:
             "name it for its one day, as YYYY-MM-DD or YYYYMMDD"
         )
     return found[0]
+
+
+def refuse_long_mean(*names: object) -> None:
+    for name in map(str, names):
+        if _LONG_MEAN.search(name.casefold()):
+            raise not_daily(f"the words {name!r}")
+
+
+def not_daily(evidence: str) -> BadInputError:
+    return BadInputError(f"going by {evidence} it holds means over several days, not daily maps")
 
 
 def settle_instrument(stated: str | None, given: str | None) -> str:
@@ -52,14 +71,17 @@ def _canonical_instrument(name: str) -> str:
     return text.replace("SIMULATED", "simulated")
 
 
-def stated_quantity(description: str) -> Quantity | None:
-    text = description.casefold()
-    # "TROPOMI" names an instrument, and says nothing of the column.
-    if re.search(r"trop(?!omi)", text):
-        return "tropospheric"
-    if re.search(r"total|summed|atmosphere_mole_content|no2_column_number_density", text):
-        return "total"
+def stated_quantity(*descriptions: str | None) -> str | None:
+    """Which column the first description that tells says it is."""
+    for description in filter(None, descriptions):
+        for quantity, pattern in _QUANTITIES:
+            if re.search(pattern, description.casefold()):
+                return quantity
     return None
+
+
+def sigma_names(name: str) -> list[str]:
+    return [f"{name}_{word}" for word in ("sigma", "error", "err", "precision", "uncertainty")]
 
 
 def choose_variable(

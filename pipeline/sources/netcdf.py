@@ -1,20 +1,21 @@
 """Gridded NO2 in CF netCDF."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from pyproj import CRS
 
-from pipeline import days
 from pipeline.errors import BadInputError
 from pipeline.grid import Doubles
 from pipeline.settings import Quantity
 from pipeline.sources import labels, units
 from pipeline.sources.axes import Axes
+from pipeline.sources.cf_time import TimeAxis
+from pipeline.sources.gaps import Packing
 from pipeline.sources.gridded import Gridded, Layer
 from pipeline.sources.options import Options
 
@@ -22,8 +23,9 @@ _AXIS_WORDS = {
     "x": {"lon", "longitude", "x", "degrees_east", "projection_x_coordinate", "grid_longitude"},
     "y": {"lat", "latitude", "y", "degrees_north", "projection_y_coordinate", "grid_latitude"},
 }
-_SIGMA_SUFFIXES = ("_sigma", "_error", "_err", "_precision", "_uncertainty")
-_LONGEST_STEP = np.timedelta64(36, "h")
+
+# scipy warns so when it gives up on a truncated file, which is refused anyway.
+warnings.filterwarnings("ignore", "Cannot close a netcdf_file opened with mmap")
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def open_netcdf(path: Path, options: Options, quantity: Quantity | None) -> Iter
         group = maps[name]
         no2 = group[name]
         factor = units.settle(_text(no2, "units", "unit", "Units"), options.units)
-        time = _time_coordinate(group, no2)
+        time = TimeAxis.of(group, name, path.name)
         sigma, sigma_factor = _sigma(group, name, factor)
 
         def layer(variable: str | None) -> Layer | None:
@@ -43,9 +45,11 @@ def open_netcdf(path: Path, options: Options, quantity: Quantity | None) -> Iter
 
         yield Gridded(
             axes=_axes(group, no2),
-            times=_times(group, time, path.name),
+            times=time.times,
             instrument=_text(group, "instrument", "sensor") or _text(no2, "instrument"),
-            quantity=labels.stated_quantity(f"{name} {descriptions[name]}"),
+            quantity=labels.stated_quantity(
+                f"{name} {descriptions[name]}", _text(group, "quantity"), path.name
+            ),
             no2=_layer(no2, time),
             factor=factor,
             sigma=layer(sigma),
@@ -119,38 +123,8 @@ def _axes(group: xr.Dataset, variable: xr.DataArray) -> Axes:
     return Axes.of(x.values.astype(np.float64) * metres, y.values.astype(np.float64) * metres, crs)
 
 
-def _time_coordinate(group: xr.Dataset, variable: xr.DataArray) -> xr.DataArray | None:
-    x, y = _map_axes(variable)
-    dated = [
-        each
-        for each in variable.coords.values()
-        if each.ndim <= 1 and each.dtype.kind in "MO" and hasattr(each, "dt")
-    ]
-    time = max(dated, key=lambda each: (each.size, each.name == "time"), default=None)
-    known = {*x.dims, *y.dims, *(() if time is None else time.dims)}
-    for dimension, size in group[variable.name].sizes.items():
-        if dimension not in known and size != 1:
-            raise BadInputError(f"its dimension {dimension!r} is neither a CF time nor a map axis")
-    return time
-
-
-def _times(group: xr.Dataset, time: xr.DataArray | None, file_name: str) -> list[datetime]:
-    if time is None:
-        return [days.midnight(labels.day_from_name(file_name))]
-    if time.isnull().any():
-        raise BadInputError("some of its times are missing")
-    bounds = _text(time, "bounds")
-    if bounds in group and (np.ptp(group[bounds].values, axis=-1) > _LONGEST_STEP).any():
-        raise BadInputError("its time bounds show means over several days, not daily maps")
-    if time.dtype.kind == "M":
-        # Times stored as fractions of a day can fall a hair before their midnight.
-        time = time.dt.round("s")
-    stamps = np.atleast_1d(time.dt.strftime("%Y-%m-%dT%H:%M:%S").values)
-    return [datetime.fromisoformat(stamp).replace(tzinfo=UTC) for stamp in stamps]
-
-
 def _sigma(group: xr.Dataset, name: str, factor: float) -> tuple[str | None, float]:
-    for candidate in (name + suffix for suffix in _SIGMA_SUFFIXES):
+    for candidate in labels.sigma_names(name):
         if candidate in group:
             unit = _text(group[candidate], "units")
             if own := (units.factor(unit) if unit else factor):
@@ -158,29 +132,45 @@ def _sigma(group: xr.Dataset, name: str, factor: float) -> tuple[str | None, flo
     return None, 1.0
 
 
-def _layer(variable: xr.DataArray, time: xr.DataArray | None) -> Layer:
+def _layer(variable: xr.DataArray, time: TimeAxis) -> Layer:
     (x,), (y,) = (axis.dims for axis in _map_axes(variable))
-    time_dimensions = () if time is None else time.dims
-    least, most = _valid_range(variable)
+    for dimension, size in variable.sizes.items():
+        if size != 1 and dimension not in (x, y, *time.dimensions):
+            raise BadInputError(f"its dimension {dimension!r} is neither a CF time nor a map axis")
+    packing = _packing(variable)
+    least, most = _valid_range(variable, packing)
     stored = variable.variable
 
     def read(step: int, rows: slice, columns: slice) -> Doubles:
-        index = {each: step if each in time_dimensions else 0 for each in stored.dims}
+        index = {each: step if each in time.dimensions else 0 for each in stored.dims}
         window = stored.isel(index | {y: rows, x: columns}).load().transpose(y, x)
         values = window.values.astype(np.float64)
         return np.where((values < least) | (values > most), np.nan, values)
 
-    return read
+    return Layer(read, packing)
 
 
-def _valid_range(variable: xr.DataArray) -> Doubles:
+def _packing(variable: xr.DataArray) -> Packing:
+    encoding = variable.encoding
+    no_data = encoding.get("missing_value", encoding.get("_FillValue"))
+    return Packing(
+        np.dtype(encoding["dtype"]),
+        float(encoding.get("scale_factor", 1)),
+        float(encoding.get("add_offset", 0)),
+        None if no_data is None else float(np.ravel(no_data)[0]),
+    )
+
+
+def _valid_range(variable: xr.DataArray, packing: Packing) -> list[float]:
     """CF gives it in the stored values, before scale and offset; xarray does not apply it."""
-    attrs, encoding = variable.attrs, variable.encoding
+    attrs = variable.attrs
     limits = attrs.get(
         "valid_range", [attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)]
     )
-    unpacked = np.asarray(limits, np.float64) * encoding.get("scale_factor", 1)
-    return np.sort(unpacked + encoding.get("add_offset", 0)).astype(np.float64)
+    # Half a step of room, since xarray may unpack in float32.
+    room = abs(packing.scale) / 2 if packing.dtype.kind in "iu" else 0
+    least, most = sorted(float(limit) * packing.scale + packing.offset for limit in limits)
+    return [least - room, most + room]
 
 
 def _description(variable: xr.DataArray) -> str:

@@ -118,8 +118,9 @@ def test_an_outage_ends_the_downloads_early(home, stand_in, set_day):
 def test_a_refused_download_is_kept_and_its_replacement_fetched(home, stand_in):
     broken = passes(DAY, SMALL)[0]
     stand_in.holdings.replaced[broken] = b"BUFR and so on"
-    with pytest.raises(IncompleteError, match="it is BUFR"):
-        backfill(home.path, DAY, DAY)
+    for _ in range(2):
+        with pytest.raises(IncompleteError, match=f"(?s)it is BUFR.*could not get {DAY}"):
+            backfill(home.path, DAY, DAY)
     assert [path.read_bytes() for path in home.path.glob("refused/*/*")] == [b"BUFR and so on"]
     stand_in.holdings.replaced.clear()
     assert "1 new" in backfill(home.path, DAY, DAY)

@@ -22,20 +22,12 @@ from pipeline.errors import HomeError, ServerError
 from pipeline.filler import load_filler
 from pipeline.sources.options import Options
 from tests.support.files import DAY, SMALL, day, edited, field, geotiff, granules, netcdf, uniform
+from tests.support.ingesting import ingest, measured
 from tests.support.service import eventually, published, rows, snapshot
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
 SIMULATED = "simulated GOME-2"
-
-
-def ingest(home, *paths, **options):
-    return maps.ingest(home.path, list(paths), Options(**options))
-
-
-def measured(home, when=DAY):
-    result = published(home, when)
-    return np.where(result.observed, result.no2, np.nan)
 
 
 def values(home):
@@ -74,7 +66,7 @@ def test_granules_become_complete_maps_in_both_stores(home, tmp_path):
 
 def test_each_stage_is_a_named_task_over_a_batch_of_days(home, tmp_path):
     path = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(40)])
-    state = maps.ingest(home.path, [path], Options(), return_state=True)
+    state = maps.ingest(home.path, maps.Files.under([path]), Options(), return_state=True)
     own = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
     expected = sorted(["read", *2 * ["regrid", "tile", "fill", "publish"]])
     with get_client(sync_client=True) as client:
@@ -290,6 +282,8 @@ def test_new_stores_are_remade_from_what_the_home_keeps(home, new_database, tmp_
     assert rows(home, "select prior from no2.days where day = :d", d=DAY) == [(first,)]
     assert abs(published(home, DAY).no2 - before.no2).max() < 1e12
     assert abs(xr.open_zarr(home.path / "no2.zarr").no2[-2] - before.no2).max(skipna=False) < 1e12
+    shutil.rmtree(home.path / "prior.zarr")
+    ingest(home, tmp_path / "next.nc")
     assert "rgb" in xr.open_zarr(home.path / "prior.zarr")
 
 

@@ -40,6 +40,12 @@ def test_a_read_may_pass_either_end(tmp_path):
     assert np.isnan(read.no2[[0, 1, 3, 4]]).all()
 
 
+def test_an_unknown_protocol_names_the_setting(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO2FILL_ZARR_URL", "nosuch://bucket")
+    with pytest.raises(HomeError, match="zarr_url"):
+        Cube.open(Home.open(tmp_path, SMALL))
+
+
 def test_a_store_under_a_url_refuses_another_home(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_ZARR_URL", f"file://{tmp_path}/elsewhere")
     Cube.open(Home.open(tmp_path / "one", SMALL)).write_measured({day(0): cells(0)})

@@ -14,6 +14,8 @@ from pipeline.settings import Screening
 from pipeline.sources.footprints import Footprints, usable_corners
 from pipeline.sources.gome2 import read_granule
 
+MS = np.timedelta64(1, "ms")
+
 coordinate = st.one_of(
     st.integers(-3, 9).map(float), st.integers(-3000, 9000).map(lambda x: x / 997)
 )
@@ -25,7 +27,7 @@ def boxes(*rows):
     lat = np.stack([south, south, north, north], 1)
     lon, usable = usable_corners(np.stack([west, east, east, west], 1), lat)
     assert usable.all()
-    time = np.datetime64("2025-06-01T10:00", "ms") + 187 * np.arange(len(rows))
+    time = np.datetime64("2025-06-01T10:00", "ms") + 187 * MS * np.arange(len(rows))
     return Footprints(time, lon, lat, no2, sigma)
 
 
@@ -77,10 +79,10 @@ def test_footprints_across_0_and_180(grid, west, east, columns):
 def test_a_pixel_is_the_same_only_at_the_same_time_and_place():
     pixels = boxes((0, 0, 1, 1, 1, 1), (1, 0, 2, 1, 1, 1))
     better = pixels[np.array([True, False])]
-    reprocessed = replace(pixels, time=pixels.time + 2, lon=pixels.lon + 0.05)
+    reprocessed = replace(pixels, time=pixels.time + 2 * MS, lon=pixels.lon + 0.05)
     assert without_repeats([better, reprocessed])[1].lon[:, 0].tolist() == [1.05]
     assert len(without_repeats([pixels, replace(pixels, lon=pixels.lon + 90)])[1]) == 2
-    assert len(without_repeats([pixels, replace(pixels, time=pixels.time + 6000)])[1]) == 2
+    assert len(without_repeats([pixels, replace(pixels, time=pixels.time + 6000 * MS)])[1]) == 2
 
 
 @pytest.mark.parametrize("day", ["2025-06-01", "2025-06-02", "2025-06-03"])
@@ -93,4 +95,5 @@ def test_days_agree_with_harp(shared, day):
     ours, theirs = np.isfinite(cells.no2), weight >= 0.5
     assert (ours == theirs).mean() >= 0.995
     assert np.sqrt(np.mean(((cells.no2 - no2)[ours & theirs] / 1e15) ** 2)) <= 0.02
+    assert abs(cells.weight - weight)[ours].max() < 1e-4
     assert 3e14 < np.median(cells.sigma[ours]) < 1e15

@@ -80,10 +80,10 @@ def test_data_and_port_outlast_a_stop_and_a_kill(embedded):
     port = server.port
     assert stop_all(embedded) == ["PostgreSQL"]
     assert (stop_all(embedded), listening_addresses(port)) == ([], set())
-    assert rows(embedded, "table no2.downloads") == [("kept", "1")]
+    assert rows(embedded, "select product, version from no2.downloads") == [("kept", "1")]
     os.kill(int((embedded.servers / "postgres.pid").read_text()), signal.SIGKILL)
     eventually(lambda: not server.running)
-    assert rows(embedded, "table no2.downloads") == [("kept", "1")]
+    assert rows(embedded, "select product, version from no2.downloads") == [("kept", "1")]
     assert server.port == port
 
 

@@ -24,6 +24,15 @@ def test_folders_give_their_data_files_once(tmp_path):
         discovery.find_files([tmp_path / "empty"])
 
 
+def test_linked_folders_are_followed_once(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "b/x.nc").touch()
+    (tmp_path / "a/link").symlink_to(tmp_path / "b")
+    (tmp_path / "b/loop").symlink_to(tmp_path / "a")
+    assert discovery.find_files([tmp_path / "a"]) == [tmp_path / "a/link/x.nc"]
+
+
 def test_members_cannot_leave_the_scratch_folder(tmp_path):
     names = ("../../a.HDF5", "/b.nc", "..\\c.tif", "manifest.xml", "__MACOSX/._a.HDF5", "d.nc/")
     (scratch := tmp_path / "scratch").mkdir()

@@ -27,6 +27,23 @@ def with_values(data, values, **attributes):
     return data.assign(no2=(data.no2.dims, np.asarray(values), data.no2.attrs | attributes))
 
 
+def bounded(data, start, stop, stamp):
+    data = data.assign_coords(time=("time", [np.datetime64(stamp, "ns")], {"bounds": "bounds"}))
+    data.time.encoding["units"] = "days since 2025-01-01"
+    return data.assign(bounds=(("time", "ends"), np.array([[start, stop]], "datetime64[ns]")))
+
+
+def start_and_stop(data, start, stop):
+    ends = {"datetime_stop": stop, "datetime_start": start}
+    return data.drop_vars("time").assign(
+        {name: ("time", [np.datetime64(end, "ns")]) for name, end in ends.items()}
+    )
+
+
+def three_months(data):
+    return data.isel(time=[0, 0, 0]).assign_coords(time=xr.date_range(DAY, periods=3, freq="MS"))
+
+
 VARIANTS = {
     "as it is": lambda x: x,
     "south first": lambda x: x.sortby("lat"),
@@ -45,6 +62,11 @@ VARIANTS = {
     "undeclared -9999": lambda x: with_values(x, x.no2.fillna(-9999)),
     "undeclared -1e30": lambda x: with_values(x, x.no2.fillna(-1.2676506e30)),
     "valid range": lambda x: with_values(x, x.no2.fillna(-9e16), valid_range=[-1e16, 1e17]),
+    "when it was made": lambda x: x.isel(time=0, drop=True).assign(
+        made=np.datetime64("2026-05-05")
+    ),
+    "stamped at its end": lambda x: bounded(x, "2025-06-01", "2025-06-02", stamp="2025-06-02"),
+    "start and stop": lambda x: start_and_stop(x, "2025-05-31T23:45", "2025-06-02T00:20"),
     "among others": lambda x: x.rename(no2="trop_no2").assign(clouds=x.no2 * 0, no2_count=x.no2),
 }
 
@@ -97,12 +119,6 @@ def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.nc").no2, field())
 
 
-def monthly(data):
-    bounds = np.array([["2025-06-01", "2025-07-01"]], "datetime64[ns]")
-    data.time.attrs["bounds"], data.time.encoding["units"] = "bounds", "days since 2025-01-01"
-    return data.assign(bounds=(("time", "ends"), bounds))
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -117,7 +133,18 @@ def monthly(data):
         (lambda x: x.assign_coords(lon=x.lon + 100), "outside the grid"),
         (lambda x: x.assign_coords(lat=x.lat * 1e5), "not degrees"),
         (lambda x: x.drop_vars(["lat", "lon"]), "no variable on"),
-        (monthly, "means over several days"),
+        (lambda x: bounded(x, DAY, "2025-07-01", DAY), "bounds it holds means over several days"),
+        (lambda x: start_and_stop(x, DAY, "2025-07-01"), "bounds it holds means"),
+        (lambda x: x.assign_attrs(time_coverage_resolution="P1M"), "resolution it holds means"),
+        (lambda x: with_values(x, x.no2, long_name="Monthly mean"), "'Monthly mean' it holds"),
+        (three_months, "a month or more apart"),
+        (
+            lambda x: x.assign_attrs(time_coverage_start="20250601", time_coverage_end="20250630"),
+            "time_coverage_end it holds means",
+        ),
+        (lambda x: x.fillna(0), "40% of its cells .* may mark gaps"),
+        (lambda x: x.fillna(-1), "40% of its cells .* may mark gaps"),
+        (lambda x: x.fillna(-3e16), "40% of its cells .* may mark gaps"),
     ],
 )
 def test_netcdf_refusals_name_their_cause(tmp_path, change, message):
@@ -168,9 +195,39 @@ def test_packed_geotiffs_are_unpacked(tmp_path):
     np.testing.assert_allclose(read(path).no2, field(), atol=6e11)
 
 
-def test_undeclared_zeros_are_not_taken_for_clean_air(tmp_path):
-    with pytest.raises(BadInputError, match="40% of its cells are exactly 0"):
-        read(geotiff(tmp_path / "20250601.tif", np.nan_to_num(field()), tags=TAGS))
+def test_zeros_are_clean_air_only_where_gaps_are_marked_otherwise(tmp_path):
+    values = np.nan_to_num(field())
+    values[0, 0] = np.nan
+    with pytest.raises(BadInputError, match="40% of its cells"):
+        read(geotiff(tmp_path / "20250601.tif", values, tags=TAGS))
+    declared = geotiff(tmp_path / "20250601.tif", values, tags=TAGS, nodata=-9999)
+    np.testing.assert_array_equal(read(declared).no2, values)
+
+
+@pytest.mark.parametrize("marker", [-9999, -32767, -32768])
+def test_undeclared_markers_are_found_before_unpacking(tmp_path, marker):
+    packed = np.nan_to_num(field() / 1e13, nan=marker).round().astype("i2")
+    with_values(dataset([field()]), [packed], scale_factor=np.float32(1e13)).to_netcdf(
+        tmp_path / "a.nc"
+    )
+    with rasterio.open(geotiff(tmp_path / "20250601.tif", packed, tags=TAGS), "r+") as raster:
+        raster.scales = [1e13]
+    for name in ("a.nc", "20250601.tif"):
+        np.testing.assert_allclose(read(tmp_path / name).no2, field(), atol=6e12)
+
+
+def test_a_packed_minus_999_is_a_measurement_if_gaps_are_declared(tmp_path):
+    data = dataset([np.where(np.isnan(field()), np.nan, -999e12)])
+    data.no2.encoding = {"dtype": "i2", "scale_factor": 1e12, "_FillValue": -32768}
+    data.to_netcdf(tmp_path / "a.nc")
+    np.testing.assert_allclose(read(tmp_path / "a.nc").no2, data.no2[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["sigma", "no2_sigma"])
+def test_a_geotiffs_sigma_is_read(tmp_path, name):
+    bands = [field(), abs(field()) / 4]
+    path = geotiff(tmp_path / "20250601.tif", bands, tags=TAGS, names=["no2", name])
+    np.testing.assert_array_equal(read(path).sigma, bands[1])
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_the_option_settles_a_missing_unit_and_may_not_contradict_one():
         "20210304T101500_20210304T115900.tif",
         "S5P_20210304-0000000000-0000000000.tif",
         "GOME_NO2Tropo_20210304093000_METOPB_DLR_04.nc",
-        "OMNO2d_2021m0304_v003.nc",
+        "OMI-Aura_L3-OMNO2d_2021m0304_v003-2021m0306t101010.nc",
         "no2.2021.03.04.tif",
     ],
 )

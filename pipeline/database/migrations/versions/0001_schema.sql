@@ -52,9 +52,10 @@ comment on table no2.granule_days is 'The days on which each input reaches the g
 create table no2.downloads (
     product text,
     version text,
+    refused boolean not null default false,
     primary key (product, version)
 );
-comment on table no2.downloads is 'Data Store products that need not be fetched again.';
+comment on table no2.downloads is 'Data Store products that have been fetched.';
 
 create table no2.pending (
     day date primary key,
