@@ -46,8 +46,7 @@ class Axes:
     @classmethod
     def of(cls, x: Doubles, y: Doubles, crs: CRS | None) -> Self:
         """From cell centres as the file stores them. No `crs` means degrees."""
-        if len(x) * len(y) > LARGEST_CELLS:
-            raise BadInputError(f"its {len(x)} x {len(y)} cells pass the limit of {LARGEST_CELLS}")
+        check_size(len(x), len(y))
         projected = crs is not None and (crs.is_derived or not crs.is_geographic)
         if not (len(x) and len(y) and np.isfinite(x).all() and np.isfinite(y).all()):
             raise BadInputError("its coordinates are empty or not finite")
@@ -73,6 +72,11 @@ class Axes:
             columns=len(self.x.order),
             rows=len(self.y.order),
         )
+
+
+def check_size(columns: int, rows: int) -> None:
+    if columns * rows > LARGEST_CELLS:
+        raise BadInputError(f"its {columns} x {rows} cells pass the limit of {LARGEST_CELLS}")
 
 
 def _eastward(lons: Doubles) -> tuple[Indices, Doubles]:

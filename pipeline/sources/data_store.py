@@ -109,6 +109,6 @@ def _check_zip(path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is None:
                 return
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError):
         pass
     raise ProductError("its download is not a whole zip archive")

@@ -1,5 +1,6 @@
 """Finds input files in folders and zip archives."""
 
+import errno
 import shutil
 import zipfile
 import zlib
@@ -12,7 +13,7 @@ from pipeline.errors import BadInputError
 LARGEST_UNZIPPED_BYTES = 2**32
 
 _SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff", ".zip")
-_ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
@@ -71,4 +72,7 @@ def _refusing_bad_zip() -> Iterator[None]:
     try:
         yield
     except _ZIP_FAILURES as error:
+        # A full disk is no fault of the archive.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
         raise BadInputError(f"it is a damaged or locked zip archive ({error})") from error

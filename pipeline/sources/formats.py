@@ -6,6 +6,7 @@ from enum import Enum
 from pathlib import Path
 
 import h5py
+import numpy as np
 from pyproj.exceptions import ProjError
 from rasterio.errors import RasterioError
 
@@ -23,6 +24,7 @@ _READ_FAILURES = (
     ArithmeticError,
     AttributeError,
     LookupError,
+    MemoryError,
     OSError,
     ProjError,
     RasterioError,
@@ -41,7 +43,8 @@ class Format(Enum):
 @contextmanager
 def refusing_damage() -> Iterator[None]:
     try:
-        yield
+        with np.errstate(invalid="ignore", over="ignore"):
+            yield
     except UnicodeEncodeError:
         raise BadInputError("its path is not UTF-8; rename it") from None
     except _READ_FAILURES as error:

@@ -17,7 +17,7 @@ from pipeline.errors import BadInputError
 from pipeline.grid import Doubles
 from pipeline.settings import Quantity
 from pipeline.sources import labels, units
-from pipeline.sources.axes import Axes
+from pipeline.sources.axes import Axes, check_size
 from pipeline.sources.gaps import Packing
 from pipeline.sources.gridded import Gridded, Layer
 from pipeline.sources.options import Options
@@ -93,6 +93,7 @@ def _open(path: Path) -> DatasetReader:
 
 
 def _axes(raster: DatasetReader) -> Axes:
+    check_size(raster.width, raster.height)
     transform = raster.transform
     if transform.b or transform.d:
         raise BadInputError("its grid is rotated; warp it to north up")

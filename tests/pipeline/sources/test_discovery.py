@@ -1,6 +1,9 @@
 import zipfile
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pipeline.errors import BadInputError
 from pipeline.sources import discovery
@@ -38,6 +41,23 @@ def test_members_cannot_leave_the_scratch_folder(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     unpacked = list(discovery.unzip(archive(tmp_path / "x.zip", *names), scratch))
     assert unpacked == [scratch / "a.HDF5", scratch / "b.nc", scratch / "c.tif"]
+
+
+@given(st.integers(0, 200), st.integers(0, 255))
+def test_a_changed_byte_is_harmless_or_refused(tmp_path_factory, position, value):
+    folder = tmp_path_factory.mktemp("zip")
+    content = bytearray(archive(folder / "x", "a.nc").read_bytes())
+    content[-1 - position % len(content)] = value
+    (folder / "x").write_bytes(content)
+    with suppress(BadInputError):
+        assert [path.read_text() for path in discovery.unzip(folder / "x", folder)] == ["content"]
+
+
+def test_an_impossible_offset_is_refused(tmp_path):
+    content = archive(tmp_path / "x", "a.nc").read_bytes()
+    (tmp_path / "x").write_bytes(content[:-4] + b"\x7f" + content[-3:])
+    with pytest.raises(BadInputError, match="damaged"):
+        list(discovery.unzip(tmp_path / "x", tmp_path))
 
 
 def test_bad_archives_are_refused(tmp_path, monkeypatch):

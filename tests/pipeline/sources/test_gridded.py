@@ -246,6 +246,16 @@ def test_any_regular_grid_can_be_copied(tmp_path, grid):
     np.testing.assert_array_equal(read(tmp_path / "a.nc", found).no2, field(shape=grid.shape))
 
 
+def test_an_oversized_file_is_refused_before_it_is_read(tmp_path):
+    profile = {"crs": "EPSG:4326", "transform": SMALL.transform, "dtype": "uint8", "tiled": True}
+    with rasterio.open(
+        tmp_path / "20250601.tif", "w", "GTiff", 20_000, 20_000, 1, sparse_ok=True, **profile
+    ):
+        pass
+    with pytest.raises(BadInputError, match="pass the limit"):
+        read(tmp_path / "20250601.tif", units="DU")
+
+
 def test_a_projected_file_is_no_grid(tmp_path):
     with pytest.raises(NamedInputError, match="a.tif: it is projected"):
         grid_like(geotiff(tmp_path / "a.tif", field(), crs="EPSG:3857"))
