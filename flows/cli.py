@@ -161,6 +161,7 @@ def import_prior(file: InputFile) -> None:
     home = _home()
     picture = prior.read_picture(file, home.grid)
     print(f"Prior {prior.install(home, picture)} covers {(picture[3] > 0).mean():.1%} of the grid.")
+    print("Maps that are already published stay as they are; `no2fill refill` remakes them.")
 
 
 @app.command()

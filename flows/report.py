@@ -10,6 +10,7 @@ from pipeline.admission import Outcome
 from pipeline.database.publishing import Change
 from pipeline.errors import No2fillError
 
+_MOST_RUNS_LISTED = 6
 _CHANGES = {
     "published": "published",
     "revised": "revised after they were final",
@@ -44,7 +45,7 @@ class Report:
             )
         for change, words in _CHANGES.items():
             if changed := [day for day, each in self.changes.items() if each == change]:
-                lines.append(f"{len(changed)} day(s) {words}: {days.describe(changed)}.")
+                lines.append(f"{len(changed)} day(s) {words}: {_briefly(changed)}.")
         if set(self.changes.values()) <= {"empty"}:
             lines.append("No map changed.")
         return "\n".join(lines)
@@ -54,6 +55,12 @@ class Report:
         return [f"refused {x.name}: {x.reason}" for x in self.inputs if x.state == "refused"] + [
             f"could not get {days.describe(missed)}: {why}" for why, missed in self.missed.items()
         ]
+
+
+def _briefly(changed: list[date]) -> str:
+    if len(days.runs(changed)) > _MOST_RUNS_LISTED:
+        return f"between {min(changed)} and {max(changed)}"
+    return days.describe(changed)
 
 
 class IncompleteError(No2fillError):

@@ -17,8 +17,8 @@ def score(maps: Maps, truth: Floats) -> dict[str, float]:
         "mae": np.abs(error).mean(),
         "mse": np.square(error).mean(),
         "bias": error.mean(),
-        "within_90": (
-            np.abs(error) <= _SIGMAS_IN_90_PERCENT * maps.sigma[scored] / UNIT_MOLECULES_CM2
-        ).mean(),
     }
+    sigma = maps.sigma[scored] / UNIT_MOLECULES_CM2
+    if np.isfinite(sigma).any():
+        figures["within_90"] = (np.abs(error) <= _SIGMAS_IN_90_PERCENT * sigma).mean()
     return {"cells": error.size} | {name: round(float(x), 4) for name, x in figures.items()}

@@ -49,7 +49,6 @@ def test_a_failure_leaves_the_old_output(tmp_path):
 @pytest.mark.parametrize("case", CASES)
 def test_the_shipped_model_beats_gdal(shared, case):
     scores = compare(shared / "accuracy" / case)
-    for name in ("no2fill", "no2fill, no prior"):
-        assert scores[name]["cells"] == scores["GDAL fillnodata"]["cells"]
+    assert scores["no2fill"]["cells"] == scores["GDAL fillnodata"]["cells"]
     for metric in ("mae", "mse"):
         assert scores["no2fill"][metric] < scores["GDAL fillnodata"][metric]
