@@ -10,6 +10,8 @@ from pipeline.servers import prefect_server
 from pipeline.servers.prefect_server import NO_ANALYTICS, Access
 from pipeline.servers.process import LOOPBACK
 
+_DRAIN_SECONDS = 10
+
 
 @contextmanager
 def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access | None]:
@@ -34,6 +36,15 @@ def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access |
         prefect_server.wait(home)
     else:
         _check_external()
+
+
+def finish_reporting() -> None:
+    """Send what is queued. At exit, Prefect would spend a minute retrying a stopped server."""
+    from prefect.events.worker import EventsWorker  # noqa: PLC0415
+    from prefect.logging.handlers import APILogHandler  # noqa: PLC0415
+
+    APILogHandler.flush()
+    EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
 
 
 def _check_external() -> None:

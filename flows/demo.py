@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 
-from flows.connect import connecting
+from flows.connect import connecting, finish_reporting
 from pipeline import days, settings
 from pipeline.database.analyst import query_to_csv
 from pipeline.database.connection import open_database
@@ -39,6 +39,7 @@ def run_demo(path: Path, keep_serving: bool) -> None:
             with connecting(home, "WARNING") as access:
                 from flows.fetch import backfill  # noqa: PLC0415
                 from flows.schedule import serve_flows  # noqa: PLC0415
+            cleanup.callback(finish_reporting)
             print(backfill(home.path, first, last))
             _show(home, last, access)
             if keep_serving:

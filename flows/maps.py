@@ -9,7 +9,7 @@ from typing import Self
 
 from prefect import flow, get_run_logger
 from pydantic import BaseModel, Field
-from rich.progress import Progress
+from rich.progress import Progress, Task
 
 from flows import tasks
 from flows.progress import progress_bars
@@ -28,6 +28,7 @@ _FILES_PER_TASK = 400
 class Run:
     stores: Stores
     progress: Progress
+    days_bar: Task
     report: Report
 
 
@@ -69,8 +70,7 @@ def refill(home: Path, first: date, last: date) -> str:
 
 def make_maps(run: Run) -> None:
     """Work through the days that are out of date, oldest first."""
-    stores, done = run.stores, 0
-    bar = run.progress.add_task("Days", visible=False)
+    stores = run.stores
     while True:
         with stores.home.writing():
             with stores.engine.connect() as connection:
@@ -78,20 +78,22 @@ def make_maps(run: Run) -> None:
                 waiting = queue.length(connection)
             if not batch:
                 break
-            run.progress.update(bar, total=done + waiting, visible=True)
+            run.progress.update(
+                run.days_bar.id, total=run.days_bar.completed + waiting, visible=True
+            )
             measured = tasks.regrid(stores, batch)
             tasks.tile(stores, measured)
             filled = tasks.fill(stores, batch, {day: x.satellites for day, x in measured.items()})
             run.report.note(tasks.publish(stores, filled))
-        done += len(batch)
-        run.progress.update(bar, completed=done)
+        run.progress.advance(run.days_bar.id, len(batch))
 
 
 @contextmanager
 def running(home: Path, bars: bool = True) -> Iterator[Run]:
     with open_stores(home) as stores, progress_bars(bars) as progress:
         report = Report()
-        yield Run(stores, progress, report)
+        progress.add_task("Days", visible=False)
+        yield Run(stores, progress, progress.tasks[-1], report)
         publishing.finalise(stores.engine, stores.home)
     get_run_logger().info(report.summary)
     if report.problems:

@@ -10,6 +10,7 @@ import hypothesis
 import psycopg2
 import pytest
 
+from flows.connect import finish_reporting
 from pipeline.days import midnight
 from pipeline.home import Home
 from pipeline.servers import postgres, prefect_server
@@ -102,13 +103,12 @@ def prefect_access(server_home):
 
 @pytest.fixture
 def prefect(prefect_access):
-    from prefect.logging.handlers import APILogHandler  # noqa: PLC0415
     from prefect.settings import temporary_settings  # noqa: PLC0415
 
     names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
     with temporary_settings({name: prefect_access.client_environment[name] for name in names}):
         yield
-        APILogHandler.flush()
+        finish_reporting()
 
 
 @pytest.fixture

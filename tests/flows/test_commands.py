@@ -204,3 +204,10 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
         assert demo.wait(60) == 0
     assert not Server(Home.open(embedded / "demo"), "postgres").running
     assert [path.name for path in embedded.iterdir()] == ["demo"]
+
+
+def test_the_demo_can_exit_with_nothing_left_running_or_unsent(embedded):
+    result = command(embedded, "demo", "--exit")
+    assert "30 day(s) published" in result.stdout
+    assert "error" not in result.stderr.lower()
+    assert command(embedded, "stop").stdout == "Nothing was running.\n"
