@@ -43,7 +43,7 @@ def finish_reporting() -> None:
     from prefect.events.worker import EventsWorker  # noqa: PLC0415
     from prefect.logging.handlers import APILogHandler  # noqa: PLC0415
 
-    APILogHandler.flush()
+    APILogHandler().flush()
     EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
 
 
