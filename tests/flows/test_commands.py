@@ -14,6 +14,7 @@ import rasterio
 import xarray as xr
 
 from pipeline import days
+from pipeline.grid import MOROCCO
 from pipeline.home import Home
 from pipeline.servers.process import Server
 from tests.support.files import DAY, SMALL, day, field, geotiff, netcdf
@@ -136,9 +137,10 @@ def test_an_external_prefect_that_refuses_is_explained(home, external, tmp_path)
 
 
 def test_serve_polls_at_once_and_again_after_a_restart(
-    home, stand_in, external, prefect_access, tmp_path
+    new_home, stand_in, external, prefect_access, tmp_path
 ):
-    today = days.now().date()
+    # The days follow the calendar, and on some of them a small grid is all cloud.
+    home, today = new_home(MOROCCO), days.now().date()
     stand_in.holdings.oldest = days.midnight(today - 3 * days.ONE_DAY)
     login = tuple(prefect_access.login.split(":"))
 
