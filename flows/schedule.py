@@ -1,5 +1,6 @@
 """Deploys the flows and runs them until stopped."""
 
+import tempfile
 from contextlib import chdir
 from datetime import timedelta
 from typing import cast
@@ -36,6 +37,9 @@ def serve_flows(home: Home) -> None:
         for flow, interval in intervals
     )
     _replace_overdue_runs(cast("UUID", polling.apply()))
+    # Prefect's runner makes runner_storage/ in the temporary folder. In /tmp, the first user to
+    # do so would lock out all others.
+    tempfile.tempdir = str(home.servers)
     # Runs import `models` and `pipeline`, which a user's working folder could shadow.
     with chdir(home.servers):
         serve(polling, backfilling, print_starting_message=False, limit=_RUNS_AT_ONCE)

@@ -149,12 +149,16 @@ def test_serve_polls_at_once_and_again_after_a_restart(
             f"{external['PREFECT_API_URL']}/{path}/filter", json=body, auth=login
         ).json()
 
+    # As unusable as one that another user's Prefect has left in /tmp.
+    (tmp_path / "runner_storage").touch()
     own = {"deployments": {"name": {"any_": [f"no2fill-{home.id[:8]}"]}}}
     done = own | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
     for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
         stand_in.holdings.clock = lambda until=held_until: days.midnight(until)
         with (tmp_path / "log").open("a") as log:
-            variables = os.environ | external | {"NO2FILL_HOME": str(home.path)}
+            variables = (
+                os.environ | external | {"NO2FILL_HOME": str(home.path), "TMPDIR": str(tmp_path)}
+            )
             worker = subprocess.Popen([COMMAND, "serve"], env=variables, stderr=log)
         try:
             eventually(lambda polls=polls: len(api("flow_runs", **done)) >= polls)
