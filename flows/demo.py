@@ -30,7 +30,9 @@ def run_demo(path: Path, keep_serving: bool) -> None:
         del os.environ[name]
     last = days.now().date() - days.ONE_DAY
     first = last - (_DAYS - 1) * days.ONE_DAY
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts background jobs with SIGINT ignored.
+    for request in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(request, signal.default_int_handler)
     with StandIn(Holdings(days.midnight(first))).serving() as variables:
         os.environ.update(variables)
         home = Home.open(path)

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import suppress
 
 import httpx
 import matplotlib.image
@@ -207,7 +208,10 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
             assert rows(Home.open(embedded / "demo"), query) == [(30,)]
         finally:
             demo.send_signal(signal.SIGINT)
-        assert demo.wait(60) == 0
+            with suppress(subprocess.TimeoutExpired):
+                demo.wait(60)
+            demo.kill()
+    assert demo.returncode == 0
     assert not Server(Home.open(embedded / "demo"), "postgres").running
     assert [path.name for path in embedded.iterdir()] == ["demo"]
 
