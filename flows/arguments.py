@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline import days
+from pipeline.errors import BadInputError
 from pipeline.sources import units
 
 
@@ -21,8 +22,10 @@ def parse_day(text: str) -> date:
 
 
 def parse_units(text: str) -> str:
-    if units.factor(text) is None:
-        raise typer.BadParameter(f"{text!r} is unknown; use mol/m2, molecules/cm2 or DU")
+    try:
+        units.settle(stated=None, given=text)
+    except BadInputError as error:
+        raise typer.BadParameter(str(error)) from None
     return text
 
 

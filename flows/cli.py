@@ -263,7 +263,7 @@ def _home() -> "Home":
 
 
 def main() -> None:
-    # Imports make a million lasting objects. Collecting among them, on the way in and again on
+    # Imports make many objects, all lasting. Collecting among them, on the way in and again on
     # the way out, would cost a second of every command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

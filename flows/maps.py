@@ -33,7 +33,7 @@ class Run:
 
 
 class Files(BaseModel):
-    """Prefect records only the count: it refuses parameters as long as a year's paths."""
+    """Prefect records only the count: it refuses parameters over 512 KiB."""
 
     count: int
     paths: list[Path] = Field(exclude=True)

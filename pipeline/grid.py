@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyresample.geometry import AreaDefinition
 
 Doubles = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 CRS = "EPSG:4326"
 

@@ -6,11 +6,8 @@ a running sum along each row adds those up. The cost grows with outlines, not ar
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pipeline.grid import Doubles
-
-Indices = NDArray[np.intp]
+from pipeline.grid import Doubles, Indices
 
 _POLYGONS_AT_ONCE = 20_000
 

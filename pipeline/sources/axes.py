@@ -4,13 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pyproj import CRS
 
 from pipeline.errors import BadInputError
-from pipeline.grid import Doubles, Grid
-
-Indices = NDArray[np.intp]
+from pipeline.grid import Doubles, Grid, Indices
 
 LARGEST_CELLS = 100_000_000
 

@@ -1,8 +1,6 @@
 """The EUMETSAT Data Store, with a deadline on every call and a bound on its retries."""
 
 import multiprocessing
-import zipfile
-import zlib
 from collections.abc import Callable
 from datetime import datetime
 from multiprocessing.pool import Pool
@@ -17,6 +15,7 @@ from pipeline.files import checksum, replacing
 from pipeline.grid import Grid
 from pipeline.settings import Settings
 from pipeline.sources import eumdac_calls
+from pipeline.sources.discovery import is_whole_zip
 from pipeline.sources.eumdac_calls import KEY_PAGE, Account, Product, Result
 
 _PROCESS_START_SECONDS = 120
@@ -74,7 +73,8 @@ class DataStore:
         with replacing(path) as partial:
             self._call(eumdac_calls.download, product.id, partial)
             if product.md5 is None:
-                _check_zip(partial)
+                if not is_whole_zip(partial):
+                    raise ProductError("its download is not a whole zip archive")
             elif checksum(partial, "md5") != product.md5:
                 raise ProductError("its download does not match the Data Store's checksum")
 
@@ -101,14 +101,3 @@ def _boxes(grid: Grid) -> list[str]:
     spans = [(max(grid.west + turn, -180), min(grid.east + turn, 180)) for turn in (-360, 0, 360)]
     south, north = max(grid.south, -90), min(grid.north, 90)
     return [f"{west:g},{south:g},{east:g},{north:g}" for west, east in spans if west < east]
-
-
-def _check_zip(path: Path) -> None:
-    """Where the Data Store gives no checksum, the archive's own must hold."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is None:
-                return
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError):
-        pass
-    raise ProductError("its download is not a whole zip archive")

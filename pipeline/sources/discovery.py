@@ -32,6 +32,15 @@ def is_zip(path: Path) -> bool:
         return file.read(2) == b"PK"
 
 
+def is_whole_zip(path: Path) -> bool:
+    """Whether every member matches the archive's own checksum for it."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except _ZIP_FAILURES:
+        return False
+
+
 def unzip(path: Path, scratch: Path) -> Iterator[Path]:
     """Unpack the data files one at a time, under their bare names, deleting each after its turn."""
     with _refusing_bad_zip(), zipfile.ZipFile(path) as archive:

@@ -9,8 +9,8 @@ import numpy as np
 from models.interface import Measurements
 from pipeline import days
 from pipeline.errors import BadInputError
-from pipeline.grid import Doubles
-from pipeline.sources.axes import Axes, Indices
+from pipeline.grid import Doubles, Indices
+from pipeline.sources.axes import Axes
 from pipeline.sources.gaps import Packing, check_plausible
 from pipeline.sources.units import LARGEST_MOLECULES_CM2
 
