@@ -40,8 +40,10 @@ def run_demo(path: Path, keep_serving: bool) -> None:
             cleanup.callback(stop_all, home)
             with connecting(home, "WARNING") as access:
                 from flows.fetch import backfill  # noqa: PLC0415
+                from flows.prior import build_prior  # noqa: PLC0415
                 from flows.schedule import serve_flows  # noqa: PLC0415
             cleanup.callback(finish_reporting)
+            print(build_prior(home.path, last))
             print(backfill(home.path, first, last))
             _show(home, last, access)
             if keep_serving:

@@ -6,47 +6,60 @@ from datetime import timedelta
 from typing import cast
 from uuid import UUID
 
-from prefect import get_client, serve
+from prefect import Flow, get_client, serve
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.deployments.runner import RunnerDeployment
+from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from flows.fetch import backfill, poll
+from flows.prior import monthly_prior
 from pipeline import days
 from pipeline.home import Home
+from pipeline.seviri.slots import is_in_view
 
-# A poll, and beside it a backfill that an operator started in the UI.
-_RUNS_AT_ONCE = 2
+# A poll, a prior's build, and a backfill that an operator started in the UI.
+_RUNS_AT_ONCE = 3
+_MONTHLY = "0 3 1 * *"
 
 
 def serve_flows(home: Home) -> None:
-    """Poll now and then on the schedule. Homes that share a server keep apart by their ids."""
-    name, parameters = f"no2fill-{home.id[:8]}", {"home": str(home.path)}
-    intervals = ((poll, timedelta(minutes=home.settings.poll_minutes)), (backfill, None))
-    polling, backfilling = (
+    """Run each scheduled flow now and then on its schedule.
+
+    Homes that share a server keep apart by their ids.
+    """
+    monthly = home.settings.prior_monthly and is_in_view(home.grid)
+    schedules: dict[Flow[..., str], list[Schedule]] = {
+        poll: [Interval(timedelta(minutes=home.settings.poll_minutes))],
+        monthly_prior: [Cron(_MONTHLY, timezone="UTC")] if monthly else [],
+        backfill: [],
+    }
+    deployments = [
         cast(
             "RunnerDeployment",
             flow.to_deployment(
-                name,
-                interval=interval,
-                parameters=parameters,
+                f"no2fill-{home.id[:8]}",
+                schedules=list(schedule),
+                parameters={"home": str(home.path)},
                 paused=False,
                 entrypoint_type=EntrypointType.MODULE_PATH,
             ),
         )
-        for flow, interval in intervals
-    )
-    _replace_overdue_runs(cast("UUID", polling.apply()))
+        for flow, schedule in schedules.items()
+    ]
+    for deployment in deployments:
+        if deployment.schedules:
+            _replace_overdue_runs(cast("UUID", deployment.apply()))
     # Prefect's runner makes runner_storage/ in the temporary folder. In /tmp, the first user to
     # do so would lock out all others.
     tempfile.tempdir = str(home.servers)
     # Runs import `models` and `pipeline`, which a user's working folder could shadow.
     with chdir(home.servers):
-        serve(polling, backfilling, print_starting_message=False, limit=_RUNS_AT_ONCE)
+        serve(*deployments, print_starting_message=False, limit=_RUNS_AT_ONCE)
 
 
 def _replace_overdue_runs(deployment: UUID) -> None:
-    """One poll catches up, however many were scheduled while nothing served them."""
+    """One run catches up, however many were scheduled while nothing served them."""
     overdue = FlowRunFilter.model_validate(
         {
             "deployment_id": {"any_": [deployment]},

@@ -1,18 +1,20 @@
 """The visual prior: a picture of the ground, four times finer than the grid."""
 
 import hashlib
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import rasterio
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 from rasterio.warp import transform_bounds
 
 from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
-from pipeline import cf
+from pipeline import cf, days
 from pipeline.errors import BadInputError, HomeError
 from pipeline.files import replacing
 from pipeline.grid import CRS, Grid
@@ -27,6 +29,23 @@ Picture = NDArray[np.uint8]
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 # Reflectance, bytes, reflectance x 10,000, and 16 bits.
 _WHITES = (1, 255, 10_000, 65_535)
+# A younger mosaic is left alone, so that a restart does not download again.
+_FRESH = timedelta(days=20)
+
+
+class Origin(BaseModel):
+    """Where a prior came from. An imported one has no scenes."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    scenes: list[datetime] = []
+    installed: datetime | None = None
+
+    @property
+    def is_due(self) -> bool:
+        """For the monthly build. A picture that someone chose is never replaced unasked."""
+        return bool(self.scenes and self.installed and days.now() - self.installed >= _FRESH)
 
 
 def read_picture(path: Path, grid: Grid) -> Picture:
@@ -42,7 +61,12 @@ def read_picture(path: Path, grid: Grid) -> Picture:
             raise BadInputError(f"it shows none of the grid ({grid})")
     bright = 255 if is_bytes else np.percentile(rgb[:, known], 99)
     white = next((each for each in _WHITES if bright <= 1.5 * each), bright)
-    colours = np.where(known, np.clip(rgb * (255 / white), 0, 255).round(), 0)
+    return as_picture(rgb / white)
+
+
+def as_picture(rgb: Floats) -> Picture:
+    known = np.isfinite(rgb.sum(0))
+    colours = np.where(known, np.clip(255 * rgb, 0, 255).round(), 0)
     return np.concatenate([colours, 255 * known[None]]).astype(np.uint8)
 
 
@@ -50,7 +74,7 @@ def as_rgb(picture: Picture) -> Floats:
     return np.where(picture[3], picture[:3].astype(np.float32) / 255, np.nan).astype(np.float32)
 
 
-def install(home: Home, picture: Picture) -> str:
+def install(home: Home, picture: Picture, made: Origin) -> str:
     """Keep the picture and make it the prior of the maps to come. Returns its name."""
     name = hashlib.sha256(picture.tobytes()).hexdigest()[:12]
     grid = home.grid.for_prior
@@ -63,22 +87,35 @@ def install(home: Home, picture: Picture) -> str:
             ) as raster,
         ):
             raster.write(picture)
-        _write_store(home, name, picture)
+            raster.update_tags(
+                origin=made.model_copy(update={"installed": days.now()}).model_dump_json()
+            )
+        _write_store(home, name)
         home.update(prior=name)
     return name
 
 
 def load(home: Home, name: str) -> Picture:
-    if not _kept_path(home, name).exists():
-        raise HomeError(f"{_kept_path(home, name)} is missing; import that prior again")
-    with rasterio.open(_kept_path(home, name)) as raster:
+    with _open_kept(home, name) as raster:
         return np.asarray(raster.read())
+
+
+def origin(home: Home, name: str) -> Origin:
+    with _open_kept(home, name) as raster:
+        tag = raster.tags().get("origin")
+    return Origin.model_validate_json(tag) if tag else Origin(source="an imported picture")
 
 
 def restore_store(home: Home) -> None:
     name = home.record.prior
     if name and open_owned(home, "prior.zarr").attrs.get("prior") != name:
-        _write_store(home, name, load(home, name))
+        _write_store(home, name)
+
+
+def _open_kept(home: Home, name: str) -> DatasetReader:
+    if not _kept_path(home, name).exists():
+        raise HomeError(f"{_kept_path(home, name)} is missing; restore it from a backup")
+    return rasterio.open(_kept_path(home, name))
 
 
 def _kept_path(home: Home, name: str) -> Path:
@@ -110,14 +147,14 @@ def _warp(raster: DatasetReader, grid: Grid) -> Floats:
     return rgb
 
 
-def _write_store(home: Home, name: str, picture: Picture) -> None:
+def _write_store(home: Home, name: str) -> None:
     group = open_owned(home, "prior.zarr")
     # Until it is whole, the store is no prior's.
     group.update_attributes({"prior": None})
     create_axes(group, home.grid.for_prior)
     group.create_array(
         "rgb",
-        data=as_rgb(picture),
+        data=as_rgb(load(home, name)),
         chunks=(3, TILE_CELLS * PRIOR_ZOOM, TILE_CELLS * PRIOR_ZOOM),
         fill_value=np.nan,
         dimension_names=["band", "lat", "lon"],
@@ -129,4 +166,6 @@ def _write_store(home: Home, name: str, picture: Picture) -> None:
         },
         overwrite=True,
     )
-    consolidate(group, cf.CONVENTIONS | {"prior": name})
+    consolidate(
+        group, cf.CONVENTIONS | {"prior": name} | origin(home, name).model_dump(mode="json")
+    )

@@ -1,5 +1,6 @@
 """`no2fill.toml` in the home, overridden by `NO2FILL_*` variables."""
 
+import json
 import os
 import tomllib
 from difflib import get_close_matches
@@ -36,6 +37,10 @@ class Settings(BaseSettings, Screening):
     model: str = "paper"
     look_back_days: int = Field(default=3, ge=1, le=60)
     poll_minutes: float = Field(default=15, gt=0, le=1440)
+    prior_monthly: bool = True
+    prior_scenes: int = Field(default=8, ge=1)
+    prior_days: int = Field(default=30, ge=1, le=366)
+    seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
     database_url: SecretStr | None = None
     zarr_url: str | None = None
     eumetsat_url: str = Field(default="https://api.eumetsat.int", pattern=r"^https?://[^@]+$")
@@ -78,7 +83,9 @@ def load_settings(home: Path) -> Settings:
 
 def template() -> str:
     defaults = {name: field.default for name, field in Settings.model_fields.items()}
-    lines = [f"# {name} = {value!r}\n" for name, value in defaults.items() if value is not None]
+    lines = [
+        f"# {name} = {json.dumps(value)}\n" for name, value in defaults.items() if value is not None
+    ]
     return f"# The defaults. A {PREFIX}<NAME> variable overrides this file.\n" + "".join(lines)
 
 

@@ -1,80 +1,83 @@
 """The simulated products that the stand-in Data Store holds."""
 
-import hashlib
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from io import BytesIO
-from typing import Any
 
 from pipeline import days
 from pipeline.grid import MOROCCO
+from pipeline.simulator import seviri_mask, seviri_native, seviri_scene
 from pipeline.simulator.granule import file_name, simulate
+from pipeline.simulator.listing import LATENCY, Listing, zipped
 from pipeline.simulator.orbit import Overpass, overpasses
-from pipeline.sources.eumdac_calls import COLLECTION
-
-LATENCY = timedelta(hours=2)
+from pipeline.sources.eumdac_calls import GRANULES, SCENES
 
 
 @dataclass
 class Holdings:
-    """Every overpass of Morocco since `oldest`, each published two hours after it."""
+    """Since `oldest`: every overpass of Morocco, and a SEVIRI scene and mask for each slot.
+
+    Each is published two hours after it was sensed.
+    """
 
     oldest: datetime
     clock: Callable[[], datetime] = days.now
+    slot_interval: timedelta = timedelta(hours=1)
 
-    def between(self, start: datetime | None, end: datetime | None) -> list[Overpass]:
+    def search(
+        self, collection: str, start: datetime | None, end: datetime | None, box: list[float]
+    ) -> list[Callable[[], Listing]]:
+        """Oldest first. A product is simulated only when its listing is asked for."""
         newest = self.clock() - LATENCY
-        found = overpasses(
-            MOROCCO, max(start or self.oldest, self.oldest), min(end or newest, newest)
-        )
-        return [each for each in found if each.end <= newest]
+        start, end = max(start or self.oldest, self.oldest), min(end or newest, newest)
+        if collection == GRANULES:
+            found = [x for x in self.between(start, end) if x.end <= newest]
+            return [partial(self.granule, x) for x in found if not box or x.reaches(*box)]
+        make = self.scene if collection == SCENES else self.cloud_mask
+        return [partial(make, slot) for slot in self.slots(collection, start, end)]
 
-    def archive(self, overpass: Overpass) -> bytes:
-        return _archive(overpass)
+    def between(self, start: datetime, end: datetime) -> list[Overpass]:
+        return list(overpasses(MOROCCO, start, end))
 
-    def feature(self, overpass: Overpass) -> dict[str, Any]:
-        """The product as a search lists it."""
-        content, identifier = self.archive(overpass), product_id(overpass)
-        return {
-            "id": identifier,
-            "geometry": {},
-            "properties": {
-                "identifier": identifier,
-                "parentIdentifier": COLLECTION,
-                "title": identifier,
-                "date": f"{_stamp(overpass.start)}/{_stamp(overpass.end)}",
-                "updated": _stamp(overpass.end + LATENCY),
-                "acquisitionInformation": [
-                    {
-                        "platform": {"platformShortName": f"Metop-{overpass.satellite}"},
-                        "instrument": {"instrumentShortName": "GOME-2"},
-                        "acquisitionParameters": {"orbitNumber": overpass.orbit},
-                    }
-                ],
-                "productInformation": {"productType": "O3MNTO", "size": len(content) // 1024},
-                "extraInformation": {
-                    "md5": hashlib.md5(content, usedforsecurity=False).hexdigest()
-                },
-                "links": {"sip-entries": [{"title": file_name(overpass)}]},
-            },
-        }
+    def slots(self, _: str, start: datetime, end: datetime) -> list[datetime]:
+        first = start + (days.midnight(start.date()) - start) % self.slot_interval
+        return [
+            first + n * self.slot_interval for n in range((end - first) // self.slot_interval + 1)
+        ]
 
+    def granule(self, overpass: Overpass) -> Listing:
+        return _granule(overpass)
 
-def product_id(overpass: Overpass) -> str:
-    return file_name(overpass).removesuffix(".HDF5")
+    def scene(self, slot: datetime) -> Listing:
+        return _scene(slot)
+
+    def cloud_mask(self, slot: datetime) -> Listing:
+        return _cloud_mask(slot)
 
 
 @lru_cache(maxsize=1024)
-def _archive(overpass: Overpass) -> bytes:
-    content = BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("manifest.xml"), "<manifest>simulated</manifest>")
-        archive.writestr(zipfile.ZipInfo(file_name(overpass)), simulate(overpass))
-    return content.getvalue()
+def _granule(overpass: Overpass) -> Listing:
+    name, platform = file_name(overpass), f"Metop-{overpass.satellite}"
+    archive = zipped(name, simulate(overpass))
+    return Listing(name, "O3MNTO", platform, "GOME-2", overpass.start, overpass.end, archive)
 
 
-def _stamp(time: datetime) -> str:
-    return f"{time:%Y-%m-%dT%H:%M:%S}.000Z"
+@lru_cache(maxsize=16)
+def _scene(slot: datetime) -> Listing:
+    name, content = f"{seviri_native.product_id(slot)}.nat", BytesIO()
+    seviri_native.write_native(
+        content, slot, seviri_scene.AROUND_MOROCCO, seviri_scene.counts(slot)
+    )
+    times = slot + timedelta(seconds=10), slot + seviri_native.SCAN
+    return Listing(
+        name, "MSG15", seviri_native.SATELLITE, "SEVIRI", *times, zipped(name, content.getvalue())
+    )
+
+
+@lru_cache(maxsize=16)
+def _cloud_mask(slot: datetime) -> Listing:
+    name = f"{seviri_mask.product_id(slot)}.grb"
+    archive = zipped(name, seviri_mask.encode_mask(slot, seviri_scene.cloud_classes(slot)))
+    return Listing(name, "MSGCLMK", seviri_native.SATELLITE, "SEVIRI", slot, slot, archive)

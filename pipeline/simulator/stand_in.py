@@ -5,7 +5,7 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,12 +14,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pipeline.servers.process import LOOPBACK
-from pipeline.simulator.holdings import Holdings, product_id
-from pipeline.simulator.orbit import Overpass
-from pipeline.sources.eumdac_calls import COLLECTION
+from pipeline.simulator.holdings import Holdings
+from pipeline.simulator.listing import Listing
+from pipeline.sources.eumdac_calls import CLOUD_MASKS, GRANULES, SCENES
 
 SEARCH = "/data/search-products/1.0.0/os"
-DOWNLOAD = f"/data/download/1.0.0/collections/{COLLECTION}/products/"
+DOWNLOAD = "/data/download/1.0.0/collections/"
 
 _PARAMETERS = "".join(
     f'<Parameter name="{x}"/>' for x in ("dtstart", "dtend", "bbox", "sort", "set")
@@ -51,7 +51,7 @@ class StandIn:
         self.key, self.secret = secrets.token_hex(8), secrets.token_hex(8)
         self.token_seconds = 3600
         self.token_expiry: dict[str, float] = {}
-        self._listed: dict[str, Overpass] = {}
+        self._listed: dict[str, Callable[[], Listing]] = {}
 
     @contextmanager
     def serving(self) -> Iterator[dict[str, str]]:
@@ -72,13 +72,15 @@ class StandIn:
             return self._token(request)
         if self.token_expiry.get(request.authorization.removeprefix("Bearer "), 0) < time.time():
             return Reply.json({"title": "Invalid credentials"}, HTTPStatus.UNAUTHORIZED)
-        if request.query.get("pi") == COLLECTION and request.path == f"{SEARCH}dd":
+        held = request.query.get("pi") in (GRANULES, SCENES, CLOUD_MASKS)
+        if held and request.path == f"{SEARCH}dd":
             return Reply(HTTPStatus.OK, _DESCRIPTION.encode())
-        if request.query.get("pi") == COLLECTION and request.path == SEARCH:
+        if held and request.path == SEARCH:
             return self._search(request.query)
-        if overpass := self._listed.get(request.path.removeprefix(DOWNLOAD)):
-            name = {"Content-Disposition": f'attachment; filename="{product_id(overpass)}.zip"'}
-            return Reply(HTTPStatus.OK, self.holdings.archive(overpass), name)
+        if make := self._listed.get(request.path):
+            product = make()
+            name = {"Content-Disposition": f'attachment; filename="{product.id}.zip"'}
+            return Reply(HTTPStatus.OK, product.archive, name)
         return Reply.json({"title": "Not found"}, HTTPStatus.NOT_FOUND)
 
     def _token(self, request: Request) -> Reply:
@@ -94,14 +96,14 @@ class StandIn:
             datetime.fromisoformat(query[key]).replace(tzinfo=UTC) if key in query else None
             for key in ("dtstart", "dtend")
         )
-        found = self.holdings.between(start, end)
-        if "bbox" in query:
-            found = [each for each in found if each.reaches(*map(float, query["bbox"].split(",")))]
+        box = [float(edge) for edge in query["bbox"].split(",")] if "bbox" in query else []
+        found = self.holdings.search(query["pi"], start, end, box)
         if query.get("sort") != "start,time,1":
             found.reverse()
-        page = found[int(query["si"]) :][: int(query["c"])]
-        self._listed.update({product_id(each): each for each in page})
-        features = [self.holdings.feature(each) for each in page]
+        features = []
+        for make in found[int(query["si"]) :][: int(query["c"])]:
+            features.append(make().feature(query["pi"]))
+            self._listed[f"{DOWNLOAD}{query['pi']}/products/{features[-1]['id']}"] = make
         return Reply.json({"totalResults": len(found), "features": features})
 
 

@@ -16,9 +16,11 @@ from pipeline.grid import Grid
 from pipeline.settings import Settings
 from pipeline.sources import eumdac_calls
 from pipeline.sources.discovery import is_whole_zip
-from pipeline.sources.eumdac_calls import KEY_PAGE, Account, Product, Result
+from pipeline.sources.eumdac_calls import GRANULES, KEY_PAGE, SCENES, Account, Product, Result
 
 _PROCESS_START_SECONDS = 120
+# With the default deadline, this lets 271 MB through at just over 1 Mbit/s.
+_DEADLINES_PER_SCENE = 15
 
 
 def find_account(settings: Settings) -> Account:
@@ -56,14 +58,17 @@ class DataStore:
 
     def oldest(self) -> datetime | None:
         """When the oldest granule that the Data Store still holds was sensed."""
-        return self._retrying(lambda: self._call(eumdac_calls.oldest))
+        return self._retrying(lambda: self._call(GRANULES, eumdac_calls.oldest))
 
     def search(self, grid: Grid, start: datetime, end: datetime) -> list[Product]:
         """Every granule over the grid in that time, oldest first."""
-        found: set[Product] = set()
-        for box in _boxes(grid):
-            found.update(self._retrying(self._call, eumdac_calls.search, box, start, end))
+        found = {x for box in _boxes(grid) for x in self.listed(GRANULES, start, end, box)}
         return sorted(found, key=lambda product: (product.start, product.id))
+
+    def listed(
+        self, collection: str, start: datetime, end: datetime, box: str | None = None
+    ) -> list[Product]:
+        return self._retrying(self._call, collection, eumdac_calls.search, box, start, end)
 
     def download(self, product: Product, path: Path) -> None:
         """`path` appears only once it is whole and matches the product's checksum."""
@@ -71,24 +76,28 @@ class DataStore:
 
     def _download_once(self, product: Product, path: Path) -> None:
         with replacing(path) as partial:
-            self._call(eumdac_calls.download, product.id, partial)
+            self._call(product.collection, eumdac_calls.download, product.id, partial)
             if product.md5 is None:
                 if not is_whole_zip(partial):
                     raise ProductError("its download is not a whole zip archive")
             elif checksum(partial, "md5") != product.md5:
                 raise ProductError("its download does not match the Data Store's checksum")
 
-    def _call(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def _call(self, collection: str, function: Callable[..., Result], *arguments: object) -> Result:
         if self._process is None:
             self._process = multiprocessing.get_context("spawn").Pool(1)
             self._process.apply_async(eumdac_calls.prepare_process).get(_PROCESS_START_SECONDS)
-        reply = self._process.apply_async(eumdac_calls.call, (self._account, function, *arguments))
+        reply = self._process.apply_async(
+            eumdac_calls.call, (self._account, collection, function, *arguments)
+        )
+        is_large = (collection, function) == (SCENES, eumdac_calls.download)
+        seconds = self._deadline_seconds * (_DEADLINES_PER_SCENE if is_large else 1)
         try:
-            return cast("Result", reply.get(self._deadline_seconds))
+            return cast("Result", reply.get(seconds))
         except multiprocessing.TimeoutError:
             self._end_process()
             raise UnavailableError(
-                f"the Data Store did not finish answering within {self._deadline_seconds:g} s"
+                f"the Data Store did not finish answering within {seconds:g} s"
             ) from None
 
     def _end_process(self) -> None:

@@ -13,7 +13,7 @@ from pipeline.errors import BadInputError
 LARGEST_UNZIPPED_BYTES = 2**32
 
 _SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff", ".zip")
-_ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
@@ -37,7 +37,7 @@ def is_whole_zip(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None
-    except _ZIP_FAILURES:
+    except ZIP_FAILURES:
         return False
 
 
@@ -80,7 +80,7 @@ def _is_input(name: str) -> bool:
 def _refusing_bad_zip() -> Iterator[None]:
     try:
         yield
-    except _ZIP_FAILURES as error:
+    except ZIP_FAILURES as error:
         # A full disk is no fault of the archive.
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise

@@ -26,7 +26,9 @@ from pipeline.errors import AccountError, DataStoreError, ProductError, Unavaila
 
 Result = TypeVar("Result")
 
-COLLECTION = "EO:EUM:DAT:METOP:NTO"
+GRANULES = "EO:EUM:DAT:METOP:NTO"
+SCENES = "EO:EUM:DAT:MSG:HRSEVIRI"
+CLOUD_MASKS = "EO:EUM:DAT:MSG:CLM"
 KEY_PAGE = "https://api.eumetsat.int/api-key"
 
 _TRANSPORT_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
@@ -42,6 +44,7 @@ class Account:
 
 @dataclass(frozen=True)
 class Product:
+    collection: str
     id: str
     start: datetime
     md5: str | None
@@ -58,13 +61,16 @@ def prepare_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def call(account: Account, function: Callable[..., Result], *arguments: object) -> Result:
+def call(
+    account: Account, collection_id: str, function: Callable[..., Result], *arguments: object
+) -> Result:
     try:
-        return function(_collection(account), *arguments)
+        return function(_collection(account, collection_id), *arguments)
     except (EumdacError, *_TRANSPORT_FAILURES, *_MALFORMED_REPLY) as error:
         # eumdac renews a token by the clock alone; this makes the next attempt fetch a new one.
+        _data_store.cache_clear()
         _collection.cache_clear()
-        raise _explain(error) from None
+        raise _explain(error, collection_id) from None
 
 
 def oldest(collection: Collection) -> datetime | None:
@@ -73,11 +79,14 @@ def oldest(collection: Collection) -> datetime | None:
     return None if product is None else product.sensing_start.replace(tzinfo=UTC)
 
 
-def search(collection: Collection, box: str, start: datetime, end: datetime) -> list[Product]:
+def search(
+    collection: Collection, box: str | None, start: datetime, end: datetime
+) -> list[Product]:
     dtstart, dtend = (time.astimezone(UTC).replace(tzinfo=None) for time in (start, end))
-    results = collection.search(bbox=box, dtstart=dtstart, dtend=dtend)
+    results = collection.search(**({"bbox": box} if box else {}), dtstart=dtstart, dtend=dtend)
     products = [
         Product(
+            collection=str(collection),
             id=str(each),
             start=each.sensing_start.replace(tzinfo=UTC),
             md5=each.md5 and each.md5.lower(),
@@ -93,20 +102,25 @@ def search(collection: Collection, box: str, start: datetime, end: datetime) -> 
 
 
 def download(collection: Collection, product_id: str, path: Path) -> None:
-    product = collection.datastore.get_product(COLLECTION, product_id)
+    product = collection.datastore.get_product(str(collection), product_id)
     with product.open() as stream, path.open("wb") as file:
         shutil.copyfileobj(stream, file)
 
 
 @cache
-def _collection(account: Account) -> Collection:
+def _collection(account: Account, collection_id: str) -> Collection:
+    return _data_store(account).get_collection(collection_id)
+
+
+@cache
+def _data_store(account: Account) -> DataStore:
     urls = URLs()
     urls.set("DEFAULT", "api", account.url.rstrip("/").replace("%", "%%"))
     token = AccessToken((account.key, account.secret), urls=urls)
-    return DataStore(token).get_collection(COLLECTION)
+    return DataStore(token)
 
 
-def _explain(error: Exception) -> DataStoreError:
+def _explain(error: Exception, collection_id: str) -> DataStoreError:
     """The server's own words are left out, since they can quote the token."""
     details: dict[str, Any] = getattr(error, "extra_info", None) or {}
     status = details.get("status")
@@ -120,7 +134,7 @@ def _explain(error: Exception) -> DataStoreError:
             )
     if status == HTTPStatus.FORBIDDEN:
         return AccountError(
-            f"this account has not accepted the licence for {COLLECTION}; accept it under "
+            f"this account has not accepted the licence for {collection_id}; accept it under "
             "'My data licences' in your profile at https://user.eumetsat.int, then try again"
         )
     if status == HTTPStatus.NOT_FOUND:

@@ -6,8 +6,8 @@ from flows.fetch import backfill, poll
 from flows.report import IncompleteError
 from pipeline import days
 from pipeline.errors import AccountError, UnavailableError
-from pipeline.simulator.holdings import product_id
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
+from tests.support.faulty_store import product_id
 from tests.support.files import DAY, SMALL, day, passes
 from tests.support.service import published, rows
 

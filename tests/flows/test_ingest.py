@@ -36,7 +36,7 @@ def values(home):
 
 def install_prior(home, seed):
     picture = np.random.default_rng(seed).integers(1, 256, (4, *SMALL.for_prior.shape), np.uint8)
-    return prior.install(home, picture)
+    return prior.install(home, picture, prior.Origin(source="a test"))
 
 
 @pytest.fixture

@@ -57,9 +57,12 @@ def test_the_store_shows_the_latest_and_the_home_keeps_all(tmp_path):
     pictures = [
         prior.read_picture(geotiff(tmp_path / "p.tif", x, FINE), SMALL) for x in (~RGB, RGB)
     ]
-    first, second = (prior.install(home, picture) for picture in pictures)
+    first, second = (
+        prior.install(home, picture, prior.Origin(source="a test")) for picture in pictures
+    )
     np.testing.assert_array_equal(prior.load(home, first), pictures[0])
     store = xr.open_zarr(home.path / "prior.zarr")
     assert store.attrs["prior"] == home.record.prior == second
+    assert store.attrs["source"] == prior.origin(home, first).source == "a test"
     assert store.rgb.encoding["chunks"] == (3, 256, 256)
     np.testing.assert_allclose(store.rgb, RGB / 255, atol=1e-6)

@@ -1,9 +1,11 @@
 """The stand-in Data Store, with a log of requests and faults on demand."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from pipeline.simulator.granule import file_name
 from pipeline.simulator.holdings import Holdings
 from pipeline.simulator.stand_in import DOWNLOAD, StandIn
+from pipeline.sources.eumdac_calls import CLOUD_MASKS, SCENES
 
 
 @dataclass
@@ -14,8 +16,25 @@ class EditableHoldings(Holdings):
     def between(self, start, end):
         return [each for each in super().between(start, end) if each not in self.withheld]
 
-    def archive(self, overpass):
-        return self.replaced.get(overpass) or super().archive(overpass)
+    def slots(self, collection, start, end):
+        found = super().slots(collection, start, end)
+        return [slot for slot in found if (collection, slot) not in self.withheld]
+
+    def granule(self, overpass):
+        return self._edited(super().granule(overpass), overpass)
+
+    def scene(self, slot):
+        return self._edited(super().scene(slot), (SCENES, slot))
+
+    def cloud_mask(self, slot):
+        return self._edited(super().cloud_mask(slot), (CLOUD_MASKS, slot))
+
+    def _edited(self, listing, key):
+        return replace(listing, archive=self.replaced.get(key, listing.archive))
+
+
+def product_id(overpass):
+    return file_name(overpass).removesuffix(".HDF5")
 
 
 class FaultyStore(StandIn):
@@ -39,4 +58,4 @@ class FaultyStore(StandIn):
 
     @property
     def downloads(self):
-        return [x.path.removeprefix(DOWNLOAD) for x in self.requests if x.path.startswith(DOWNLOAD)]
+        return [x.path.rpartition("/")[2] for x in self.requests if x.path.startswith(DOWNLOAD)]

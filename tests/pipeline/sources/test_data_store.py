@@ -10,9 +10,9 @@ from pipeline.days import midnight
 from pipeline.errors import AccountError, ProductError, UnavailableError
 from pipeline.grid import MOROCCO
 from pipeline.settings import Settings
-from pipeline.simulator.holdings import product_id
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
 from pipeline.sources.data_store import DataStore, find_account
+from tests.support.faulty_store import product_id
 from tests.support.files import DAY, SMALL, day, passes
 
 
@@ -71,13 +71,13 @@ def test_a_failed_download_is_retried_and_leaves_nothing(stand_in, store, produc
         store.download(product, tmp_path / "a.zip")
     assert (len(stand_in.downloads), list(tmp_path.iterdir())) == (2, [])
     store.download(product, tmp_path / "a.zip")
-    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.archive(passes()[0])
+    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.granule(passes()[0]).archive
 
 
 def test_without_a_checksum_the_archive_is_checked(stand_in, store, product, tmp_path):
     stand_in.fail(DOWNLOAD, lambda x: replace(x, body=x.body[:-99]), times=1)
     store.download(replace(product, md5=None), tmp_path / "a.zip")
-    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.archive(passes()[0])
+    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.granule(passes()[0]).archive
 
 
 def test_a_revoked_token_is_renewed(stand_in, store, product, tmp_path):

@@ -1,0 +1,103 @@
+"""From SEVIRI scenes to the prior."""
+
+from datetime import date, datetime
+from pathlib import Path
+
+from prefect import flow, get_run_logger
+
+from flows.progress import progress_bars
+from flows.tasks import stage
+from pipeline import prior
+from pipeline.errors import BadInputError, No2fillError, ProductError
+from pipeline.home import Home
+from pipeline.seviri import mosaic, slots
+from pipeline.seviri.scenes import Scenes, open_scenes
+
+# Each costs a download. After this many, the fault is hardly with single scenes.
+_MOST_UNUSABLE = 4
+
+
+@flow(persist_result=False)
+def build_prior(home: Path, last: date | None = None, scenes: int | None = None) -> str:
+    """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
+    opened = Home.open(home)
+    slots.check_in_view(opened.grid)
+    settings = opened.settings
+    newest = slots.last_day_out(opened.grid, settings.seviri_delay_hours)
+    wanted = settings.prior_scenes if scenes is None else scenes
+    if not 1 <= wanted <= settings.prior_days:
+        raise No2fillError(
+            f"{wanted} scenes cannot be had, at one a day, from prior_days = {settings.prior_days}"
+        )
+    with open_scenes(opened) as kept:
+        order = slots.in_order_of_choice(
+            opened.grid, min(last or newest, newest), settings.prior_days, kept
+        )
+        crops, skipped = _gather(kept, order, wanted)
+        made = _average(crops)
+        name = _install(opened, made)
+    summary = "\n".join(
+        [
+            f"Prior {name} is the mean of {len(crops)} {'simulated ' * made.simulated}scene(s) "
+            f"from {min(crops):%F} to {max(crops):%F}.",
+            f"{made.never_clear}; the model has no prior there.",
+            *skipped,
+        ]
+    )
+    get_run_logger().info(summary)
+    return summary
+
+
+@flow(persist_result=False)
+def monthly_prior(home: Path) -> str:
+    """Build a new prior, unless the current one is recent or was imported."""
+    opened = Home.open(home)
+    origin = prior.origin(opened, name) if (name := opened.record.prior) else None
+    if origin and not origin.is_due:
+        summary = f"The prior stays: {origin.source}."
+        get_run_logger().info(summary)
+        return summary
+    return build_prior.fn(home)
+
+
+def _gather(
+    kept: Scenes, order: list[datetime], wanted: int
+) -> tuple[dict[datetime, Path], list[str]]:
+    """Take one scene at a time. A day that has none, or a bad one, gives way to the next."""
+    crops, unusable = {}, []
+    with progress_bars() as progress:
+        bar = progress.add_task("Scenes", total=wanted)
+        for slot in order:
+            if problem := None if slot in kept else _fetch_scene(kept, slot):
+                unusable.append(f"Skipped {slot:%F %R}: {problem}.")
+            if slot in kept:
+                crops[slot] = kept.path(slot)
+                progress.advance(bar)
+            if len(crops) == wanted:
+                return crops, unusable
+            if len(unusable) == _MOST_UNUSABLE:
+                break
+    raise No2fillError(
+        "\n".join(
+            [
+                f"only {len(crops)} of {wanted} midday scenes from {min(order):%F} to "
+                f"{max(order):%F} could be had with their cloud masks, so the prior is unchanged",
+                *unusable,
+            ]
+        )
+    )
+
+
+def _try_scene(kept: Scenes, slot: datetime) -> str | None:
+    """Why the slot's scene cannot be used, if it has one."""
+    try:
+        if products := kept.find(slot):
+            kept.fetch(slot, *products)
+    except (BadInputError, ProductError) as error:
+        return str(error)
+    return None
+
+
+_fetch_scene = stage(_try_scene).with_options(name="scene", task_run_name="scene {slot:%F}")
+_average = stage(mosaic.average).with_options(name="mosaic")
+_install = stage(mosaic.install)

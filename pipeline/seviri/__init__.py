@@ -1,0 +1,1 @@
+"""The prior as a mosaic of SEVIRI scenes: midday, natural colour, clear pixels only."""

@@ -1,0 +1,76 @@
+"""Turns two downloads into a kept crop, in a process of its own.
+
+A damaged GRIB can abort the process that decodes it, and the service never has to import satpy.
+"""
+
+import multiprocessing
+import shutil
+import signal
+import zipfile
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from datetime import datetime
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+import numpy as np
+
+from pipeline.errors import BadInputError
+from pipeline.files import replacing
+from pipeline.grid import Grid
+
+# A full disc is 271 MB.
+LARGEST_MEMBER_BYTES = 400_000_000
+SIMULATED = b"simulated"
+
+
+class Cropper:
+    def __init__(self) -> None:
+        self._process: ProcessPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process is not None:
+            self._process.shutdown(cancel_futures=True)
+
+    def crop(self, zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> None:
+        """`zips` are the scene's and the mask's. They are unpacked where they lie."""
+        self._process = self._process or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        )
+        try:
+            self._process.submit(_crop, zips, grid, slot, target).result()
+        except BrokenExecutor:
+            self._process = None
+            raise BadInputError("its reader crashed, or ran out of memory") from None
+
+
+def _crop(zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> None:
+    from pipeline.seviri.reading import clear_ground  # noqa: PLC0415
+
+    try:
+        with zipfile.ZipFile(zips[0]) as scene, zipfile.ZipFile(zips[1]) as mask:
+            paths = _unpack(scene, ".nat", zips[0].parent), _unpack(mask, ".grb", zips[1].parent)
+            simulated = scene.comment == SIMULATED
+        reflectance = clear_ground(*paths, grid, slot).astype(np.float16)
+    except (BadInputError, OSError):
+        raise
+    # satpy and ecCodes share no family of errors, and some of theirs cannot leave this process.
+    except Exception as error:  # noqa: BLE001
+        raise BadInputError(f"it is damaged or cannot be read ({error})") from None
+    with replacing(target) as partial:
+        np.savez_compressed(partial, reflectance=reflectance, simulated=simulated)
+
+
+def _unpack(archive: zipfile.ZipFile, suffix: str, folder: Path) -> Path:
+    """Under its own name, by which satpy knows it."""
+    members = [each for each in archive.infolist() if each.filename.endswith(suffix)]
+    if len(members) != 1:
+        raise BadInputError(f"its archive holds {len(members)} {suffix} files, not one")
+    if members[0].file_size > LARGEST_MEMBER_BYTES:
+        raise BadInputError(f"its {suffix} file is over {LARGEST_MEMBER_BYTES:,} bytes")
+    path = folder / PurePosixPath(members[0].filename).name
+    with archive.open(members[0]) as packed, path.open("wb") as file:
+        shutil.copyfileobj(packed, file, 2**20)
+    return path
