@@ -2,13 +2,22 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pipeline import days
 from pipeline.errors import BadInputError
 from pipeline.sources import units
+
+if TYPE_CHECKING:
+    from pipeline.home import Home
+
+
+def open_home() -> "Home":
+    from pipeline.home import Home, default_path  # noqa: PLC0415
+
+    return Home.open(default_path())
 
 
 def parse_day(text: str) -> date:
@@ -43,6 +52,10 @@ def check_output(path: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
 
 Day = Annotated[
     date, typer.Argument(parser=parse_day, show_default=False, help="A UTC day, as YYYY-MM-DD.")
+]
+OptionalDay = Annotated[date | None, typer.Option(parser=parse_day, metavar="DAY")]
+Instrument = Annotated[
+    str | None, typer.Option(help="For gridded files that name none, such as TROPOMI.")
 ]
 InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 Prior = Annotated[

@@ -2,29 +2,26 @@
 
 import atexit
 import gc
-import json
 import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from flows import model_commands, prior_commands
 from flows.arguments import (
     Day,
-    InputFile,
-    Prior,
+    Instrument,
     Units,
     Variable,
     check_output,
     check_period,
+    open_home,
     parse_day,
 )
 from models.errors import ModelError
 from pipeline.errors import No2fillError
-
-if TYPE_CHECKING:
-    from pipeline.home import Home
 
 # Typer's own tracebacks can print local variables, and with them passwords.
 app = typer.Typer(
@@ -34,8 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-prior_app = typer.Typer(help="The picture of the ground that guides filling.", no_args_is_help=True)
-app.add_typer(prior_app, name="prior")
+app.add_typer(model_commands.app)
+app.add_typer(prior_commands.app, name="prior")
 
 _DEMO_FOLDER = "demo"
 
@@ -71,16 +68,14 @@ def serve() -> None:
     """Poll the Data Store and publish maps, until stopped."""
     from flows import service
 
-    service.serve(_home())
+    service.serve(open_home())
 
 
 @app.command()
 def ingest(
     paths: Annotated[list[Path], typer.Argument(exists=True, readable=False)],
     units: Units = None,
-    instrument: Annotated[
-        str | None, typer.Option(help="For gridded files that name none, such as TROPOMI.")
-    ] = None,
+    instrument: Instrument = None,
     variable: Variable = None,
     revision: Annotated[
         int | None,
@@ -91,7 +86,7 @@ def ingest(
     from flows.connect import connecting
     from pipeline.sources.options import Options
 
-    home = _home()
+    home = open_home()
     with connecting(home):
         from flows import maps
     options = Options(units=units, instrument=instrument, variable=variable, revision=revision)
@@ -105,7 +100,7 @@ def backfill(first: Day, last: Day) -> None:
     from pipeline.fetching import check_can_fetch
 
     check_period(first, last)
-    home = _home()
+    home = open_home()
     check_can_fetch(home)
     with connecting(home):
         from flows import fetch
@@ -118,83 +113,10 @@ def refill(first: Day, last: Day) -> None:
     from flows.connect import connecting
 
     check_period(first, last)
-    home = _home()
+    home = open_home()
     with connecting(home):
         from flows import maps
     print(maps.refill(home.path, first, last))
-
-
-@app.command()
-def fill(
-    source: InputFile,
-    target: Path,
-    prior: Prior = None,
-    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "paper",
-    units: Units = None,
-    variable: Variable = None,
-) -> None:
-    """Fill a gridded file into a netCDF file, with no servers and no home."""
-    check_output(target, (".nc", ".nc4"), source)
-
-    from flows.progress import progress_bars
-    from models import weights
-    from pipeline.outputs.filled_file import fill_file
-    from pipeline.sources.options import Options
-
-    with progress_bars() as progress:
-        bar = progress.add_task("Days", visible=False)
-        fill_file(
-            (source, target),
-            weights.find(model),
-            prior,
-            Options(units=units, variable=variable),
-            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
-        )
-    print(target)
-
-
-@prior_app.command("import")
-def import_prior(file: InputFile) -> None:
-    """Use an RGB GeoTIFF as the prior of the maps to come."""
-    from pipeline import prior
-
-    home = _home()
-    picture = prior.read_picture(file, home.grid)
-    print(f"Prior {prior.install(home, picture)} covers {(picture[3] > 0).mean():.1%} of the grid.")
-    print("Maps that are already published stay as they are; `no2fill refill` remakes them.")
-
-
-@app.command()
-def train(
-    source: InputFile,
-    out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
-    prior: Prior = None,
-    steps: Annotated[int, typer.Option(min=1, help="Each takes 16 crops.")] = 10_000,
-    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
-    gome2_share: Annotated[
-        float, typer.Option(min=0, max=1, help="Crops seen through simulated GOME-2 footprints.")
-    ] = 0.5,
-    units: Units = None,
-    variable: Variable = None,
-) -> None:
-    """Train the model on a gridded series. Run it again to resume."""
-    check_output(out, (".safetensors",))
-
-    from flows.progress import progress_bars
-    from models.training.loop import Recipe
-    from pipeline.sources.options import Options
-    from pipeline.training import train_file
-
-    with progress_bars() as progress:
-        bar = progress.add_task("Steps", total=steps, visible=False)
-        record = train_file(
-            (source, out),
-            prior,
-            Options(units=units, variable=variable),
-            Recipe(steps, seed, gome2_share),
-            lambda done: progress.update(bar, completed=done, visible=True),
-        )
-    print(json.dumps(record, indent=2))
 
 
 @app.command()
@@ -203,7 +125,7 @@ def sql(query: str) -> None:
     from pipeline.database.analyst import query_to_csv
     from pipeline.database.connection import open_database
 
-    home = _home()
+    home = open_home()
     with open_database(home) as engine:
         query_to_csv(engine, home, query, sys.stdout)
 
@@ -222,7 +144,7 @@ def export(
     from pipeline.database.connection import open_database
     from pipeline.outputs.export import export_geotiff, export_netcdf
 
-    home = _home()
+    home = open_home()
     with open_database(home) as engine, engine.connect() as connection:
         if target.suffix.lower() == ".nc":
             export_netcdf(connection, home, first, last, target)
@@ -239,7 +161,7 @@ def plot(day: Day, target: Path) -> None:
     from pipeline.database.connection import open_database
     from pipeline.outputs.plot import plot_day
 
-    home = _home()
+    home = open_home()
     with open_database(home) as engine, engine.connect() as connection:
         plot_day(connection, home, day, target)
     print(target)
@@ -256,18 +178,12 @@ def stop() -> None:
     print(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
 
 
-def _home() -> "Home":
-    from pipeline.home import Home, default_path
-
-    return Home.open(default_path())
-
-
 def main() -> None:
     # Imports make many objects, all lasting. Collecting among them, on the way in and again on
     # the way out, would cost a second of every command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    for package in ("flows", "pipeline"):
+    for package in ("flows", "models", "pipeline"):
         logger = logging.getLogger(package)
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)

@@ -1,10 +1,14 @@
 """Progress bars on stderr."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from rich.console import Console
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    TaskID,
     TextColumn,
     TimeRemainingColumn,
 )
@@ -20,3 +24,22 @@ def progress_bars(shown: bool = True) -> Progress:
         redirect_stdout=False,
         disable=not shown,
     )
+
+
+@contextmanager
+def stage_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function of a stage, its steps done and its steps due.
+
+    A log file cannot show a moving bar, so it gets a line at each tenth of a stage.
+    """
+    bars: dict[str, TaskID] = {}
+    with progress_bars() as progress:
+
+        def on_step(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                bars[stage] = progress.add_task(stage)
+            progress.update(bars[stage], completed=done, total=total)
+            if not progress.console.is_terminal and done % max(total // 10, 100) == 0:
+                progress.console.print(f"{stage}: {done}/{total}")
+
+        yield on_step

@@ -31,6 +31,11 @@ class Measurements:
         return cls(gaps, gaps.copy(), np.zeros(shape, np.float32))
 
     @classmethod
+    def of(cls, no2: Floats) -> Self:
+        """With no sigma, and equal weights."""
+        return cls(no2, np.full_like(no2, np.nan), np.isfinite(no2).astype(np.float32))
+
+    @classmethod
     def stack(cls, days: Sequence[Self]) -> Self:
         return cls(
             np.stack([day.no2 for day in days]),
@@ -62,7 +67,9 @@ class Model(Protocol):
     def reduce_prior(self, rgb: Floats) -> Floats:
         """Digest a (3, 4 x rows, 4 x columns) picture in 0..1, NaN where it is unknown."""
 
-    def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
+    def estimate(
+        self, days: Measurements, reduced_prior: Floats | None, /
+    ) -> tuple[Floats, Floats]:
         """Value and sigma for each of the consecutive `days` after the first `history_days`.
 
         Only the gaps of days that have a measurement are read from the result.

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from models.errors import ModelError
 from models.interface import Model
@@ -34,6 +34,14 @@ def serialise(networks: "PaperNetworks", record: Mapping[str, object]) -> bytes:
 
     tensors = {name: tensor.contiguous() for name, tensor in networks.state_dict().items()}
     return safetensors.torch.save(tensors, {"architecture": _PAPER, "record": json.dumps(record)})
+
+
+def training_data(path: Path) -> dict[str, Any]:
+    """Which days and ground a model that `load` accepts has learnt from."""
+    import safetensors
+
+    with safetensors.safe_open(path, "np") as file:
+        return dict(json.loads(file.metadata().get("record", "{}")).get("data", {}))
 
 
 def load(path: Path) -> Model:

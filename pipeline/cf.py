@@ -11,6 +11,7 @@ from pipeline.sources.labels import GOME2
 Attributes = dict[str, Any]
 
 UNITS = "molecules cm-2"
+FIRST_DAY = "time_coverage_start"
 CONVENTIONS: Attributes = {"Conventions": "CF-1.10"}
 GRID_MAPPING: Attributes = CRS(grid.CRS).to_cf()
 TIME: Attributes = {

@@ -40,6 +40,15 @@ class Cube:
     def generation(self) -> object:
         return self._group().attrs.get("generation")
 
+    @property
+    def period(self) -> list[date]:
+        """From the first day that was written to the last."""
+        group = self._group()
+        if cf.FIRST_DAY not in group.attrs:
+            return []
+        last = days.ORIGIN + (array(group, "time").shape[0] - 1) * days.ONE_DAY
+        return days.between(date.fromisoformat(str(group.attrs[cf.FIRST_DAY])), last)
+
     def set_generation(self, generation: str) -> None:
         consolidate(self._group(), {"generation": generation})
 
@@ -50,7 +59,8 @@ class Cube:
             cells = Measurements.stack([measured[day] for day in run])
             _write(group, run[0], _MEASURED, (cells.no2, cells.sigma, cells.weight))
         contents = self.home.record.contents
-        consolidate(group, cf.describe(contents) if contents else {})
+        first = min([*measured, *self.period[:1]])
+        consolidate(group, (cf.describe(contents) if contents else {}) | {cf.FIRST_DAY: str(first)})
 
     def write_filled(self, first: date, maps: Maps) -> None:
         _write(self._group(), first, _FILLED, (maps.no2, maps.sigma, maps.observed.view(np.uint8)))

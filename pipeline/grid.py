@@ -80,6 +80,13 @@ class Grid(BaseModel):
         """As many days as keep a batch's arrays to some tens of megabytes."""
         return min(max(2**21 // (self.rows * self.columns), 1), 32)
 
+    def overlaps(self, other: "Grid") -> bool:
+        across = any(
+            self.west < other.east + turn and other.west + turn < self.east
+            for turn in (-360, 0, 360)
+        )
+        return across and self.south < other.north and other.south < self.north
+
     def to_cells(self, lon: Doubles, lat: Doubles) -> tuple[Doubles, Doubles]:
         """Columns and rows, counted from the north-west corner and not wrapped."""
         west, _, _, north = self.area.area_extent

@@ -15,7 +15,7 @@ REDUCER_REACH_CELLS = 4
 NO_PRIOR = -1.0
 
 
-def _layer(
+def layer(
     inputs: int, kernel: int, stride: int, outputs: int, dilation: int = 1
 ) -> list[nn.Module]:
     padding = dilation * (kernel // 2)
@@ -23,7 +23,7 @@ def _layer(
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
 
-def _transposed(inputs: int, outputs: int) -> list[nn.Module]:
+def transposed(inputs: int, outputs: int) -> list[nn.Module]:
     convolution = nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False)
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
@@ -32,23 +32,23 @@ class Completor(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.encoder = nn.Sequential(
-            *_layer(3, 5, 1, 16),
-            *_layer(16, 3, 2, 32),
-            *_layer(32, 3, 1, 64),
-            *_layer(64, 3, 2, 64),
-            *_layer(64, 3, 1, 64, dilation=2),
-            *_layer(64, 3, 1, 64, dilation=3),
-            *_layer(64, 3, 1, 64),
+            *layer(3, 5, 1, 16),
+            *layer(16, 3, 2, 32),
+            *layer(32, 3, 1, 64),
+            *layer(64, 3, 2, 64),
+            *layer(64, 3, 1, 64, dilation=2),
+            *layer(64, 3, 1, 64, dilation=3),
+            *layer(64, 3, 1, 64),
         )
         self.decoder = nn.Sequential(
-            *_transposed(64, 32),
-            *_layer(32, 3, 1, 32),
-            *_transposed(32, 16),
-            *_layer(16, 3, 1, 8),
+            *transposed(64, 32),
+            *layer(32, 3, 1, 32),
+            *transposed(32, 16),
+            *layer(16, 3, 1, 8),
             # Linear, because real columns can be negative.
             nn.Conv2d(8, 1, 3, padding=1),
         )
-        self.error_head = nn.Sequential(*_layer(65, 3, 1, 32), nn.Conv2d(32, 1, 1))
+        self.error_head = nn.Sequential(*layer(65, 3, 1, 32), nn.Conv2d(32, 1, 1))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Map (damaged map, gap mask, reduced prior) to the value and the log of its sigma."""
@@ -66,11 +66,11 @@ class PaperNetworks(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.reducer = nn.Sequential(
-            *_layer(3, 5, 1, 16),
-            *_layer(16, 3, 2, 32),
-            *_layer(32, 3, 1, 64),
-            *_layer(64, 3, 2, 32),
-            *_layer(32, 3, 1, 1),
+            *layer(3, 5, 1, 16),
+            *layer(16, 3, 2, 32),
+            *layer(32, 3, 1, 64),
+            *layer(64, 3, 2, 32),
+            *layer(32, 3, 1, 1),
         )
         self.completor = Completor()
 
@@ -84,9 +84,9 @@ class PaperNetworks(nn.Module):
         """Merge each batch norm into its convolution. The networks can then only predict."""
         self.eval()
         for chain in [each for each in self.modules() if isinstance(each, nn.Sequential)]:
-            for index, (layer, norm) in enumerate(pairwise(list(chain))):
-                if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and isinstance(
+            for index, (convolution, norm) in enumerate(pairwise(list(chain))):
+                if isinstance(convolution, nn.Conv2d | nn.ConvTranspose2d) and isinstance(
                     norm, nn.BatchNorm2d
                 ):
-                    chain[index] = fuse_conv_bn_eval(layer, norm, layer.transposed)
+                    chain[index] = fuse_conv_bn_eval(convolution, norm, convolution.transposed)
                     chain[index + 1] = nn.Identity()

@@ -1,55 +1,30 @@
-"""Training examples: real days, with more of them hidden under other days' real gaps."""
+"""Training examples: tiles of real days, with more of them hidden under masks."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from models.colours import imitate_natural_colour
 from models.errors import ModelError
-from models.interface import PRIOR_ZOOM, TILE_CELLS, UNIT_MOLECULES_CM2, Floats
-from models.training.footprints import enlarge, through_footprints
+from models.hiding import hide
+from models.interface import PRIOR_ZOOM, TILE_CELLS
+from models.masks.kinds import Masks
+from models.training.footprints import enlarge, through_footprints, zoom_to_gome2
+from models.training.series import Series
 from models.windows import Box
 
-# Wider than a tile, so that the middle of a crop is as free of edges as the middle of a map.
-CROP_CELLS = 96
-GOME2_CELL_DEGREES = 0.1
-
-_LEAST_DAYS = 10
 _LEAST_SHARE = 0.02
 _TRIES = 1000
-
-
-@dataclass(frozen=True)
-class Series:
-    """Days in time order, as (days, 1, rows, columns) in 1e15 molecules/cm2, and their picture."""
-
-    no2: Tensor
-    prior: Tensor | None
-    cell_degrees: float
-
-    @classmethod
-    def of(cls, no2: Floats, prior: Floats | None, cell_degrees: float) -> Self:
-        days = torch.from_numpy(no2[np.isfinite(no2).any(axis=(1, 2))])
-        if len(days) < _LEAST_DAYS or min(days.shape[1:]) < TILE_CELLS:
-            raise ModelError(
-                f"training needs {_LEAST_DAYS} measured days of {TILE_CELLS} x {TILE_CELLS} cells "
-                f"or more; this series has {len(days)} of {no2.shape[1]} x {no2.shape[2]}"
-            )
-        picture = None if prior is None else torch.from_numpy(prior)[None]
-        return cls(days[:, None] / UNIT_MOLECULES_CM2, picture, cell_degrees)
-
-    @property
-    def zoom_to_gome2(self) -> float:
-        return min(max(self.cell_degrees / GOME2_CELL_DEGREES, 1.0), 4.0)
-
-    def picture(self, box: Box) -> Tensor | None:
-        if self.prior is None:
-            return None
-        rows, columns = (slice(cells.start * PRIOR_ZOOM, cells.stop * PRIOR_ZOOM) for cells in box)
-        return self.prior[..., rows, columns]
+# Most of the error is where NO2 varies most. Ground is drawn by this power of its variance.
+_VARIANCE_POWER = 0.4
+_NATURAL_COLOUR_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -61,10 +36,12 @@ class Examples:
     prior: Tensor | None
 
     @classmethod
-    def hide(cls, no2: Tensor, gaps: Tensor, prior: Tensor | None) -> Self:
-        return cls(no2.masked_fill(gaps, torch.nan), no2.masked_fill(~gaps, torch.nan), prior)
+    def of(cls, series: Series, days: NDArray[np.int64], box: Box, covers: Masks) -> Self:
+        parts = hide(series.tiles(days, box).numpy(), covers[:, None], series.footprint_cells)
+        return cls(torch.from_numpy(parts[0]), torch.from_numpy(parts[1]), series.picture(box))
 
     def as_gome2(self, shape: tuple[int, int], random: np.random.Generator) -> Self:
+        """The truth stays the fine field, so no footprint's noise can give it away."""
         seen = through_footprints(enlarge(self.seen, shape), random)
         truth = enlarge(torch.where(self.seen.isnan(), self.hidden, self.seen), shape)
         prior = self.prior
@@ -74,32 +51,72 @@ class Examples:
         return type(self)(seen, truth.masked_fill(seen.isfinite(), torch.nan), prior)
 
 
-def draw(series: Series, days: int, as_gome2: bool, random: np.random.Generator) -> Examples:
-    crop = min(CROP_CELLS, *(size - size % 4 for size in series.no2.shape[2:]))
-    cells = round(crop / series.zoom_to_gome2) if as_gome2 else crop
-    for _ in range(_TRIES):
-        top, left = (random.integers(size - cells + 1) for size in series.no2.shape[2:])
-        box = slice(top, top + cells), slice(left, left + cells)
-        own, other = (
-            series.no2[..., *box][random.integers(len(series.no2), size=4 * days).tolist()]
-            for _ in range(2)
+@dataclass(frozen=True)
+class Sampler:
+    series: Series
+    masks: Masks
+
+    def draw(self, days: int, as_gome2: bool, random: np.random.Generator) -> Examples:
+        """One tile of ground on `days` days."""
+        cells = self._gome2_cells if as_gome2 else TILE_CELLS
+        for _ in range(_TRIES):
+            box = self._place(cells, random)
+            top, left = random.integers(TILE_CELLS - cells + 1, size=2)
+            chosen, masks = random.integers(
+                [[len(self.series.no2)], [len(self.masks)]], size=(2, 4 * days)
+            )
+            down, across = random.choice([-1, 1], 2)
+            covers = self.masks[masks, top : top + cells, left : left + cells][:, ::down, ::across]
+            drawn = Examples.of(self.series, chosen, box, covers)
+            seen, hidden = (
+                x.isfinite().float().mean((1, 2, 3)) for x in (drawn.seen, drawn.hidden)
+            )
+            useful = (torch.minimum(seen, hidden) >= _LEAST_SHARE).nonzero()[:days, 0]
+            if len(useful) == days:
+                prior = None if drawn.prior is None else _recoloured(drawn.prior, random)
+                examples = Examples(drawn.seen[useful], drawn.hidden[useful], prior)
+                return examples.as_gome2((TILE_CELLS,) * 2, random) if as_gome2 else examples
+        raise ModelError(
+            "the series has too few large gaps, or too few measurements, to learn from"
         )
-        gaps = other.isnan()
-        seen, hidden = ((own.isfinite() & part).float().mean((1, 2, 3)) for part in (~gaps, gaps))
-        useful = (torch.minimum(seen, hidden) >= _LEAST_SHARE).nonzero()[:days, 0]
-        if len(useful) == days:
-            examples = _vary(Examples.hide(own[useful], gaps[useful], series.picture(box)), random)
-            return examples.as_gome2((crop, crop), random) if as_gome2 else examples
-    raise ModelError("the series has too few gaps, or too few measurements, to learn from")
+
+    @property
+    def _gome2_cells(self) -> int:
+        return round(TILE_CELLS / zoom_to_gome2(self.series.cell_degrees))
+
+    def _place(self, cells: int, random: np.random.Generator) -> Box:
+        chances = self._cumulative_chances[cells]
+        corner = np.searchsorted(chances, random.random() * chances[-1])
+        top, left = divmod(int(corner), self.series.shape[1] - cells + 1)
+        return slice(top, top + cells), slice(left, left + cells)
+
+    @cached_property
+    def _cumulative_chances(self) -> dict[int, NDArray[np.float64]]:
+        """For each size of box, over its possible corners."""
+        variance, (rows, columns) = _variance(self.series), self.series.shape
+        chances = {}
+        for cells in {TILE_CELLS, self._gome2_cells}:
+            means = ndimage.uniform_filter(variance, cells, origin=-(cells // 2)).clip(1e-6)
+            chances[cells] = (
+                means[: rows - cells + 1, : columns - cells + 1] ** _VARIANCE_POWER
+            ).cumsum()
+        return chances
 
 
-def _vary(examples: Examples, random: np.random.Generator) -> Examples:
-    """Turn, mirror and tint, so that the reducer cannot learn places by heart."""
-    turns, mirror = int(random.integers(4)), bool(random.integers(2))
+def _variance(series: Series) -> NDArray[np.float64]:
+    sums = np.zeros((3, *series.shape))
+    for day in range(len(series.no2)):
+        no2 = series.tiles([day], np.s_[:, :])[0, 0].numpy()
+        known = np.nan_to_num(no2)
+        sums += [np.isfinite(no2), known, known**2]
+    mean, mean_square = sums[1:] / sums[0].clip(1)
+    return np.asarray(mean_square - mean**2)
 
-    def turn(maps: Tensor) -> Tensor:
-        return (maps.flip(3) if mirror else maps).rot90(turns, (2, 3)).contiguous()
 
-    tint = torch.from_numpy(random.lognormal(0, 0.15) * random.lognormal(0, 0.05, (3, 1, 1)))
-    prior = None if examples.prior is None else (turn(examples.prior) * tint.float()).clamp(0, 1)
-    return Examples(turn(examples.seen), turn(examples.hidden), prior)
+def _recoloured(prior: Tensor, random: np.random.Generator) -> Tensor:
+    """The prior that a model is later given may be in other colours than the one it learnt on."""
+    rgb = prior.numpy()
+    if random.random() < _NATURAL_COLOUR_SHARE:
+        rgb = imitate_natural_colour(rgb)
+    tint = random.lognormal(0, 0.1) * random.lognormal(0, 0.03, (3, 1, 1))
+    return torch.from_numpy(rgb * tint.astype(np.float32)).clamp(0, 1)

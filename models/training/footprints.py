@@ -5,11 +5,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_CELL_DEGREES = 0.1
 _FOOTPRINT_CELLS = (7.5, 3.6)
 _TRACK_TILT_RADIANS = 0.2
 # Retrieval noise: a floor in 1e15 molecules/cm2 and a share of the column, in quadrature.
 _NOISE_FLOOR = 0.4
 _NOISE_SHARE = 0.2
+
+
+def zoom_to_gome2(cell_degrees: float) -> float:
+    return min(max(cell_degrees / _CELL_DEGREES, 1.0), 4.0)
 
 
 def enlarge(maps: Tensor, shape: tuple[int, int]) -> Tensor:

@@ -1,121 +1,92 @@
-"""The paper's first phase: squared error over the hidden cells."""
+"""The paper's Algorithm 1: the completor alone, the discriminator alone, then both in turn."""
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from enum import Enum, auto
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
-from models.device import best_device, has_bfloat16
-from models.paper.networks import NO_PRIOR, PaperNetworks
-from models.paper.scaling import scale
-from models.training.examples import Examples, Series, draw
+from models.device import best_device
+from models.paper.discriminator import resnet18
+from models.paper.networks import PaperNetworks
+from models.training.checkpoint import Checkpoint
+from models.training.examples import Sampler
+from models.training.losses import Attempt, adversarial_loss, discriminator_loss
+from models.training.optimiser import CompletorOptimiser
+from models.training.recipe import Recipe
 
-_CHECKPOINT_STEPS = 100
-_WARM_UP_STEPS = 100
+STAGE = "Completor"
+
+_DISCRIMINATOR_RATE = 0.01
+_WARM_UP_STEPS = 30
 # A batch covers few places, so its statistics are noisy. The last steps use the running ones,
 # as filling does.
 _FROZEN_NORM_SHARE = 0.25
 
 
-@dataclass(frozen=True)
-class Recipe:
-    steps: int
-    seed: int
-    gome2_share: float
-    places_per_step: int = 4
-    days_per_place: int = 4
-    learning_rate: float = 2e-3
-    no_prior_share: float = 0.3
+class Phase(Enum):
+    COMPLETOR = auto()
+    DISCRIMINATOR = auto()
+    BOTH = auto()
+
+
+def schedule(recipe: Recipe) -> list[tuple[Phase, int]]:
+    """Each step's phase, and how many updates the completor has had before it."""
+    alone = (
+        min(recipe.pretraining_steps, recipe.steps) if recipe.adversarial_weight else recipe.steps
+    )
+    joint = [(Phase.BOTH, done) for done in range(alone, recipe.steps)]
+    second = [(Phase.DISCRIMINATOR, alone)] * alone if joint else []
+    return [(Phase.COMPLETOR, done) for done in range(alone)] + second + joint
 
 
 def train(
-    series: Series, recipe: Recipe, checkpoint: Path, on_step: Callable[[int], None]
+    sampler: Sampler,
+    recipe: Recipe,
+    checkpoint: Checkpoint,
+    new_networks: Callable[[], PaperNetworks] = PaperNetworks,
+    new_discriminator: Callable[[], nn.Module] = resnet18,
 ) -> PaperNetworks:
-    """Train from scratch, or from `checkpoint` if it was left by the same recipe and data."""
-    device = best_device()
     torch.manual_seed(recipe.seed)
-    networks = PaperNetworks().to(device)
-    optimiser = torch.optim.AdamW(networks.parameters(), weight_decay=0.05)
-    run = asdict(recipe) | {"data": [_checksum(series.no2), _checksum(series.prior)]}
-    first_step = 0
-    if checkpoint.exists() and (saved := torch.load(checkpoint, device))["run"] == run:
-        networks.load_state_dict(saved["networks"])
-        optimiser.load_state_dict(saved["optimiser"])
-        first_step = saved["steps_done"]
-    for step in range(first_step, recipe.steps):
-        networks.train(step < recipe.steps * (1 - _FROZEN_NORM_SHARE))
-        optimiser.param_groups[0]["lr"] = _learning_rate(recipe, step)
-        optimiser.zero_grad()
-        random = np.random.default_rng([recipe.seed, step])
-        torch.autograd.backward(_loss(networks, series, recipe, random, device))
-        _clip_gradients(networks)
-        optimiser.step()
-        if (step + 1) % _CHECKPOINT_STEPS == 0:
-            state = {"networks": networks.state_dict(), "optimiser": optimiser.state_dict()}
-            partial = checkpoint.with_name(f"{checkpoint.name}.partial")
-            torch.save(state | {"run": run, "steps_done": step + 1}, partial)
-            partial.replace(checkpoint)
-        on_step(step + 1)
+    networks = new_networks().to(best_device())
+    discriminator = new_discriminator().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    completing = CompletorOptimiser(networks)
+    judging = torch.optim.SGD(discriminator.parameters(), _DISCRIMINATOR_RATE, 0.9, fused=True)
+    steps = schedule(recipe)
+    parts = (networks, discriminator, judging, *completing.parts)
+    for step in checkpoint.steps(STAGE, len(steps), parts):
+        phase, done = steps[step]
+        learning = phase is not Phase.DISCRIMINATOR
+        networks.train(learning and done < recipe.steps * (1 - _FROZEN_NORM_SHARE))
+        # Keyed by the completor's own count, so that every recipe shows it the same examples.
+        random = np.random.default_rng([recipe.seed, learning, done if learning else step])
+        with torch.set_grad_enabled(learning):
+            attempt = _attempt(networks, sampler, recipe, random)
+        loss = attempt.reconstruction_loss()
+        if phase is not Phase.COMPLETOR:
+            real, completed = attempt.real_and_completed(recipe.judged_per_step)
+            judging.zero_grad()
+            torch.autograd.backward(discriminator_loss(discriminator, real, completed))
+            judging.step()
+        if phase is Phase.BOTH:
+            loss = loss + recipe.adversarial_weight * adversarial_loss(discriminator, completed)
+        if learning:
+            completing.step(loss, _share_of_rate(done, recipe.steps))
     return networks.cpu().eval()
 
 
-def _loss(
-    networks: PaperNetworks,
-    series: Series,
-    recipe: Recipe,
-    random: np.random.Generator,
-    device: torch.device,
-) -> Tensor:
+def _attempt(
+    networks: PaperNetworks, sampler: Sampler, recipe: Recipe, random: np.random.Generator
+) -> Attempt:
     places = [
-        draw(series, recipe.days_per_place, random.random() < recipe.gome2_share, random)
+        sampler.draw(recipe.days_per_place, random.random() < recipe.gome2_share, random)
         for _ in range(recipe.places_per_step)
     ]
-    scaled = scale(torch.cat([place.seen for place in places]).to(device))
-    truth = torch.cat([place.hidden for place in places]).to(device)
-    with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-        reduced = _reduced_priors(networks, places, recipe, random, device)
-        outputs = networks.completor(scaled.network_input(reduced))
-    hidden = truth.isfinite()
-    value, sigma = (each[hidden] for each in scaled.restore(*outputs))
-    error = value - truth[hidden]
-    likelihood = sigma.log() + 0.5 * (error.detach() / sigma).square()
-    # Without the division, a few polluted crops would set the direction of every step.
-    squared_error = error.square() / scaled.spread[hidden]
-    loss: Tensor = (squared_error + likelihood).sum() / hidden.sum().clamp(min=1)
-    return loss
+    without_prior = random.random(len(places) * recipe.days_per_place) < recipe.no_prior_share
+    return Attempt.of(networks, places, without_prior)
 
 
-def _reduced_priors(
-    networks: PaperNetworks,
-    places: list[Examples],
-    recipe: Recipe,
-    random: np.random.Generator,
-    device: torch.device,
-) -> Tensor:
-    pictures = [place.prior for place in places if place.prior is not None]
-    if not pictures:
-        return torch.tensor(NO_PRIOR, device=device)
-    reduced = networks.reduce(torch.cat(pictures).to(device))
-    reduced = reduced.repeat_interleave(recipe.days_per_place, 0)
-    dropped = torch.from_numpy(random.random((len(reduced), 1, 1, 1)) < recipe.no_prior_share)
-    return reduced.masked_fill(dropped.to(device), NO_PRIOR)
-
-
-def _clip_gradients(networks: PaperNetworks) -> None:
-    """Clip the error head apart, so that its loss does not shrink the other layers' steps."""
-    for of_head in (True, False):
-        group = [x for name, x in networks.named_parameters() if ("error_head" in name) == of_head]
-        torch.nn.utils.clip_grad_norm_(group, 1.0)
-
-
-def _learning_rate(recipe: Recipe, step: int) -> float:
-    warm_up = min((step + 1) / _WARM_UP_STEPS, 1.0)
-    return recipe.learning_rate * warm_up * (1 + math.cos(math.pi * step / recipe.steps)) / 2
-
-
-def _checksum(maps: Tensor | None) -> float | None:
-    return None if maps is None else float(maps.nansum(dtype=torch.float64))
+def _share_of_rate(done: int, steps: int) -> float:
+    return min((done + 1) / _WARM_UP_STEPS, 1.0) * (1 + math.cos(math.pi * done / steps)) / 2

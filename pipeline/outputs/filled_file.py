@@ -1,13 +1,11 @@
 """Fills a gridded file into another, as the service would, with no home and no servers."""
 
 from collections.abc import Callable
-from datetime import date
 from pathlib import Path
 
 import numpy as np
 
 from models import weights
-from models.interface import Measurements
 from pipeline import days, prior
 from pipeline.filler import Filler, model_name
 from pipeline.outputs import netcdf_writer
@@ -42,14 +40,11 @@ def fill_file(
         lats, lons = (axis.stored[np.sort(axis.order)] for axis in (y, x))
         rows, columns = (np.argsort(axis.order) for axis in (y, x))
 
-        def read(first: date, last: date) -> Measurements:
-            return Measurements.stack([file.read(day) for day in days.between(first, last)])
-
         with netcdf_writer.create(target_path, times, lats, lons, attributes) as output:
             done = 0
             for run in days.runs(file.steps_by_day):
                 for batch in days.batches(run, grid.days_per_batch):
-                    _, maps = filler.fill(batch, read)
+                    _, maps = filler.fill(batch, file.read_days)
                     stored = maps[:, rows[:, None], columns]
                     netcdf_writer.write(output, slice(done, done + len(batch)), stored)
                     done += len(batch)

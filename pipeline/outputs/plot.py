@@ -13,7 +13,7 @@ from pipeline.database.published import read_day
 from pipeline.files import replacing
 from pipeline.home import Home
 
-_UNIT_LABEL = "10\u00b9\u2075 molecules/cm\u00b2"
+UNIT_LABEL = "10\u00b9\u2075 molecules/cm\u00b2"
 _PANEL_INCHES = 4.2
 
 
@@ -48,7 +48,7 @@ def plot_day(connection: Connection, home: Home, day: date, path: Path) -> None:
     for image, under, extend in ((images[1], panels[:2], "both"), (images[2], panels[2:], "max")):
         figure.colorbar(
             image, ax=under, location="bottom", extend=extend, aspect=25 * len(under)
-        ).set_label(f"{_UNIT_LABEL}; grey is no data")
+        ).set_label(f"{UNIT_LABEL}; grey is no data")
     figure.suptitle(_title(home, day, published.provisional), parse_math=False)
     with replacing(path) as partial:
         figure.savefig(partial, dpi=100)

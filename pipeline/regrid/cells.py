@@ -10,6 +10,7 @@ from pyproj import Transformer
 from scipy import sparse
 
 from models.interface import Measurements
+from pipeline import days
 from pipeline.errors import BadInputError
 from pipeline.grid import CRS, Doubles, Grid
 from pipeline.regrid.means import means, terms
@@ -44,6 +45,9 @@ class RegriddedFile:
         if day not in self.steps_by_day:
             return Measurements.empty(self._grid.shape)
         return means(np.sum([self._sums(step) for step in self.steps_by_day[day]], axis=0))
+
+    def read_days(self, first: date, last: date) -> Measurements:
+        return Measurements.stack([self.read(day) for day in days.between(first, last)])
 
     def _sums(self, step: int) -> Doubles:
         with refusing_damage():

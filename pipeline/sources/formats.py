@@ -38,6 +38,7 @@ class Format(Enum):
     GRANULE = "granule"
     NETCDF = "netCDF"
     GEOTIFF = "GeoTIFF"
+    ZARR = "Zarr"
 
 
 @contextmanager
@@ -94,6 +95,10 @@ def grid_like(path: Path) -> Grid:
 
 
 def _gridded_format(path: Path) -> Format:
+    if path.is_dir():
+        if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+            raise BadInputError("it is a folder, but not a Zarr store")
+        return Format.ZARR
     found = detect(path)
     if found is Format.GRANULE:
         raise BadInputError("it is a granule, not a gridded file")

@@ -1,8 +1,9 @@
-"""Gridded NO2 in CF netCDF."""
+"""Gridded NO2 in CF netCDF, or in a Zarr store laid out the same way."""
 
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ _AXIS_WORDS = {
     "x": {"lon", "longitude", "x", "degrees_east", "projection_x_coordinate", "grid_longitude"},
     "y": {"lat", "latitude", "y", "degrees_north", "projection_y_coordinate", "grid_latitude"},
 }
+_BLOCK_VALUES = 2**24
 
 # scipy warns so when it gives up on a truncated file, which is refused anyway.
 warnings.filterwarnings("ignore", "Cannot close a netcdf_file opened with mmap")
@@ -68,16 +70,8 @@ def netcdf_axes(path: Path) -> Axes:
 @contextmanager
 def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
     """The name of each variable that lies on two map axes, with the group that holds it."""
-    with path.open("rb") as file:
-        classic = file.read(4) in (b"CDF\x01", b"CDF\x02")
     with ExitStack() as stack:
-        # The netCDF library reads the missing end of a truncated classic file as zeros.
-        groups = (
-            {"/": xr.open_dataset(path, engine="scipy", mmap=True, decode_timedelta=False)}
-            if classic
-            else xr.open_groups(path, engine="netcdf4", decode_timedelta=False)
-        )
-        maps = {}
+        groups, maps = _open_groups(path), {}
         for opened in groups.values():
             group = _with_coordinates(stack.enter_context(opened), groups["/"])
             for name, variable in group.data_vars.items():
@@ -86,6 +80,19 @@ def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
         if not maps:
             raise BadInputError("it has no variable on one-dimensional latitude and longitude axes")
         yield maps
+
+
+def _open_groups(path: Path) -> dict[str, xr.Dataset]:
+    if path.is_dir():
+        store = xr.open_dataset(path, engine="zarr", consolidated=False, decode_timedelta=False)
+        # A home's time axis starts decades before its first measurement.
+        first = store.attrs.get("time_coverage_start") if "home" in store.attrs else None
+        return {"/": store.sel(time=slice(first, None)) if first else store}
+    with path.open("rb") as file:
+        # The netCDF library reads the missing end of a truncated classic file as zeros.
+        if file.read(4) in (b"CDF\x01", b"CDF\x02"):
+            return {"/": xr.open_dataset(path, engine="scipy", mmap=True, decode_timedelta=False)}
+    return xr.open_groups(path, engine="netcdf4", decode_timedelta=False)
 
 
 def _with_coordinates(group: xr.Dataset, root: xr.Dataset) -> xr.Dataset:
@@ -140,10 +147,23 @@ def _layer(variable: xr.DataArray, time: TimeAxis) -> Layer:
     packing = _packing(variable)
     least, most = _valid_range(variable, packing)
     stored = variable.variable
+    along = [each for each in stored.dims if each in time.dimensions]
+    chunk_steps = max(
+        (stored.encoding.get("preferred_chunks", {}).get(x, 1) for x in along), default=1
+    )
+    block_steps = max(min(chunk_steps, _BLOCK_VALUES // (stored.sizes[x] * stored.sizes[y])), 1)
+
+    @lru_cache(maxsize=1)
+    def block(start: int, top: int, bottom: int, left: int, right: int) -> xr.Variable:
+        """The steps that are stored together, so that no chunk is decoded for each of them."""
+        index = {
+            each: slice(start, start + block_steps) if each in along else 0 for each in stored.dims
+        }
+        return stored.isel(index | {y: slice(top, bottom), x: slice(left, right)}).load()
 
     def read(step: int, rows: slice, columns: slice) -> Doubles:
-        index = {each: step if each in time.dimensions else 0 for each in stored.dims}
-        window = stored.isel(index | {y: rows, x: columns}).load().transpose(y, x)
+        steps = block(step - step % block_steps, rows.start, rows.stop, columns.start, columns.stop)
+        window = steps.isel(dict.fromkeys(along, step % block_steps)).transpose(y, x)
         values = window.values.astype(np.float64)
         return np.where((values < least) | (values > most), np.nan, values)
 

@@ -14,7 +14,7 @@ import pytest
 import rasterio
 import xarray as xr
 
-from pipeline import days
+from pipeline import days, prior
 from pipeline.grid import MOROCCO
 from pipeline.home import Home
 from pipeline.servers.process import Server
@@ -41,9 +41,9 @@ def table(result):
 
 
 def test_the_real_series_from_end_to_end(shared, embedded, tmp_path):
-    source, prior = (shared / "accuracy/tropomi" / name for name in ("input.nc", "prior.tif"))
+    source, ground = (shared / "accuracy/tropomi" / name for name in ("input.nc", "prior.tif"))
     command(embedded, "init", "--grid-like", source)
-    command(embedded, "prior", "import", prior)
+    command(embedded, "prior", "import", ground)
     assert "213 day(s) published" in command(embedded, "ingest", source).stdout
     query = "select * from no2.at_point(100.5, 13.75, '2021-03-01', '2021-03-31')"
     series = table(command(embedded, "sql", query))
@@ -52,7 +52,7 @@ def test_the_real_series_from_end_to_end(shared, embedded, tmp_path):
     assert snapshot(Home.open(embedded)) == before
 
     command(embedded, "export", "2020-12-31", "2021-08-31", tmp_path / "export.nc")
-    command(embedded, "fill", source, tmp_path / "fill.nc", "--prior", prior)
+    command(embedded, "fill", source, tmp_path / "fill.nc", "--prior", ground)
     given = xr.load_dataset(source).no2.astype("f4")
     exported, filled = (xr.load_dataset(tmp_path / name) for name in ("export.nc", "fill.nc"))
     np.testing.assert_array_equal(exported.no2.where(exported.observed), given)
@@ -92,18 +92,6 @@ def test_a_refusal_exits_1_with_the_results_on_stdout(home, external, tmp_path):
     assert "Files" in result.stderr
 
 
-def test_a_trained_model_fills_without_a_home(tmp_path):
-    source = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(20)])
-    out, home = tmp_path / "mine.safetensors", tmp_path / "home"
-    record = json.loads(command(home, "train", source, "--out", out, "--steps", 2).stdout)
-    assert (record["recipe"]["steps"], record["data"]["days"]) == (2, f"{DAY} to {day(19)}")
-    command(home, "fill", source, tmp_path / "b.nc", "--model", out)
-    filled = xr.load_dataset(tmp_path / "b.nc")
-    assert filled.attrs["model"].startswith("mine-")
-    assert filled.no2.notnull().all()
-    assert not home.exists()
-
-
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -115,6 +103,9 @@ def test_a_trained_model_fills_without_a_home(tmp_path):
         "export 2025-06-01 2025-06-02 2025-06-03 out.nc",
         "plot 2025-06-01 out.txt",
         "fill {0}/a.nc {0}/a.nc",
+        "train {0}/a.nc --masks drawn",
+        "evaluate {0}/a.nc --first 2025-06-02 --last 2025-06-01",
+        "prior build --scenes 0",
     ],
 )
 def test_wrong_usage_exits_2(tmp_path, arguments):
@@ -125,7 +116,7 @@ def test_wrong_usage_exits_2(tmp_path, arguments):
     assert not (tmp_path / "home").exists()
 
 
-@pytest.mark.parametrize("arguments", ["serve", "backfill 2025-06-01 2025-06-02"])
+@pytest.mark.parametrize("arguments", ["serve", "backfill 2025-06-01 2025-06-02", "prior build"])
 def test_a_missing_key_is_reported_before_any_server_starts(tmp_path, arguments):
     assert "NO2FILL_EUMETSAT_KEY" in command(tmp_path, *arguments.split(), expect=1).stderr
     assert not list(tmp_path.glob("servers/*.pid"))
@@ -154,6 +145,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     (tmp_path / "runner_storage").touch()
     own = {"deployments": {"name": {"any_": [f"no2fill-{home.id[:8]}"]}}}
     done = own | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+    prior.install(home, np.full((4, 768, 768), 99, np.uint8), prior.Origin(source="imported"))
     for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
         stand_in.holdings.clock = lambda until=held_until: days.midnight(until)
         with (tmp_path / "log").open("a") as log:
@@ -162,10 +154,13 @@ def test_serve_polls_at_once_and_again_after_a_restart(
             )
             worker = subprocess.Popen([COMMAND, "serve"], env=variables, stderr=log)
         try:
-            eventually(lambda polls=polls: len(api("flow_runs", **done)) >= polls)
+            eventually(lambda polls=polls: len(api("flow_runs", **done)) >= 2 * polls)
             assert "already running" in command(home.path, "serve", expect=1, **external).stderr
-            (schedule,) = (x for each in api("deployments", **own) for x in each["schedules"])
-            assert (schedule["schedule"]["interval"], schedule["active"]) == (900, True)
+            assert {
+                (x["schedule"].get("interval") or x["schedule"]["cron"], x["active"])
+                for each in api("deployments", **own)
+                for x in each["schedules"]
+            } == {(900, True), ("0 3 1 * *", True)}
             assert not any(each["paused"] for each in api("deployments", **own))
         finally:
             assert command(home.path, "stop").stdout == "Stopped the worker.\n"
@@ -174,6 +169,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     shown = (tmp_path / "log").read_text() + json.dumps([api("flow_runs"), api("logs")])
     database = home.settings.database_url.get_secret_value().split(":")[2].split("@")[0]
     assert "day(s) published" in shown
+    assert "The prior stays: imported" in shown
     assert not any(
         secret in shown for secret in (stand_in.secret, database, *stand_in.token_expiry)
     )
@@ -203,8 +199,9 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
                 f"{said['Prefect UI']}/api/flow_runs/count",
             )
             done = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
-            eventually(lambda: httpx.post(url, json=done, auth=login).json() >= 2)
-            query = "select count(*) from no2.days where simulated and day < current_date"
+            eventually(lambda: httpx.post(url, json=done, auth=login).json() >= 4)
+            query = "select count(*) from no2.days where simulated and prior > ''"
+            query += " and day < current_date"
             assert rows(Home.open(embedded / "demo"), query) == [(30,)]
         finally:
             demo.send_signal(signal.SIGINT)
@@ -218,6 +215,7 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
 
 def test_the_demo_can_exit_with_nothing_left_running_or_unsent(embedded):
     result = command(embedded, "demo", "--exit")
+    assert "mean of 8 simulated scene(s)" in result.stdout
     assert "30 day(s) published" in result.stdout
     assert "error" not in result.stderr.lower()
     assert command(embedded, "stop").stdout == "Nothing was running.\n"

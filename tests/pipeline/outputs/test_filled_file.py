@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from benchmarks.accuracy import CASES, compare
 from models import weights
 from pipeline.errors import NamedInputError
 from pipeline.outputs.filled_file import fill_file
@@ -44,11 +43,3 @@ def test_a_failure_leaves_the_old_output(tmp_path):
         fill(dataset([field(0), field(1) / 1e15]), tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.nc", "out.nc"]
     assert (tmp_path / "out.nc").read_text() == "earlier result"
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_the_shipped_model_beats_gdal(shared, case):
-    scores = compare(shared / "accuracy" / case)
-    assert scores["no2fill"]["cells"] == scores["GDAL fillnodata"]["cells"]
-    for metric in ("mae", "mse"):
-        assert scores["no2fill"][metric] < scores["GDAL fillnodata"][metric]

@@ -1,0 +1,175 @@
+"""The commands that run or make a model, and need no servers."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flows.arguments import (
+    InputFile,
+    Instrument,
+    OptionalDay,
+    Prior,
+    Units,
+    Variable,
+    check_output,
+    check_period,
+    open_home,
+)
+from models.training.recipe import MaskSource, Recipe
+
+if TYPE_CHECKING:
+    from pipeline.daily import Daily
+    from pipeline.sources.options import Options
+
+app = typer.Typer()
+
+Source = Annotated[
+    Path | None,
+    typer.Argument(exists=True, help="A netCDF file or a Zarr store. By default, the home's days."),
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**32)]
+
+
+@app.command()
+def fill(
+    source: InputFile,
+    target: Path,
+    prior: Prior = None,
+    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "paper",
+    units: Units = None,
+    variable: Variable = None,
+) -> None:
+    """Fill a gridded file into a netCDF file, with no servers and no home."""
+    check_output(target, (".nc", ".nc4"), source)
+
+    from flows.progress import progress_bars
+    from models import weights
+    from pipeline.outputs.filled_file import fill_file
+    from pipeline.sources.options import Options
+
+    with progress_bars() as progress:
+        bar = progress.add_task("Days", visible=False)
+        fill_file(
+            (source, target),
+            weights.find(model),
+            prior,
+            Options(units=units, variable=variable),
+            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
+        )
+    print(target)
+
+
+@app.command()
+def train(
+    source: Source = None,
+    out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
+    prior: Prior = None,
+    last: OptionalDay = None,
+    steps: Annotated[
+        int, typer.Option(min=1, max=10**7, help="Each takes 24 tiles.")
+    ] = Recipe.steps,
+    adversarial_weight: Annotated[
+        float, typer.Option(min=0, max=1, help="0 trains on squared error alone.")
+    ] = Recipe.adversarial_weight,
+    masks: Annotated[MaskSource, typer.Option(help="The gaps that hide cells.")] = Recipe.masks,
+    mask_steps: Annotated[
+        int, typer.Option(min=1, help="Of the mask generator.")
+    ] = Recipe.mask_steps,
+    gome2_share: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Tiles seen through simulated GOME-2 footprints."),
+    ] = None,
+    hold_out: Annotated[
+        bool, typer.Option(help="Keep later days and a block of ground for scoring.")
+    ] = Recipe.hold_out,
+    seed: Seed = Recipe.seed,
+    units: Units = None,
+    variable: Variable = None,
+    instrument: Instrument = None,
+) -> None:
+    """Train the paper's model on a series of days. Run it again to resume."""
+    check_output(out, (".safetensors",))
+
+    from flows.progress import stage_bars
+    from pipeline.sources.options import Options
+    from pipeline.training import train_to_file
+
+    options = Options(units=units, variable=variable, instrument=instrument)
+    with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
+        if gome2_share is None:
+            gome2_share = 0 if daily.is_gome2 else Recipe.gome2_share
+        recipe = Recipe(steps, seed, gome2_share, adversarial_weight, masks, mask_steps, hold_out)
+        record = train_to_file(daily, out, recipe, on_step)
+    print(json.dumps(record, indent=2))
+
+
+@app.command()
+def evaluate(
+    source: Source = None,
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="A folder for the table and the pictures.")
+    ] = Path("evaluation"),
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A shipped model, or a weights file. Repeat it for more."),
+    ] = None,
+    prior: Prior = None,
+    first: OptionalDay = None,
+    last: OptionalDay = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="Score the source's own gaps against this, hiding nothing."),
+    ] = None,
+    seed: Seed = 0,
+    units: Units = None,
+    variable: Variable = None,
+    instrument: Instrument = None,
+) -> None:
+    """Score models and baselines on later days, hidden under real gaps."""
+    check_period(first or date.min, last or date.max)
+
+    from flows.progress import stage_bars
+    from models import weights
+    from pipeline.daily import of_file
+    from pipeline.evaluation import contest, entrants, report, trials
+    from pipeline.sources.options import Options
+
+    options = Options(units=units, variable=variable, instrument=instrument)
+    with ExitStack() as stack:
+        daily = stack.enter_context(_opened(source, prior, last, options))
+        answers = stack.enter_context(of_file(truth, options)) if truth else None
+        if model or source:
+            paths = [weights.find(name) for name in model or ["paper"]]
+        else:
+            paths = [weights.find((home := open_home()).settings.model, home.path)]
+        field = entrants.trained(paths, daily) + entrants.baselines(daily)
+        planned = trials.plan(daily, field, (first, last), answers, seed)
+        results = contest.run(field, planned, stack.enter_context(stage_bars()))
+    report.write(results, daily, out)
+    print(f"{report.table(results, daily)}\n\nThe table and sample pictures are in {out}.")
+
+
+@contextmanager
+def _opened(
+    source: Path | None, prior: Path | None, last: date | None, options: "Options"
+) -> Iterator["Daily"]:
+    from pipeline import daily
+    from pipeline.home import default_path
+
+    with ExitStack() as stack:
+        opened = (
+            stack.enter_context(daily.of_file(source, options))
+            if source
+            else daily.of_home(default_path())
+        )
+        yield replace(
+            opened,
+            days=[day for day in opened.days if day <= (last or date.max)],
+            prior=daily.Prior.read(prior, opened.grid) if prior else opened.prior,
+        )

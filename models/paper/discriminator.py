@@ -1,0 +1,39 @@
+"""ResNet-18 (He et al. 2016), which judges a tile beside its reduced prior."""
+
+import torch
+from torch import Tensor, nn
+
+_WIDTHS = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+
+
+def _normed(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.residual = nn.Sequential(
+            _normed(inputs, outputs, 3, stride),
+            nn.ReLU(inplace=True),
+            _normed(outputs, outputs, 3, 1),
+        )
+        self.shortcut = nn.Identity() if stride == 1 else _normed(inputs, outputs, 1, stride)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.relu(self.residual(features) + self.shortcut(features))
+
+
+def resnet18() -> nn.Module:
+    """From (tile, reduced prior) to the logit of the tile's being real."""
+    return nn.Sequential(
+        _normed(2, _WIDTHS[0], 7, 2),
+        nn.ReLU(inplace=True),
+        nn.MaxPool2d(3, 2, 1),
+        *map(_Block, _WIDTHS, _WIDTHS[1:]),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(_WIDTHS[-1], 1),
+    )

@@ -1,0 +1,81 @@
+"""A run of measured days, read a tile at a time from a file that memory need not hold."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from models.errors import ModelError
+from models.interface import PRIOR_ZOOM, TILE_CELLS, UNIT_MOLECULES_CM2, Floats
+from models.windows import Box
+
+LEAST_DAYS = 10
+
+
+@dataclass(frozen=True)
+class Series:
+    """Days in time order, in 1e15 molecules/cm2, and their picture.
+
+    `footprint_cells` is how many rows and columns apart two cells can share a measurement.
+    """
+
+    no2: Floats
+    prior: Floats | None
+    cell_degrees: float
+    footprint_cells: tuple[int, int] = (0, 0)
+    withheld: Box = (slice(0), slice(0))
+
+    def __post_init__(self) -> None:
+        if min(self.shape) < TILE_CELLS:
+            raise ModelError(
+                f"training needs a grid of {TILE_CELLS} x {TILE_CELLS} cells or more; "
+                f"this one has {self.shape[0]} x {self.shape[1]}"
+            )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.no2.shape[1], self.no2.shape[2]
+
+    def tiles(self, days: Sequence[int] | NDArray[np.int64], box: Box) -> Tensor:
+        """(days, 1, rows, columns), NaN in gaps and on withheld ground."""
+        rows, columns = (
+            (cells >= block.indices(size)[0]) & (cells < block.indices(size)[1])
+            for part, block, size in zip(box, self.withheld, self.shape, strict=True)
+            for cells in [np.arange(size)[part]]
+        )
+        tiles = np.where(np.outer(rows, columns), np.nan, self.no2[days, *box])
+        return torch.from_numpy(tiles)[:, None]
+
+    def picture(self, box: Box) -> Tensor | None:
+        if self.prior is None:
+            return None
+        rows, columns = (slice(cells.start * PRIOR_ZOOM, cells.stop * PRIOR_ZOOM) for cells in box)
+        return torch.from_numpy(self.prior[None, :, rows, columns])
+
+    def until(self, day: int, withheld: Box) -> Self:
+        return replace(self, no2=self.no2[:day], withheld=withheld)
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256(
+            repr((self.cell_degrees, self.footprint_cells, self.withheld)).encode()
+        )
+        for maps in (*self.no2, *(() if self.prior is None else self.prior)):
+            digest.update(maps.tobytes())
+        return digest.hexdigest()
+
+
+def spool(days: Iterable[Floats], shape: tuple[int, int], file: IO[bytes]) -> Floats:
+    """Write maps in molecules/cm2 to `file` as they come, and map it into memory."""
+    count = 0
+    for day in days:
+        file.write(np.asarray(day / UNIT_MOLECULES_CM2, np.float32).tobytes())
+        count += 1
+    if count < LEAST_DAYS:
+        raise ModelError(f"training needs {LEAST_DAYS} measured days or more, and has {count}")
+    file.flush()
+    return np.asarray(np.memmap(file, np.float32, "r", shape=(count, *shape)))

@@ -1,0 +1,1 @@
+"""Scores models and baselines on measured cells that they are not shown."""

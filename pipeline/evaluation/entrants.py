@@ -1,0 +1,76 @@
+"""What is scored: baselines and trained models, each with or without the prior."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rasterio.fill import fillnodata
+
+from models import weights
+from models.barnes import Barnes
+from models.interface import Floats, Measurements
+from pipeline.daily import Daily
+from pipeline.filler import Filler, model_name
+from pipeline.grid import Grid
+
+_BARNES_SCALES_DEGREES = (2.0, 0.75, 0.25)
+# Finer corrections would only copy a footprint's noise.
+_GOME2_BARNES_SCALES_DEGREES = (2.4, 1.0)
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """`learnt_from` is the record of its training data, if it had any."""
+
+    name: str
+    filler: Filler
+    learnt_from: dict[str, Any] = field(default_factory=dict)
+
+    def has_learnt(self, daily: Daily, day: date) -> bool:
+        data = self.learnt_from
+        if "first_day" not in data or not data["first_day"] <= str(day) <= data["last_day"]:
+            return False
+        instruments = {data["instrument"], daily.instrument} - {None}
+        return len(instruments) <= 1 and Grid(**data["grid"]).overlaps(daily.grid)
+
+
+@dataclass(frozen=True)
+class DayByDay:
+    """A model made of a function from one day with gaps to that day without them."""
+
+    fill: Callable[[Floats], Floats]
+    history_days: int = 0
+
+    def reduce_prior(self, rgb: Floats) -> Floats:
+        return rgb[:0]
+
+    def estimate(self, days: Measurements, _: Floats | None, /) -> tuple[Floats, Floats]:
+        value = np.stack([self.fill(day) if np.isfinite(day).any() else day for day in days.no2])
+        return value, np.full_like(value, np.nan)
+
+
+def gdal_fill(day: Floats) -> Floats:
+    # The search reaches across the whole map, so that no gap is left.
+    return np.asarray(fillnodata(day.copy(), np.isfinite(day), max_search_distance=sum(day.shape)))
+
+
+def baselines(daily: Daily) -> list[Entrant]:
+    degrees = _GOME2_BARNES_SCALES_DEGREES if daily.is_gome2 else _BARNES_SCALES_DEGREES
+    barnes = Barnes(tuple(each / daily.grid.lat_step for each in degrees))
+    return [
+        Entrant("GDAL fillnodata", Filler(DayByDay(gdal_fill), None)),
+        Entrant("Barnes interpolation", Filler(barnes, None)),
+    ]
+
+
+def trained(paths: Sequence[Path], daily: Daily) -> list[Entrant]:
+    entrants = []
+    for name, path in {model_name(path): path for path in paths}.items():
+        model, data = weights.load(path), weights.training_data(path)
+        if daily.prior:
+            entrants.append(Entrant(name, Filler(model, model.reduce_prior(daily.prior.rgb)), data))
+        entrants.append(Entrant(f"{name}, no prior", Filler(model, None), data))
+    return entrants

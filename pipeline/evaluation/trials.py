@@ -1,0 +1,113 @@
+"""The days on which entrants are tried: what they are shown of each, and what is held back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from models.hiding import hide
+from models.interface import Floats, Measurements
+from models.training.recipe import first_later_day
+from pipeline import days
+from pipeline.daily import Daily
+from pipeline.errors import No2fillError
+from pipeline.evaluation.entrants import Entrant
+
+_TRIES_PER_DAY = 10
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`shown` ends with the day itself. The days before it are as they were measured."""
+
+    day: date
+    shown: Measurements
+    truth: Floats
+
+    def read(self, first: date, _: date) -> Measurements:
+        return self.shown[(first - self.day).days - 1 :]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A day on which nothing can be scored has no trial."""
+
+    days: list[date]
+    trials: Iterator[Trial]
+
+
+def plan(
+    daily: Daily,
+    entrants: Sequence[Entrant],
+    period: tuple[date | None, date | None] = (None, None),
+    truth: Daily | None = None,
+    seed: int = 0,
+) -> Plan:
+    """By default the days that `truth` holds, or the last tenth of those that have measurements."""
+    first, last = period
+    asked = [day for day in (truth or daily).days if (first or day) <= day <= (last or day)]
+    if not (first or truth):
+        measured = [day for day, _ in daily.measured()]
+        asked = measured[first_later_day(len(measured)) :]
+    if not asked:
+        raise No2fillError(f"{(truth or daily).name} has no day to score in that period")
+    scored = _not_learnt(asked, daily, entrants, all_needed=first is not None)
+    lead_days = max(entrant.filler.model.history_days for entrant in entrants)
+    if truth is None:
+        return Plan(scored, _under_real_gaps(daily, scored, lead_days, seed))
+    return Plan(scored, _against_truth(daily, truth, scored, lead_days))
+
+
+def _not_learnt(
+    asked: list[date], daily: Daily, entrants: Sequence[Entrant], all_needed: bool
+) -> list[date]:
+    for entrant in entrants:
+        learnt = [day for day in asked if entrant.has_learnt(daily, day)]
+        if learnt and (all_needed or learnt == asked):
+            raise No2fillError(
+                f"{entrant.name} was trained on this ground from {learnt[0]} to {learnt[-1]}, "
+                "so its score there would mean nothing; score it on later days"
+            )
+        asked = sorted({*asked} - {*learnt})
+    return asked
+
+
+def _under_real_gaps(
+    daily: Daily, scored: Sequence[date], lead_days: int, seed: int
+) -> Iterator[Trial]:
+    """Each day is hidden under the gaps of another, chosen at random from the whole series."""
+    for day, shown in _with_lead_in(daily, scored, lead_days):
+        random = np.random.default_rng([seed, day.toordinal()])
+        for index in random.permutation(len(daily.days))[:_TRIES_PER_DAY]:
+            cover = np.isnan(daily.read(daily.days[index], daily.days[index]).no2[0])
+            seen, truth = hide(shown.no2[-1], cover, daily.footprint_cells)
+            if np.isfinite(seen).any() and np.isfinite(truth).any():
+                shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
+                yield Trial(day, shown, truth)
+                break
+
+
+def _against_truth(
+    daily: Daily, truth: Daily, scored: Sequence[date], lead_days: int
+) -> Iterator[Trial]:
+    """Nothing more is hidden. Cells that the input holds are not scored."""
+    if truth.grid != daily.grid:
+        raise No2fillError(f"{truth.name} is on another grid ({truth.grid}) than {daily.name}")
+    for day, shown in _with_lead_in(daily, scored, lead_days):
+        known = truth.read(day, day).no2[0]
+        yield Trial(day, shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
+
+
+def _with_lead_in(
+    daily: Daily, scored: Sequence[date], lead_days: int
+) -> Iterator[tuple[date, Measurements]]:
+    """Each day is read once, however many later ones look back on it."""
+    held: dict[date, Measurements] = {}
+    for day in scored:
+        window = days.between(day - lead_days * days.ONE_DAY, day)
+        held = {each: held[each] for each in window if each in held}
+        for run in days.runs({*window} - {*held}):
+            read = daily.read(run[0], run[-1])
+            held |= {each: read[index] for index, each in enumerate(run)}
+        yield day, Measurements.stack([held[each] for each in window])
