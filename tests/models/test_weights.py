@@ -1,12 +1,17 @@
 import json
+from dataclasses import asdict, replace
 
 import pytest
 import safetensors.torch
 import torch
 
+from benchmarks.table4 import RECIPE
 from models import weights
 from models.errors import ModelError
-from pipeline.files import checksum
+from models.training.recipe import MaskSource
+from pipeline.daily import Prior, of_file
+from pipeline.sources.options import Options
+from pipeline.training import prepared
 
 
 def test_the_shipped_record_is_the_one_inside_the_weights():
@@ -15,9 +20,19 @@ def test_the_shipped_record_is_the_one_inside_the_weights():
     assert inside == json.loads((weights.SHIPPED / "paper.json").read_text())
 
 
-def test_the_shipped_model_was_trained_on_the_training_year(shared):
+def test_the_shipped_model_is_table_4s_adversarial_row():
     record = json.loads((weights.SHIPPED / "paper.json").read_text())
-    assert record["data"]["sha256"] == checksum(shared / "accuracy/train/no2.nc")
+    assert record["recipe"] == asdict(RECIPE)
+    assert record["recipe"]["adversarial_weight"] > 0
+    assert record["recipe"]["masks"] == "generated"
+
+
+def test_the_shipped_model_was_trained_on_the_training_year(shared, tmp_path):
+    with of_file(shared / "accuracy/train/no2.nc", Options()) as file:
+        daily = replace(file, prior=Prior.read(shared / "accuracy/train/prior.tif", file.grid))
+        recipe = replace(RECIPE, masks=MaskSource.REAL)
+        with prepared(daily, tmp_path / "a.safetensors", recipe, lambda *_: None) as run:
+            assert weights.training_data(weights.find("paper")) == run.data
 
 
 def test_unusable_weights_are_named(tmp_path):

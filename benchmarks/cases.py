@@ -1,0 +1,21 @@
+"""A case is a folder of input.nc, prior.tif and truth.nc."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.daily import Daily, Prior, of_file
+from pipeline.sources.options import Options
+
+CASES = ("tropomi", "gome2-sampled")
+
+
+@contextmanager
+def open_case(folder: Path) -> Iterator[tuple[Daily, Daily]]:
+    """The input with its prior, and the truth."""
+    with (
+        of_file(folder / "input.nc", Options()) as daily,
+        of_file(folder / "truth.nc", Options()) as truth,
+    ):
+        yield replace(daily, prior=Prior.read(folder / "prior.tif", daily.grid)), truth
