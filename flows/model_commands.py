@@ -143,13 +143,14 @@ def evaluate(
     options = Options(units=units, variable=variable, instrument=instrument)
     with ExitStack() as stack:
         daily = stack.enter_context(_opened(source, prior, last, options))
-        answers = stack.enter_context(of_file(truth, options)) if truth else None
+        answers = stack.enter_context(of_file(truth, Options())) if truth else None
         if model or source:
             paths = [weights.find(name) for name in model or ["paper"]]
         else:
             paths = [weights.find((home := open_home()).settings.model, home.path)]
         field = entrants.trained(paths, daily) + entrants.baselines(daily)
         planned = trials.plan(daily, field, (first, last), answers, seed)
+        out.mkdir(parents=True, exist_ok=True)
         results = contest.run(field, planned, stack.enter_context(stage_bars()))
     report.write(results, daily, out)
     print(f"{report.table(results, daily)}\n\nThe table and sample pictures are in {out}.")

@@ -22,7 +22,7 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
     """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
     opened = Home.open(home)
     slots.check_in_view(opened.grid)
-    settings = opened.settings
+    settings, before = opened.settings, opened.record.prior
     newest = slots.last_day_out(opened.grid, settings.seviri_delay_hours)
     wanted = settings.prior_scenes if scenes is None else scenes
     if not 1 <= wanted <= settings.prior_days:
@@ -35,7 +35,7 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
         )
         crops, skipped = _gather(kept, order, wanted)
         made = _average(crops)
-        name = _install(opened, made)
+        name = _install(opened, made, before)
     summary = "\n".join(
         [
             f"Prior {name} is the mean of {len(crops)} {'simulated ' * made.simulated}scene(s) "

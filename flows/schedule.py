@@ -20,7 +20,8 @@ from pipeline.seviri.slots import is_in_view
 
 # A poll, a prior's build, and a backfill that an operator started in the UI.
 _RUNS_AT_ONCE = 3
-_MONTHLY = "0 3 1 * *"
+# The later days only make up for a failure, since a recent prior is left alone.
+_MONTHLY = "0 3 1-5 * *"
 
 
 def serve_flows(home: Home) -> None:

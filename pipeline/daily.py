@@ -1,8 +1,9 @@
 """The measured days that a model is trained or scored on, from a file, a store or the home."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -18,7 +19,7 @@ from pipeline.grid import Grid
 from pipeline.home import Home
 from pipeline.regrid.cells import RegriddedFile
 from pipeline.sources.formats import naming, open_gridded
-from pipeline.sources.labels import GOME2, settle_instrument
+from pipeline.sources.labels import settle_instrument
 from pipeline.sources.options import Options
 
 # The most, north-south and east-west, of an 80 x 40 km footprint on its slanted track.
@@ -45,10 +46,11 @@ class Daily:
     days: list[date]
     read: Callable[[date, date], Measurements]
     prior: Prior | None = None
+    quantity: str | None = None
 
     @property
     def is_gome2(self) -> bool:
-        return GOME2 in (self.instrument or "")
+        return bool(re.search(r"GOME[-_ ]?2", self.instrument or ""))
 
     @property
     def footprint_cells(self) -> tuple[int, int]:
@@ -74,12 +76,15 @@ class Daily:
 
 @contextmanager
 def of_file(path: Path, options: Options) -> Iterator[Daily]:
-    with naming(path), open_gridded(path, options, None) as source:
-        grid = source.axes.as_grid()
-        file = RegriddedFile(source, grid)
-        named = source.instrument or options.instrument
-        instrument = settle_instrument(source.instrument, options.instrument) if named else None
-        yield Daily(path.resolve().name, grid, instrument, list(file.steps_by_day), file.read_days)
+    with ExitStack() as stack:
+        with naming(path):
+            source = stack.enter_context(open_gridded(path, options, None))
+            grid = source.axes.as_grid()
+            file = RegriddedFile(source, grid)
+            named = source.instrument or options.instrument
+            instrument = settle_instrument(source.instrument, options.instrument) if named else None
+        held, read = list(file.steps_by_day), naming(path)(file.read_days)
+        yield Daily(path.resolve().name, grid, instrument, held, read, quantity=source.quantity)
 
 
 def of_home(path: Path) -> Daily:
@@ -92,5 +97,11 @@ def of_home(path: Path) -> Daily:
     cube, name = Cube(home), home.record.prior
     picture = Prior(name, prior.as_rgb(prior.load(home, name))) if name else None
     return Daily(
-        "the home", home.grid, contents.instrument, cube.period, cube.read_measured, picture
+        "the home",
+        home.grid,
+        contents.instrument,
+        cube.period,
+        cube.read_measured,
+        picture,
+        contents.screening.quantity,
     )

@@ -47,7 +47,6 @@ def train_to_file(daily: Daily, target: Path, recipe: Recipe, on_step: OnStep) -
     """Write the weights, and beside them their record and a picture of their masks."""
     started, resumed = time.monotonic(), _checkpoint_folder(target).exists()
     with prepared(daily, target, recipe, on_step) as run:
-        draw_masks(run.bank, target.with_suffix(".masks.png"))
         networks = train(run.sampler, recipe, run.checkpoint)
         record: dict[str, object] = {
             "method": "The reducer and completor of Zaytar and El Amrani (2021)",
@@ -68,6 +67,7 @@ def train_to_file(daily: Daily, target: Path, recipe: Recipe, on_step: OnStep) -
             record["validation"] = validate(PaperModel(networks), run.whole, recipe.gome2_share > 0)
         with replacing(target) as partial:
             partial.write_bytes(weights.serialise(networks, record))
+        draw_masks(run.bank, target.with_suffix(".masks.png"))
         write_text(target.with_suffix(".json"), json.dumps(record, indent=2) + "\n")
     return record
 

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
+
+from models.errors import ModelError
 
 _STEPS_BETWEEN_SAVES = 200
 
@@ -46,7 +49,10 @@ class Checkpoint:
     def _restore(self, path: Path, parts: Sequence[nn.Module | Optimizer]) -> int:
         if not path.exists():
             return 0
-        saved = torch.load(path, "cpu")
+        try:
+            saved = torch.load(path, "cpu")
+        except (EOFError, LookupError, RuntimeError, UnpicklingError, ValueError) as error:
+            raise ModelError(f"{path} is damaged; delete it to start that stage afresh") from error
         if saved["run"] != self.run:
             logger.warning("%s is from other data or options, so that stage starts afresh.", path)
             return 0

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from models.device import best_device
+from models.errors import ModelError
 from models.paper.discriminator import resnet18
 from models.paper.networks import PaperNetworks
 from models.training.checkpoint import Checkpoint
@@ -60,7 +61,7 @@ def train(
         phase, done = steps[step]
         learning = phase is not Phase.DISCRIMINATOR
         networks.train(learning and done < recipe.steps * (1 - _FROZEN_NORM_SHARE))
-        # Keyed by the completor's own count, so that every recipe shows it the same examples.
+        # Keyed by the completor's own count, so that the second phase does not shift its examples.
         random = np.random.default_rng([recipe.seed, learning, done if learning else step])
         with torch.set_grad_enabled(learning):
             attempt = _attempt(networks, sampler, recipe, random)
@@ -72,6 +73,8 @@ def train(
             judging.step()
         if phase is Phase.BOTH:
             loss = loss + recipe.adversarial_weight * adversarial_loss(discriminator, completed)
+        if not loss.isfinite():
+            raise ModelError(f"training diverged at step {step}; try a lower --adversarial-weight")
         if learning:
             completing.step(loss, _share_of_rate(done, recipe.steps))
     return networks.cpu().eval()

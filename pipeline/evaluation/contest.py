@@ -29,6 +29,7 @@ class Results:
     """The samples are the days with the most scored cells, whatever their errors."""
 
     days: list[date]
+    days_asked: int
     errors: dict[str, Errors]
     samples: list[Sample]
 
@@ -42,7 +43,7 @@ def run(
 ) -> Results:
     errors, scored, samples = {each.name: Errors() for each in entrants}, [], list[Sample]()
     for trial in plan.trials:
-        if not (np.isfinite(trial.truth).any() and np.isfinite(trial.shown.no2[-1]).any()):
+        if not np.isfinite(trial.truth).any():
             continue
         sample = Sample(trial.day, trial.shown.no2[-1].copy(), {}, trial.truth)
         for entrant in entrants:
@@ -54,7 +55,7 @@ def run(
         samples = heapq.nlargest(_SAMPLES, [*samples, sample], lambda x: np.isfinite(x.truth).sum())
     if not scored:
         raise No2fillError(
-            "no cell could be scored: the period needs measurements, and other days with gaps "
-            "of a cloud's size to hide them under"
+            "no cell could be scored: the series needs gaps of a cloud's size to hide cells "
+            "under, or a truth that has values in its gaps"
         )
-    return Results(scored, errors, samples)
+    return Results(scored, len(plan.days), errors, samples)

@@ -29,12 +29,11 @@ class Entrant:
     filler: Filler
     learnt_from: dict[str, Any] = field(default_factory=dict)
 
-    def has_learnt(self, daily: Daily, day: date) -> bool:
+    def has_learnt(self, grid: Grid, day: date) -> bool:
+        """Whatever the instrument: on one day over one ground, all see the same plumes."""
         data = self.learnt_from
-        if "first_day" not in data or not data["first_day"] <= str(day) <= data["last_day"]:
-            return False
-        instruments = {data["instrument"], daily.instrument} - {None}
-        return len(instruments) <= 1 and Grid(**data["grid"]).overlaps(daily.grid)
+        in_period = "first_day" in data and data["first_day"] <= str(day) <= data["last_day"]
+        return in_period and Grid(**data["grid"]).overlaps(grid)
 
 
 @dataclass(frozen=True)

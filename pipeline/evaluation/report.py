@@ -34,7 +34,8 @@ def table(results: Results, daily: Daily) -> str:
         rows.append([name.replace("|", "\\|"), *figures])
     cells = next(iter(results.scores.values()))["cells"]
     return (
-        f"{_title(results, daily)}: {cells:,} hidden cells on {len(results.days)} day(s). "
+        f"{_title(results, daily)}: {cells:,} hidden cells, on {len(results.days)} of "
+        f"{results.days_asked} measured day(s). "
         "Errors are in 1e15 molecules/cm2, and MSE in its square.\n\n"
     ) + "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

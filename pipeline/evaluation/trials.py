@@ -46,41 +46,55 @@ def plan(
 ) -> Plan:
     """By default the days that `truth` holds, or the last tenth of those that have measurements."""
     first, last = period
-    asked = [day for day in (truth or daily).days if (first or day) <= day <= (last or day)]
-    if not (first or truth):
-        measured = [day for day, _ in daily.measured()]
-        asked = measured[first_later_day(len(measured)) :]
+    measured = [day for day, _ in daily.measured()]
+    asked = [day for day in measured if (first or day) <= day <= (last or day)]
+    if truth:
+        _check_alike(daily, truth)
+        asked = sorted({*asked} & {*truth.days})
+    elif not first:
+        asked = asked[first_later_day(len(asked)) :]
     if not asked:
-        raise No2fillError(f"{(truth or daily).name} has no day to score in that period")
+        also = f" that {truth.name} has too" if truth else ""
+        raise No2fillError(f"{daily.name} has no measured day in that period{also}")
     scored = _not_learnt(asked, daily, entrants, all_needed=first is not None)
     lead_days = max(entrant.filler.model.history_days for entrant in entrants)
-    if truth is None:
-        return Plan(scored, _under_real_gaps(daily, scored, lead_days, seed))
-    return Plan(scored, _against_truth(daily, truth, scored, lead_days))
+    shown = _with_lead_in(daily, scored, lead_days)
+    trials = _against_truth(shown, truth) if truth else _under_gaps(shown, daily, measured, seed)
+    return Plan(scored, trials)
+
+
+def _check_alike(daily: Daily, truth: Daily) -> None:
+    if truth.grid != daily.grid:
+        raise No2fillError(f"{truth.name} is on another grid ({truth.grid}) than {daily.name}")
+    if len({daily.quantity, truth.quantity} - {None}) > 1:
+        raise No2fillError(
+            f"{daily.name} holds the {daily.quantity} column, and {truth.name} the {truth.quantity}"
+        )
 
 
 def _not_learnt(
     asked: list[date], daily: Daily, entrants: Sequence[Entrant], all_needed: bool
 ) -> list[date]:
     for entrant in entrants:
-        learnt = [day for day in asked if entrant.has_learnt(daily, day)]
+        learnt = [day for day in asked if entrant.has_learnt(daily.grid, day)]
         if learnt and (all_needed or learnt == asked):
             raise No2fillError(
-                f"{entrant.name} was trained on this ground from {learnt[0]} to {learnt[-1]}, "
-                "so its score there would mean nothing; score it on later days"
+                f"the model of the row {entrant.name!r} was trained on this ground from "
+                f"{learnt[0]} to {learnt[-1]}, so its score there would mean nothing; "
+                "score it on later days"
             )
         asked = sorted({*asked} - {*learnt})
     return asked
 
 
-def _under_real_gaps(
-    daily: Daily, scored: Sequence[date], lead_days: int, seed: int
+def _under_gaps(
+    whole: Iterator[tuple[date, Measurements]], daily: Daily, measured: Sequence[date], seed: int
 ) -> Iterator[Trial]:
-    """Each day is hidden under the gaps of another, chosen at random from the whole series."""
-    for day, shown in _with_lead_in(daily, scored, lead_days):
+    """Each day is hidden under the gaps of another of `measured`, chosen at random."""
+    for day, shown in whole:
         random = np.random.default_rng([seed, day.toordinal()])
-        for index in random.permutation(len(daily.days))[:_TRIES_PER_DAY]:
-            cover = np.isnan(daily.read(daily.days[index], daily.days[index]).no2[0])
+        for index in random.permutation(len(measured))[:_TRIES_PER_DAY]:
+            cover = np.isnan(daily.read(measured[index], measured[index]).no2[0])
             seen, truth = hide(shown.no2[-1], cover, daily.footprint_cells)
             if np.isfinite(seen).any() and np.isfinite(truth).any():
                 shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
@@ -88,13 +102,9 @@ def _under_real_gaps(
                 break
 
 
-def _against_truth(
-    daily: Daily, truth: Daily, scored: Sequence[date], lead_days: int
-) -> Iterator[Trial]:
+def _against_truth(whole: Iterator[tuple[date, Measurements]], truth: Daily) -> Iterator[Trial]:
     """Nothing more is hidden. Cells that the input holds are not scored."""
-    if truth.grid != daily.grid:
-        raise No2fillError(f"{truth.name} is on another grid ({truth.grid}) than {daily.name}")
-    for day, shown in _with_lead_in(daily, scored, lead_days):
+    for day, shown in whole:
         known = truth.read(day, day).no2[0]
         yield Trial(day, shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
 

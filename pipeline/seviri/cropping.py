@@ -5,7 +5,6 @@ A damaged GRIB can abort the process that decodes it, and the service never has 
 
 import multiprocessing
 import shutil
-import signal
 import zipfile
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from datetime import datetime
@@ -17,6 +16,7 @@ import numpy as np
 from pipeline.errors import BadInputError
 from pipeline.files import replacing
 from pipeline.grid import Grid
+from pipeline.workers import follow_parent
 
 # A full disc is 271 MB.
 LARGEST_MEMBER_BYTES = 400_000_000
@@ -37,7 +37,7 @@ class Cropper:
     def crop(self, zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> None:
         """`zips` are the scene's and the mask's. They are unpacked where they lie."""
         self._process = self._process or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+            1, multiprocessing.get_context("spawn"), follow_parent
         )
         try:
             self._process.submit(_crop, zips, grid, slot, target).result()

@@ -50,7 +50,8 @@ def average(crops: Mapping[datetime, Path]) -> Mosaic:
     return Mosaic(mean.astype(np.float32), clear_scenes, sorted(crops), simulated)
 
 
-def install(home: Home, mosaic: Mosaic) -> str:
+def install(home: Home, mosaic: Mosaic, in_place_of: str | None) -> str:
+    """`in_place_of` is the prior that the home had when the build began."""
     if (mosaic.clear_scenes > 0).mean() < _LEAST_CLEAR_SHARE:
         raise No2fillError(
             f"{mosaic.never_clear}, too many for a prior; raise --scenes, or try another period"
@@ -58,7 +59,10 @@ def install(home: Home, mosaic: Mosaic) -> str:
     origin = prior.Origin(
         source=f"{'simulated ' * mosaic.simulated}SEVIRI natural colour", scenes=mosaic.slots
     )
-    return prior.install(home, mosaic.picture, origin)
+    with home.writing():
+        if home.record.prior != in_place_of:
+            raise HomeError("a prior was imported during this build, and it stays")
+        return prior.install(home, mosaic.picture, origin)
 
 
 def _read(path: Path) -> tuple[Floats, bool]:

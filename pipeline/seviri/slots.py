@@ -40,7 +40,7 @@ def last_day_out(grid: Grid, delay_hours: float) -> date:
 def in_order_of_choice(
     grid: Grid, last: date, day_count: int, kept: Container[datetime]
 ) -> list[datetime]:
-    """Those already kept come first. However many are taken, they spread over the period."""
+    """Those already kept come first. The rest are ordered so that any number spread evenly."""
     ages = sorted(range(day_count), key=lambda age: (age * _GOLDEN_RATIO) % 1)
     slots = [midday(last - age * days.ONE_DAY, grid) for age in ages]
     return sorted(slots, key=lambda slot: slot not in kept)

@@ -5,7 +5,6 @@ eumdac sets no timeouts and waits on a throttling reply for as long as it is tol
 
 import logging
 import shutil
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -23,6 +22,7 @@ from eumdac.errors import EumdacError
 from eumdac.token import AccessToken, URLs
 
 from pipeline.errors import AccountError, DataStoreError, ProductError, UnavailableError
+from pipeline.workers import follow_parent
 
 Result = TypeVar("Result")
 
@@ -58,7 +58,7 @@ class Product:
 def prepare_process() -> None:
     # At DEBUG level eumdac logs the token.
     logging.getLogger("eumdac").disabled = True
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    follow_parent()
 
 
 def call(

@@ -84,10 +84,11 @@ def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
 
 def _open_groups(path: Path) -> dict[str, xr.Dataset]:
     if path.is_dir():
-        store = xr.open_dataset(path, engine="zarr", consolidated=False, decode_timedelta=False)
+        groups = xr.open_groups(path, engine="zarr", consolidated=False, decode_timedelta=False)
+        root = groups["/"]
         # A home's time axis starts decades before its first measurement.
-        first = store.attrs.get("time_coverage_start") if "home" in store.attrs else None
-        return {"/": store.sel(time=slice(first, None)) if first else store}
+        first = root.attrs.get("time_coverage_start") if "home" in root.attrs else None
+        return {"/": root.sel(time=slice(first, None))} if first else groups
     with path.open("rb") as file:
         # The netCDF library reads the missing end of a truncated classic file as zeros.
         if file.read(4) in (b"CDF\x01", b"CDF\x02"):

@@ -128,6 +128,25 @@ def test_an_external_prefect_that_refuses_is_explained(home, external, tmp_path)
     assert "HTTP 401" in result.stderr
 
 
+def test_a_killed_build_leaves_no_process_and_the_next_resumes(home, stand_in, external):
+    build = ("prior", "build", "--last", str(day(2)), "--scenes", "2")
+    variables = os.environ | external | {"NO2FILL_HOME": str(home.path)}
+    stand_in.holdings.clock = lambda: days.midnight(day(4))
+
+    def kill_at_the_second_scene(reply):
+        if len(stand_in.downloads) == 4:
+            killed.kill()
+        return reply
+
+    stand_in.fail("MSG15", kill_at_the_second_scene)
+    killed = subprocess.Popen([COMMAND, *build], env=variables, stdout=subprocess.PIPE)
+    # The pipe ends only when the helper processes, which inherit it, have ended too.
+    killed.communicate(timeout=120)
+    assert (killed.returncode, home.record.prior) == (-signal.SIGKILL, None)
+    assert "were never clear" in command(home.path, *build, **external).stdout
+    assert len(stand_in.downloads) == 6
+
+
 def test_serve_polls_at_once_and_again_after_a_restart(
     new_home, stand_in, external, prefect_access, tmp_path
 ):
@@ -160,7 +179,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
                 (x["schedule"].get("interval") or x["schedule"]["cron"], x["active"])
                 for each in api("deployments", **own)
                 for x in each["schedules"]
-            } == {(900, True), ("0 3 1 * *", True)}
+            } == {(900, True), ("0 3 1-5 * *", True)}
             assert not any(each["paused"] for each in api("deployments", **own))
         finally:
             assert command(home.path, "stop").stdout == "Stopped the worker.\n"

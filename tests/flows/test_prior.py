@@ -80,13 +80,21 @@ def test_a_failed_build_leaves_the_last_prior_and_the_next_one_resumes(home, sta
         build_prior(home.path)
     assert xr.open_zarr(home.path / "prior.zarr").attrs["prior"] == home.record.prior == before
     assert [x.suffix for x in (home.path / "scenes").iterdir()] == [".npz"]
-    (home.path / "scenes/downloading").mkdir()
-    (home.path / "scenes/downloading/left by a kill").touch()
     evening(10)
     build_prior(home.path)
     assert len(stand_in.downloads) == 4
     assert ORDER[0] in prior.origin(home, home.record.prior).scenes
+    (home.path / "scenes/downloading").mkdir()
+    build_prior(home.path)
+    assert len(stand_in.downloads) == 4
     assert not (home.path / "scenes/downloading").exists()
+
+
+def test_a_prior_that_is_imported_during_a_build_stays(home, stand_in):
+    stand_in.fail(seviri_native.product_id(ORDER[1]), lambda reply: imported(home) and reply)
+    with pytest.raises(HomeError, match="imported during this build"):
+        monthly_prior(home.path)
+    assert prior.origin(home, home.record.prior).source == "imported from a.tif"
 
 
 def test_days_with_no_mask_or_a_bad_scene_give_way_to_others(home, stand_in):

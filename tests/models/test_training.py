@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from models.errors import ModelError
 from models.paper.discriminator import resnet18
 from models.paper.model import PaperModel
 from models.paper.networks import PaperNetworks
@@ -121,3 +122,15 @@ def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
     second = train(sampler(series()), replace(recipe, seed=2), checkpoint(tmp_path, "other"))
     assert not same(first, second)
     assert "starts afresh" in caplog.text
+
+
+def test_a_damaged_checkpoint_and_a_run_that_diverges_are_explained(tmp_path):
+    (tmp_path / "Completor.pt").write_text("junk")
+    with pytest.raises(ModelError, match="Completor.pt is damaged"):
+        train(sampler(series()), RECIPE, checkpoint(tmp_path))
+    with pytest.raises(ModelError, match="diverged"):
+        train(
+            sampler(series()),
+            replace(RECIPE, adversarial_weight=np.nan),
+            checkpoint(tmp_path / "a"),
+        )

@@ -8,7 +8,7 @@ from pipeline.cube import Cube
 from pipeline.errors import HomeError, NamedInputError
 from pipeline.home import Home
 from pipeline.sources.options import Options
-from tests.support.files import SMALL, dataset, day, field
+from tests.support.files import SMALL, dataset, day, field, netcdf
 
 FIELDS = {day(x): field(x) for x in (0, 1, 2, 9, 10)}
 
@@ -21,11 +21,13 @@ def check(source):
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
-@pytest.mark.parametrize("form", ["netCDF", 2, 3])
+@pytest.mark.parametrize("form", ["netCDF", 2, 3, "group"])
 def test_netcdf_and_both_zarr_formats_give_the_same_days(tmp_path, form):
     data = dataset([FIELDS.get(day(x), field() * np.nan) for x in range(11)])
     if form == "netCDF":
         data.to_netcdf(tmp_path / "a", encoding={"no2": {"chunksizes": (4, 32, 32)}})
+    elif form == "group":
+        data.to_zarr(tmp_path / "a", group="product")
     else:
         data.to_zarr(tmp_path / "a", zarr_format=form, encoding={"no2": {"chunks": (4, 32, 32)}})
     with daily.of_file(tmp_path / "a", Options()) as source:
@@ -69,3 +71,16 @@ def test_no_home_and_a_plain_folder_are_refused(tmp_path):
         daily.of_file(tmp_path, Options()),
     ):
         pass
+
+
+def test_a_fault_is_blamed_on_the_file_that_has_it(tmp_path):
+    bad, good = (
+        netcdf(tmp_path / "bad.nc", [field() * 1e9]),
+        netcdf(tmp_path / "good.nc", [field()]),
+    )
+    with (
+        pytest.raises(NamedInputError, match="bad.nc: its values"),
+        daily.of_file(bad, Options()) as source,
+        daily.of_file(good, Options()),
+    ):
+        next(source.measured())

@@ -70,18 +70,29 @@ def test_cells_that_the_input_holds_are_never_scored_against_a_truth():
 def test_no_model_is_scored_on_days_that_it_learnt():
     series = daily(FIELDS)
     assert trials.plan(series, [learnt(27)]).days == [day(28), day(29)]
-    for entrant, period in ((learnt(29), (None, None)), (learnt(20), (day(20), None))):
-        with pytest.raises(No2fillError, match="mine was trained on this ground"):
+    for entrant, period in ((learnt(29, "OMI"), (None, None)), (learnt(20), (day(20), None))):
+        with pytest.raises(No2fillError, match="'mine' was trained on this ground"):
             trials.plan(series, [entrant], period)
     elsewhere = SMALL.model_copy(update={"west": 100})
-    assert len(trials.plan(series, [learnt(29, "OMI"), learnt(29, grid=elsewhere)]).days) == 3
+    assert len(trials.plan(series, [learnt(29, grid=elsewhere)]).days) == 3
 
 
-def test_an_empty_period_and_a_truth_on_another_grid_are_refused():
-    with pytest.raises(No2fillError, match="no day to score"):
-        trials.plan(daily(FIELDS), [ZERO], (day(30), None))
-    with pytest.raises(No2fillError, match="another grid"):
-        next(trials.plan(daily(FIELDS), [ZERO], truth=daily(FIELDS, grid=MOROCCO)).trials)
+def test_an_empty_period_and_an_unlike_truth_are_refused():
+    series = replace(daily(FIELDS), quantity="total")
+    with pytest.raises(No2fillError, match="no measured day in that period"):
+        trials.plan(series, [ZERO], (day(30), None))
+    for truth, cause in (
+        (daily(FIELDS, grid=MOROCCO), "another grid"),
+        (replace(series, quantity="tropospheric"), "the total column, and a.nc the tropospheric"),
+        (replace(series, days=[day(99)]), "that a.nc has too"),
+    ):
+        with pytest.raises(No2fillError, match=cause):
+            trials.plan(series, [ZERO], truth=truth)
+
+
+def test_a_long_empty_stretch_costs_no_day_its_trial():
+    series = daily([*FIELDS[:10], *[FIELDS[0] * np.nan] * 400, *FIELDS[10:20]])
+    assert len([*trials.plan(series, [ZERO], (day(410), None)).trials]) == 10
 
 
 def test_no_footprint_of_any_overpass_is_both_shown_and_scored(tmp_path):
@@ -107,5 +118,5 @@ def test_no_footprint_of_any_overpass_is_both_shown_and_scored(tmp_path):
         assert scored.sum() > 200
         return sum((x & shown).any() and (x & scored).any() for x in reached)
 
-    assert leaks("GOME-2") == 0
+    assert leaks("GOME-2") == leaks("GOME2 ON METOP-B") == 0
     assert leaks("TROPOMI") > 20

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 import rasterio
+from pyproj import CRS
 from satpy import Scene
 
 from pipeline.errors import BadInputError
@@ -22,6 +23,7 @@ from tests.support.files import SMALL
 
 SLOT = datetime(2025, 6, 1, 13, tzinfo=UTC)
 GRID = MOROCCO.for_prior
+RAPID_SCAN_VIEW = CRS(proj="geos", lon_0=9.5, h=35_785_831, a=6_378_169, b=6_356_583.8)
 
 
 def native(folder, rectangle=AROUND_MOROCCO, counts=None):
@@ -45,10 +47,11 @@ def files(tmp_path_factory):
     return native(folder), grib(folder)
 
 
-def test_the_real_cloud_mask_lands_where_it_should(shared):
+@pytest.mark.parametrize("view", [None, RAPID_SCAN_VIEW], ids=["alone", "as a scene's pixels"])
+def test_the_real_cloud_mask_lands_where_it_should(shared, view):
     (path,) = (shared / "morocco").glob("*.grb")
     grid = Grid(west=-18, north=37, lon_step=0.025, lat_step=0.025, columns=720, rows=680)
-    time, classes = reading.read_cloud_mask(path, grid)
+    time, classes = reading.read_cloud_mask(path, grid, view)
     with rasterio.open(shared / "morocco/cloud-mask-expected.tif") as raster:
         assert raster.transform == grid.transform
         expected = raster.read(1, masked=True)
