@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test pins
+.PHONY: install demo test weights pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.servers.binaries
@@ -20,6 +20,11 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# Retrains the default model on the reference data. One thread, since the weights depend on the count.
+weights: install
+	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc \
+		--steps 32000 --no-hold-out --out models/shipped/history.safetensors
 
 # Needs uv. Keeps the versions that are already pinned, where they still fit.
 pins:

@@ -1,67 +1,68 @@
-"""Scores the shipped model beside the baselines, on real cases and on simulated Morocco.
+"""Scores the shipped models beside the baselines, on real cases and on simulated Morocco.
 
 usage: python -m benchmarks.accuracy FOLDER_OF_CASES MOROCCO_PRIOR.tif
+
+It also rewrites models/shipped/scores.json, which `models list` shows.
 """
 
-import shutil
+import json
 import sys
-from datetime import date
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import xarray as xr
 
 from benchmarks.cases import CASES, open_case
+from benchmarks.simulated import write_simulated_morocco
 from models import weights
-from models.interface import Floats
-from pipeline import cf, days
+from models.interface import Floats, Measurements, Model
 from pipeline.evaluation import contest, entrants, report, trials
-from pipeline.grid import MOROCCO
-from pipeline.regrid.swath import regrid_footprints
-from pipeline.settings import Screening
-from pipeline.simulator.atmosphere import no2_molecules_cm2
-from pipeline.simulator.granule import simulate
-from pipeline.simulator.orbit import overpasses
-from pipeline.sources.footprints import Footprints
-from pipeline.sources.gome2 import read_granule
-from pipeline.sources.labels import SIMULATED_GOME2
+from pipeline.filler import Filler
+from pipeline.kept_models import model_name
 
 
-def table(case: Path) -> str:
+@dataclass(frozen=True)
+class Forgetful:
+    """A model as it runs in a home that has only `history_days` earlier days."""
+
+    model: Model
+    history_days: int
+
+    def estimate(self, days: Measurements, prior: Floats | None) -> tuple[Floats, Floats]:
+        before = [(self.model.history_days - self.history_days, 0), (0, 0), (0, 0)]
+        padded = np.pad(days.no2, before, constant_values=np.nan)
+        return self.model.estimate(Measurements.of(padded), prior)
+
+
+def score(case: Path) -> dict[str, dict[str, float]]:
     with open_case(case) as (daily, truth):
-        field = entrants.trained([weights.find("paper")], daily) + entrants.baselines(daily)
+        history = weights.load(weights.find("history"))
+        field = [entrants.Entrant(model_name(weights.find("history")), Filler(history, None))]
+        barnes = entrants.barnes(daily).filler.model
+        for name, model, lead_days in (
+            ("history, one week", history, 7),
+            ("history, no earlier day", history, 0),
+            ("Barnes, one week", barnes, 7),
+        ):
+            field.append(entrants.Entrant(name, Filler(Forgetful(model, lead_days), None)))
+        field += entrants.trained([weights.find("paper")], daily) + entrants.baselines(daily)
         results = contest.run(field, trials.plan(daily, field, truth=truth), lambda *_: None)
-    return report.table(results, daily)
-
-
-def write_simulated_morocco(case: Path, prior: Path) -> None:
-    """Sixty days; the truth is the simulator's own field in every gap."""
-    period = days.between(date(2024, 3, 1), date(2024, 4, 29))
-    lon, lat = np.meshgrid(MOROCCO.lons, MOROCCO.lats)
-    seen = np.stack([_simulated_day(day, case / "granule") for day in period])
-    truth = np.where(np.isnan(seen), [no2_molecules_cm2(day, lon, lat) for day in period], np.nan)
-    axes = {"time": np.array(period, "datetime64[ns]"), "lat": MOROCCO.lats, "lon": MOROCCO.lons}
-    for name, values in (("input", seen), ("truth", truth)):
-        attributes = {"units": cf.UNITS, "instrument": SIMULATED_GOME2}
-        xr.DataArray(values, axes, name="no2", attrs=attributes).to_netcdf(case / f"{name}.nc")
-    shutil.copyfile(prior, case / "prior.tif")
-
-
-def _simulated_day(day: date, scratch: Path) -> Floats:
-    parts = []
-    for overpass in overpasses(MOROCCO, days.midnight(day), days.midnight(day + days.ONE_DAY)):
-        scratch.write_bytes(simulate(overpass))
-        parts.append(read_granule(scratch, Screening()).footprints)
-    return regrid_footprints(Footprints.join(parts), MOROCCO).no2
+    print(f"## {case.name}\n\n{report.table(results, daily)}\n", flush=True)
+    return results.scores
 
 
 def main(cases: Path, morocco_prior: Path) -> None:
+    scores = {case: score(cases / case) for case in CASES}
+    shipped = {
+        name: {f"the {case} case": scores[case][name] for case in CASES}
+        for name in map(model_name, weights.shipped().values())
+    }
+    (weights.SHIPPED / "scores.json").write_text(json.dumps(shipped, indent=2) + "\n")
     with TemporaryDirectory() as folder:
         (simulated := Path(folder, "simulated Morocco")).mkdir()
-        write_simulated_morocco(simulated, morocco_prior)
-        for case in (*(cases / name for name in CASES), simulated):
-            print(f"## {case.name}\n\n{table(case)}\n")
+        write_simulated_morocco(simulated, morocco_prior, 60)
+        score(simulated)
 
 
 if __name__ == "__main__":

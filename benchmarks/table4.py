@@ -22,7 +22,9 @@ from benchmarks.cases import CASES, open_case
 from benchmarks.local_global import ContextDiscriminators, LocalGlobal
 from benchmarks.patch_match import patch_match
 from models import weights
+from models.masks.bank import make_bank
 from models.paper.model import PaperModel
+from models.training.examples import Sampler
 from models.training.loop import train
 from models.training.recipe import MaskSource, Recipe
 from pipeline.daily import Daily, Prior, of_file
@@ -31,7 +33,8 @@ from pipeline.evaluation.entrants import DayByDay, Entrant, baselines
 from pipeline.files import replacing
 from pipeline.filler import Filler
 from pipeline.sources.options import Options
-from pipeline.training import prepared, train_to_file
+from pipeline.training.paper import train_paper
+from pipeline.training.run import prepared
 
 # The settings were chosen with days and ground held out. The cases are later than all of train/.
 RECIPE = Recipe(hold_out=False)
@@ -70,12 +73,11 @@ def train_row(cases: Path, folder: Path, row: Row) -> None:
     with of_file(cases / "train/no2.nc", Options()) as daily:
         prior = Prior.read(cases / "train/prior.tif", daily.grid) if row.has_prior else None
         if not row.is_local_global:
-            train_to_file(replace(daily, prior=prior), row.path(folder), row.recipe, on_step)
+            train_paper(replace(daily, prior=prior), row.path(folder), row.recipe, on_step)
             return
         with prepared(daily, row.path(folder), row.recipe, on_step) as run:
-            made = train(
-                run.sampler, row.recipe, run.checkpoint, LocalGlobal, ContextDiscriminators
-            )
+            sampler = Sampler(run.series, make_bank(run.series, row.recipe, run.checkpoint).masks)
+            made = train(sampler, row.recipe, run.checkpoint, LocalGlobal, ContextDiscriminators)
             with replacing(row.path(folder)) as partial_path:
                 safetensors.torch.save_model(made, str(partial_path))
 

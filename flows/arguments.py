@@ -13,6 +13,8 @@ from pipeline.sources import units
 if TYPE_CHECKING:
     from pipeline.home import Home
 
+PUBLISHED_STAY = "Maps that are already published stay as they are; `no2fill refill` remakes them."
+
 
 def open_home() -> "Home":
     from pipeline.home import Home, default_path  # noqa: PLC0415

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from flows import model_commands, prior_commands
+from flows import home_model_commands, model_commands, prior_commands
 from flows.arguments import (
     Day,
     Instrument,
@@ -32,6 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(model_commands.app)
+app.add_typer(home_model_commands.app, name="models")
 app.add_typer(prior_commands.app, name="prior")
 
 _DEMO_FOLDER = "demo"

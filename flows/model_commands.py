@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -41,7 +41,7 @@ def fill(
     source: InputFile,
     target: Path,
     prior: Prior = None,
-    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "paper",
+    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
     units: Units = None,
     variable: Variable = None,
 ) -> None:
@@ -69,18 +69,10 @@ def fill(
 def train(
     source: Source = None,
     out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
+    model: Annotated[Literal["history", "paper"], typer.Option(help="Which kind.")] = "history",
     prior: Prior = None,
     last: OptionalDay = None,
-    steps: Annotated[
-        int, typer.Option(min=1, max=10**7, help="Each takes 24 tiles.")
-    ] = Recipe.steps,
-    adversarial_weight: Annotated[
-        float, typer.Option(min=0, max=1, help="0 trains on squared error alone.")
-    ] = Recipe.adversarial_weight,
-    masks: Annotated[MaskSource, typer.Option(help="The gaps that hide cells.")] = Recipe.masks,
-    mask_steps: Annotated[
-        int, typer.Option(min=1, help="Of the mask generator.")
-    ] = Recipe.mask_steps,
+    steps: Annotated[int, typer.Option(min=1, max=10**7)] = Recipe.steps,
     gome2_share: Annotated[
         float | None,
         typer.Option(min=0, max=1, help="Tiles seen through simulated GOME-2 footprints."),
@@ -89,24 +81,45 @@ def train(
         bool, typer.Option(help="Keep later days and a block of ground for scoring.")
     ] = Recipe.hold_out,
     seed: Seed = Recipe.seed,
+    adversarial_weight: Annotated[
+        float | None, typer.Option(min=0, max=1, help="paper: 0 trains on squared error alone.")
+    ] = None,
+    masks: Annotated[
+        MaskSource | None, typer.Option(help="paper: the gaps that hide cells.")
+    ] = None,
+    mask_steps: Annotated[
+        int | None, typer.Option(min=1, help="paper: updates of the mask generator.")
+    ] = None,
     units: Units = None,
     variable: Variable = None,
     instrument: Instrument = None,
 ) -> None:
-    """Train the paper's model on a series of days. Run it again to resume."""
+    """Train a model on a series of days. Run it again to resume."""
     check_output(out, (".safetensors",))
+    chosen = _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
+    of_paper = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
+    if of_paper and model != "paper":
+        raise typer.BadParameter(f"--{min(of_paper).replace('_', '-')} needs --model paper")
 
     from flows.progress import stage_bars
+    from models.history.recipe import OWN_DAYS_ONLY, HistoryRecipe
     from pipeline.sources.options import Options
-    from pipeline.training import train_to_file
+    from pipeline.training.history import train_history
+    from pipeline.training.paper import train_paper
 
     options = Options(units=units, variable=variable, instrument=instrument)
     with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
-        if gome2_share is None:
-            gome2_share = 0 if daily.is_gome2 else Recipe.gome2_share
-        recipe = Recipe(steps, seed, gome2_share, adversarial_weight, masks, mask_steps, hold_out)
-        record = train_to_file(daily, out, recipe, on_step)
+        if model == "paper":
+            base = Recipe(gome2_share=0) if daily.is_gome2 else Recipe()
+            record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
+        else:
+            recipe = OWN_DAYS_ONLY if daily.is_gome2 else HistoryRecipe()
+            record = train_history(daily, out, replace(recipe, **chosen), on_step)
     print(json.dumps(record, indent=2))
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @app.command()
@@ -136,6 +149,7 @@ def evaluate(
 
     from flows.progress import stage_bars
     from models import weights
+    from pipeline import kept_models
     from pipeline.daily import of_file
     from pipeline.evaluation import contest, entrants, report, trials
     from pipeline.sources.options import Options
@@ -144,10 +158,11 @@ def evaluate(
     with ExitStack() as stack:
         daily = stack.enter_context(_opened(source, prior, last, options))
         answers = stack.enter_context(of_file(truth, Options())) if truth else None
-        if model or source:
-            paths = [weights.find(name) for name in model or ["paper"]]
+        if source:
+            paths = [weights.find(name) for name in model or ["history"]]
         else:
-            paths = [weights.find((home := open_home()).settings.model, home.path)]
+            home = open_home()
+            paths = [kept_models.find(home, x) for x in model or [kept_models.current(home)]]
         field = entrants.trained(paths, daily) + entrants.baselines(daily)
         planned = trials.plan(daily, field, (first, last), answers, seed)
         out.mkdir(parents=True, exist_ok=True)

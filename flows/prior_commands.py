@@ -4,11 +4,9 @@ from typing import Annotated
 
 import typer
 
-from flows.arguments import InputFile, OptionalDay, open_home
+from flows.arguments import PUBLISHED_STAY, InputFile, OptionalDay, open_home
 
 app = typer.Typer(help="The picture of the ground that guides filling.", no_args_is_help=True)
-
-_PUBLISHED_STAY = "Maps that are already published stay as they are; `no2fill refill` remakes them."
 
 
 @app.command()
@@ -28,7 +26,7 @@ def build(
     find_account(home.settings)
     with connecting(home):
         from flows.prior import build_prior
-    print(f"{build_prior(home.path, last, scenes)}\n{_PUBLISHED_STAY}")
+    print(f"{build_prior(home.path, last, scenes)}\n{PUBLISHED_STAY}")
 
 
 @app.command("import")
@@ -39,4 +37,4 @@ def import_(file: InputFile) -> None:
     home = open_home()
     picture = prior.read_picture(file, home.grid)
     name = prior.install(home, picture, prior.Origin(source=f"imported from {file.name}"))
-    print(f"Prior {name} covers {(picture[3] > 0).mean():.1%} of the grid.\n{_PUBLISHED_STAY}")
+    print(f"Prior {name} covers {(picture[3] > 0).mean():.1%} of the grid.\n{PUBLISHED_STAY}")

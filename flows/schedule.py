@@ -13,15 +13,17 @@ from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
 from flows.fetch import backfill, poll
+from flows.learning import weekly_learning
 from flows.prior import monthly_prior
 from pipeline import days
 from pipeline.home import Home
 from pipeline.seviri.slots import is_in_view
 
-# A poll, a prior's build, and a backfill that an operator started in the UI.
-_RUNS_AT_ONCE = 3
+# A poll, a prior's build, the learning, and a backfill that an operator started in the UI.
+_RUNS_AT_ONCE = 4
 # The later days only make up for a failure, since a recent prior is left alone.
 _MONTHLY = "0 3 1-5 * *"
+_WEEKLY = "0 1 * * 0"
 
 
 def serve_flows(home: Home) -> None:
@@ -33,6 +35,7 @@ def serve_flows(home: Home) -> None:
     schedules: dict[Flow[..., str], list[Schedule]] = {
         poll: [Interval(timedelta(minutes=home.settings.poll_minutes))],
         monthly_prior: [Cron(_MONTHLY, timezone="UTC")] if monthly else [],
+        weekly_learning: [Cron(_WEEKLY, timezone="UTC")] if home.settings.learning_weekly else [],
         backfill: [],
     }
     deployments = [

@@ -9,54 +9,84 @@ from models.errors import ModelError
 from models.interface import Model
 
 if TYPE_CHECKING:
+    from models.history.network import Corrector
     from models.paper.networks import PaperNetworks
 
 SHIPPED = Path(__file__).with_name("shipped")
 SUFFIX = ".safetensors"
 
 # Stored weights depend on the layers and the scaling. A change to either needs a new name.
-_PAPER = "paper-1"
+_HISTORY, _PAPER = "history-1", "paper-1"
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}
 
 
 def find(name: str, folder: Path = Path()) -> Path:
     """A shipped model by its name, or a weights file by its path from `folder`."""
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob(f"*{SUFFIX}"))}
-    path = shipped.get(name, folder / Path(name).expanduser())
+    path = shipped().get(name, folder / Path(name).expanduser())
     if not path.is_file():
         raise ModelError(
-            f"there is no model {name!r}: name one of {', '.join(shipped)}, or a {SUFFIX} file"
+            f"there is no model {name!r}: name one of {', '.join(shipped())}, or a {SUFFIX} file"
         )
     return path
 
 
-def serialise(networks: "PaperNetworks", record: Mapping[str, object]) -> bytes:
+def serialise(networks: "Corrector | PaperNetworks", made: Mapping[str, object]) -> bytes:
     import safetensors.torch
 
+    from models.history.network import Corrector
+
     tensors = {name: tensor.contiguous() for name, tensor in networks.state_dict().items()}
-    return safetensors.torch.save(tensors, {"architecture": _PAPER, "record": json.dumps(record)})
+    architecture = _HISTORY if isinstance(networks, Corrector) else _PAPER
+    return safetensors.torch.save(
+        tensors, {"architecture": architecture, "record": json.dumps(made)}
+    )
 
 
-def training_data(path: Path) -> dict[str, Any]:
-    """Which days and ground a model that `load` accepts has learnt from."""
-    import safetensors
+def record(path: Path) -> dict[str, Any]:
+    """How the model was made."""
+    return dict(json.loads(_metadata(path).get("record", "{}")))
 
-    with safetensors.safe_open(path, "np") as file:
-        return dict(json.loads(file.metadata().get("record", "{}")).get("data", {}))
+
+def training_data(path: Path) -> list[dict[str, Any]]:
+    """The days and ground that a model has learnt from, those of its ancestors included."""
+    made = record(path)
+    return [made["data"], *made.get("parent", {}).get("data", [])] if "data" in made else []
+
+
+def load_networks(path: Path) -> "Corrector | PaperNetworks":
+    import safetensors.torch
+
+    from models.history.network import Corrector
+    from models.paper.networks import PaperNetworks
+
+    architecture = _metadata(path).get("architecture")
+    if architecture not in (_HISTORY, _PAPER):
+        raise ModelError(f"{path} is no model that this version of no2fill knows")
+    networks = Corrector() if architecture == _HISTORY else PaperNetworks()
+    try:
+        networks.load_state_dict(safetensors.torch.load_file(path))
+    except RuntimeError as error:
+        raise ModelError(f"{path} is not a whole weights file: {error}") from error
+    return networks
 
 
 def load(path: Path) -> Model:
-    import safetensors.torch
-
+    from models.history.model import HistoryModel
+    from models.history.network import Corrector
     from models.paper.model import PaperModel
-    from models.paper.networks import PaperNetworks
+
+    networks = load_networks(path)
+    return HistoryModel(networks) if isinstance(networks, Corrector) else PaperModel(networks)
+
+
+def _metadata(path: Path) -> dict[str, str]:
+    import safetensors
 
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            architecture = (file.metadata() or {}).get("architecture")
-        if architecture != _PAPER:
-            raise ModelError(f"{path} is no model that this version of no2fill knows")
-        networks = PaperNetworks()
-        networks.load_state_dict(safetensors.torch.load_file(path))
-    except (safetensors.SafetensorError, RuntimeError) as error:
+        with safetensors.safe_open(path, "np") as file:
+            return dict(file.metadata() or {})
+    except safetensors.SafetensorError as error:
         raise ModelError(f"{path} is not a whole weights file: {error}") from error
-    return PaperModel(networks)

@@ -39,3 +39,7 @@ class UnavailableError(DataStoreError):
 
 class ProductError(DataStoreError):
     """One product is missing or arrived damaged."""
+
+
+class NothingToLearnError(No2fillError):
+    """The home cannot have a model of its own yet. That is no failure of a scheduled run."""

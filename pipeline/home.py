@@ -42,6 +42,15 @@ class Contents(BaseModel):
         return "simulated" in self.instrument.casefold()
 
 
+class Promotion(BaseModel):
+    """A kept model that stands in for the `model` setting, while that is `setting`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: str
+    setting: str
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -50,6 +59,7 @@ class Record(BaseModel):
     grid: Grid
     contents: Contents | None = None
     prior: str | None = None
+    promotion: Promotion | None = None
     # Shared with the database and the Zarr store for as long as they are in step with the inputs.
     generation: str | None = None
 

@@ -34,7 +34,9 @@ class Settings(BaseSettings, Screening):
         env_prefix=PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
-    model: str = "paper"
+    model: str = "history"
+    learning_weekly: bool = True
+    learning_steps: int = Field(default=1000, ge=1, le=10**6)
     look_back_days: int = Field(default=3, ge=1, le=60)
     poll_minutes: float = Field(default=15, gt=0, le=1440)
     prior_monthly: bool = True

@@ -58,7 +58,8 @@ def test_the_wheel_holds_the_weights_and_the_schema(tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     assert set(zipfile.ZipFile(wheel).namelist()) >= {
         "models/shipped/paper.safetensors",
-        "models/shipped/paper.json",
+        "models/shipped/history.safetensors",
+        "models/shipped/scores.json",
         "pipeline/database/migrations/env.py",
         "pipeline/database/migrations/versions/0001_schema.sql",
     }

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.device import best_device
+from models.device import best_device, exact_inference
 from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurements
 from models.paper.networks import (
     COMPLETOR_REACH_CELLS,
@@ -42,7 +41,7 @@ class PaperModel:
                 slice(cells.start * PRIOR_ZOOM, cells.stop * PRIOR_ZOOM)
                 for cells in window.with_margin
             )
-            with _exact_inference():
+            with exact_inference():
                 part = self.networks.reduce(self._tensor(rgb[None, :, rows, columns]))
             reduced[window.core] = part[0, 0][window.core_inside].cpu().numpy()
         return reduced
@@ -52,7 +51,7 @@ class PaperModel:
         padding = (0, -columns % STRIDE_CELLS, 0, -rows % STRIDE_CELLS)
         if reduced_prior is None:
             reduced_prior = np.full((rows, columns), NO_PRIOR, np.float32)
-        with _exact_inference():
+        with exact_inference():
             scaled = scale(self._tensor(days.no2[:, None]) / UNIT_MOLECULES_CM2)
             inputs = scaled.network_input(self._tensor(reduced_prior))
             outputs = self._run_where_damaged(functional.pad(inputs, padding))
@@ -83,10 +82,3 @@ class PaperModel:
 
     def _tensor(self, array: Floats) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
-
-
-@contextmanager
-def _exact_inference() -> Iterator[None]:
-    # With TF32, cuDNN's default, a map would depend on its batch by more than 1e12 molecules/cm2.
-    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield

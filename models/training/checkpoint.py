@@ -2,6 +2,7 @@
 
 import logging
 import os
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,8 +51,12 @@ class Checkpoint:
         if not path.exists():
             return 0
         try:
+            # torch checks no checksum, and fails in many ways on a file that is no zip.
+            with zipfile.ZipFile(path) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(damaged)
             saved = torch.load(path, "cpu")
-        except (EOFError, LookupError, RuntimeError, UnpicklingError, ValueError) as error:
+        except (RuntimeError, UnpicklingError, zipfile.BadZipFile) as error:
             raise ModelError(f"{path} is damaged; delete it to start that stage afresh") from error
         if saved["run"] != self.run:
             logger.warning("%s is from other data or options, so that stage starts afresh.", path)

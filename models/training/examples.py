@@ -17,7 +17,7 @@ from models.hiding import hide
 from models.interface import PRIOR_ZOOM, TILE_CELLS
 from models.masks.kinds import Masks
 from models.training.footprints import enlarge, through_footprints, zoom_to_gome2
-from models.training.series import Series
+from models.training.series import Series, moments
 from models.windows import Box
 
 _LEAST_SHARE = 0.02
@@ -93,7 +93,10 @@ class Sampler:
     @cached_property
     def _cumulative_chances(self) -> dict[int, NDArray[np.float64]]:
         """For each size of box, over its possible corners."""
-        variance, (rows, columns) = _variance(self.series), self.series.shape
+        series, (rows, columns) = self.series, self.series.shape
+        _, variance = moments(
+            series.tiles([x], np.s_[:, :])[0, 0].numpy() for x in range(len(series.no2))
+        )
         chances = {}
         for cells in {TILE_CELLS, self._gome2_cells}:
             means = ndimage.uniform_filter(variance, cells, origin=-(cells // 2)).clip(1e-6)
@@ -101,16 +104,6 @@ class Sampler:
                 means[: rows - cells + 1, : columns - cells + 1] ** _VARIANCE_POWER
             ).cumsum()
         return chances
-
-
-def _variance(series: Series) -> NDArray[np.float64]:
-    sums = np.zeros((3, *series.shape))
-    for day in range(len(series.no2)):
-        no2 = series.tiles([day], np.s_[:, :])[0, 0].numpy()
-        known = np.nan_to_num(no2)
-        sums += [np.isfinite(no2), known, known**2]
-    mean, mean_square = sums[1:] / sums[0].clip(1)
-    return np.asarray(mean_square - mean**2)
 
 
 def _recoloured(prior: Tensor, random: np.random.Generator) -> Tensor:

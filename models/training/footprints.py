@@ -1,4 +1,6 @@
-"""Shows a fine NO2 field as two GOME-2 instruments would see it on a 0.1 degree grid."""
+"""Shows a fine NO2 field through noisy footprints: by default GOME-2's, on a 0.1 degree grid."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -6,11 +8,22 @@ from torch import Tensor
 from torch.nn import functional
 
 _CELL_DEGREES = 0.1
-_FOOTPRINT_CELLS = (7.5, 3.6)
 _TRACK_TILT_RADIANS = 0.2
-# Retrieval noise: a floor in 1e15 molecules/cm2 and a share of the column, in quadrature.
-_NOISE_FLOOR = 0.4
-_NOISE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """A footprint across and along the track, and its retrieval noise.
+
+    The noise is a floor in 1e15 molecules/cm2 and a share of the column, in quadrature.
+    """
+
+    footprint_cells: tuple[float, float]
+    noise_floor: float
+    noise_share: float
+
+
+GOME2 = Instrument(footprint_cells=(7.5, 3.6), noise_floor=0.4, noise_share=0.2)
 
 
 def zoom_to_gome2(cell_degrees: float) -> float:
@@ -26,16 +39,18 @@ def enlarge(maps: Tensor, shape: tuple[int, int]) -> Tensor:
     return _mean_where_half_known(total, share)
 
 
-def through_footprints(maps: Tensor, random: np.random.Generator) -> Tensor:
-    overpasses = [_overpass(maps, random) for _ in range(random.choice([1, 2, 2]))]
+def through_footprints(
+    maps: Tensor, random: np.random.Generator, instrument: Instrument = GOME2
+) -> Tensor:
+    overpasses = [_overpass(maps, random, instrument) for _ in range(random.choice([1, 2, 2]))]
     return torch.stack(overpasses).nanmean(0)
 
 
-def _overpass(maps: Tensor, random: np.random.Generator) -> Tensor:
+def _overpass(maps: Tensor, random: np.random.Generator, instrument: Instrument) -> Tensor:
     count, _, rows, columns = maps.shape
     # At twice the resolution, so that cells on a footprint's edge mix its neighbours.
     fine = functional.interpolate(maps, scale_factor=2).flatten(1)
-    labels = _footprint_labels(2 * rows, 2 * columns, random)
+    labels = _footprint_labels(2 * rows, 2 * columns, random, instrument)
     size = torch.bincount(labels).clamp(min=1)
     total, share = (
         fine.new_zeros(count, len(size)).index_add_(1, labels, each) / size
@@ -43,9 +58,8 @@ def _overpass(maps: Tensor, random: np.random.Generator) -> Tensor:
     )
     column = _mean_where_half_known(total, share)
     noise = torch.from_numpy(random.standard_normal(column.shape, np.float32))
-    column += (
-        noise * random.uniform(0.5, 1.3) * (_NOISE_FLOOR**2 + (_NOISE_SHARE * column) ** 2) ** 0.5
-    )
+    variance = instrument.noise_floor**2 + (instrument.noise_share * column) ** 2
+    column += noise * random.uniform(0.5, 1.3) * variance**0.5
     seen = column[:, labels].view(count, 1, 2 * rows, 2 * columns)
     return _mean_where_half_known(
         functional.avg_pool2d(seen.nan_to_num(0.0), 2),
@@ -53,13 +67,15 @@ def _overpass(maps: Tensor, random: np.random.Generator) -> Tensor:
     )
 
 
-def _footprint_labels(rows: int, columns: int, random: np.random.Generator) -> Tensor:
+def _footprint_labels(
+    rows: int, columns: int, random: np.random.Generator, instrument: Instrument
+) -> Tensor:
     y, x = np.ogrid[:rows, :columns]
     tilt = random.normal(_TRACK_TILT_RADIANS, 0.05)
     axes = (x * np.cos(tilt) + y * np.sin(tilt), y * np.cos(tilt) - x * np.sin(tilt))
     across, along = (
         ((axis - axis.min()) / (2 * cells) + random.random()).astype(np.int64)
-        for axis, cells in zip(axes, _FOOTPRINT_CELLS, strict=True)
+        for axis, cells in zip(axes, instrument.footprint_cells, strict=True)
     )
     return torch.from_numpy((along * (across.max() + 1) + across).ravel())
 

@@ -15,11 +15,12 @@ from models.paper.networks import PaperNetworks
 from models.training.checkpoint import Checkpoint
 from models.training.examples import Sampler
 from models.training.losses import Attempt, adversarial_loss, discriminator_loss
-from models.training.optimiser import CompletorOptimiser
+from models.training.optimiser import CompletorOptimiser, Rates
 from models.training.recipe import Recipe
 
 STAGE = "Completor"
 
+_COMPLETOR_RATES = Rates(muon=0.01, adam=2e-3, muon_momentum=0.95)
 _DISCRIMINATOR_RATE = 0.01
 _WARM_UP_STEPS = 30
 # A batch covers few places, so its statistics are noisy. The last steps use the running ones,
@@ -53,7 +54,7 @@ def train(
     torch.manual_seed(recipe.seed)
     networks = new_networks().to(best_device())
     discriminator = new_discriminator().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    completing = CompletorOptimiser(networks)
+    completing = CompletorOptimiser(networks, _COMPLETOR_RATES)
     judging = torch.optim.SGD(discriminator.parameters(), _DISCRIMINATOR_RATE, 0.9, fused=True)
     steps = schedule(recipe)
     parts = (networks, discriminator, judging, *completing.parts)

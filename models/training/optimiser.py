@@ -1,24 +1,35 @@
 """Muon for the wide convolutions, which it trains several times sooner; AdamW for the rest."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import nn
 
-_MUON_RATE = 0.01
-_ADAM_RATE = 2e-3
 _WEIGHT_DECAY = 0.05
 _LEAST_CHANNELS = 8
 
 
+@dataclass(frozen=True)
+class Rates:
+    muon: float
+    adam: float
+    muon_momentum: float
+
+
 class CompletorOptimiser:
-    def __init__(self, networks: nn.Module) -> None:
+    def __init__(self, networks: nn.Module, rates: Rates) -> None:
+        self._rates = rates.muon, rates.adam
         self._named = list(networks.named_parameters())
-        self._kernels = [x for _, x in self._named if _is_wide_kernel(x)]
+        self._kernels = [x for name, x in self._named if _is_wide_kernel(name, x)]
         # Muon takes only matrices. These views share the kernels' memory.
-        self._matrices = [x.detach().view(len(x), -1) for x in self._kernels]
-        others = [x for _, x in self._named if not _is_wide_kernel(x)]
+        self._matrices = [_in_memory_order(x.detach(), x).view(len(x), -1) for x in self._kernels]
+        others = [x for name, x in self._named if not _is_wide_kernel(name, x)]
         self.parts = (
             torch.optim.Muon(
-                self._matrices, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
+                self._matrices,
+                weight_decay=_WEIGHT_DECAY,
+                momentum=rates.muon_momentum,
+                adjust_lr_fn="match_rms_adamw",
             ),
             torch.optim.AdamW(others, weight_decay=_WEIGHT_DECAY, fused=True),
         )
@@ -32,11 +43,18 @@ class CompletorOptimiser:
             group = [x for name, x in self._named if ("error_head" in name) == of_head]
             nn.utils.clip_grad_norm_(group, 1.0)
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
-            matrix.grad = None if kernel.grad is None else kernel.grad.flatten(1)
-        for part, rate in zip(self.parts, (_MUON_RATE, _ADAM_RATE), strict=True):
+            matrix.grad = (
+                None if kernel.grad is None else _in_memory_order(kernel.grad, kernel).flatten(1)
+            )
+        for part, rate in zip(self.parts, self._rates, strict=True):
             part.param_groups[0]["lr"] = rate * share_of_rate
             part.step()
 
 
-def _is_wide_kernel(parameter: nn.Parameter) -> bool:
-    return parameter.ndim > 1 and min(parameter.shape[:2]) >= _LEAST_CHANNELS
+def _is_wide_kernel(name: str, parameter: nn.Parameter) -> bool:
+    is_wide = parameter.ndim > 1 and min(parameter.shape[:2]) >= _LEAST_CHANNELS
+    return is_wide and not name.startswith("head.")
+
+
+def _in_memory_order(values: torch.Tensor, kernel: nn.Parameter) -> torch.Tensor:
+    return values if kernel.is_contiguous() else values.permute(0, 2, 3, 1)

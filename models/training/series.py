@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import IO, Self
 
 import numpy as np
@@ -29,6 +30,8 @@ class Series:
     cell_degrees: float
     footprint_cells: tuple[int, int] = (0, 0)
     withheld: Box = (slice(0), slice(0))
+    # Each map's date as a count of days, where some are skipped.
+    ordinals: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if min(self.shape) < TILE_CELLS:
@@ -40,6 +43,10 @@ class Series:
     @property
     def shape(self) -> tuple[int, int]:
         return self.no2.shape[1], self.no2.shape[2]
+
+    @cached_property
+    def day_numbers(self) -> NDArray[np.int64]:
+        return np.array(self.ordinals[: len(self.no2)] or range(len(self.no2)))
 
     def tiles(self, days: Sequence[int] | NDArray[np.int64], box: Box) -> Tensor:
         """(days, 1, rows, columns), NaN in gaps and on withheld ground."""
@@ -67,6 +74,16 @@ class Series:
         for maps in (*self.no2, *(() if self.prior is None else self.prior)):
             digest.update(maps.tobytes())
         return digest.hexdigest()
+
+
+def moments(days: Iterable[Floats]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The share of the days on which each cell was measured, and its variance over those."""
+    count, sums = 0, np.zeros((3, 1, 1))
+    for no2 in days:
+        known = np.nan_to_num(no2)
+        count, sums = count + 1, sums + np.array([np.isfinite(no2), known, known**2])
+    mean, mean_square = sums[1:] / sums[0].clip(1)
+    return sums[0] / count, (mean_square - mean**2).clip(0)
 
 
 def spool(days: Iterable[Floats], shape: tuple[int, int], file: IO[bytes]) -> Floats:

@@ -17,13 +17,16 @@ Scores = dict[str, dict[str, float]]
 
 
 def training_part(series: Series) -> Series:
-    return series.until(first_later_day(len(series.no2)), _held_out_ground(series))
+    return series.until(first_later_day(len(series.no2)), held_out_ground(series.shape))
 
 
 def validate(model: Model, series: Series, also_as_gome2: bool) -> Scores:
     """Each later day is hidden under the real gaps of an earlier one."""
     random, first = np.random.default_rng(0), first_later_day(len(series.no2))
-    whole, ground = (slice(0, series.shape[0]), slice(0, series.shape[1])), _held_out_ground(series)
+    whole, ground = (
+        (slice(0, series.shape[0]), slice(0, series.shape[1])),
+        held_out_ground(series.shape),
+    )
     days = np.arange(first, len(series.no2))
     errors: dict[str, Errors] = {}
     reduced_priors: dict[str, Floats] = {}
@@ -57,6 +60,6 @@ def _molecules_cm2(maps: Tensor) -> Floats:
     return (maps[:, 0] * UNIT_MOLECULES_CM2).numpy()
 
 
-def _held_out_ground(series: Series) -> Box:
-    rows, columns = series.shape
+def held_out_ground(shape: tuple[int, int]) -> Box:
+    rows, columns = shape
     return slice(rows // 4, rows * 7 // 12), slice(columns // 5, columns * 2 // 5)

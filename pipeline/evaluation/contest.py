@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -48,7 +48,8 @@ def run(
         sample = Sample(trial.day, trial.shown.no2[-1].copy(), {}, trial.truth)
         for entrant in entrants:
             maps = entrant.filler.fill([trial.day], trial.read)[1][0]
-            errors[entrant.name].add(maps, trial.truth)
+            widened = replace(maps, sigma=np.hypot(maps.sigma, trial.truth_sigma))
+            errors[entrant.name].add(widened, trial.truth)
             sample.filled[entrant.name] = maps.no2
         scored.append(trial.day)
         on_step("Days scored", len(scored), len(plan.days))

@@ -1,7 +1,7 @@
 """What is scored: baselines and trained models, each with or without the prior."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,11 @@ from models import weights
 from models.barnes import Barnes
 from models.interface import Floats, Measurements
 from pipeline.daily import Daily
-from pipeline.filler import Filler, model_name
+from pipeline.filler import Filler
 from pipeline.grid import Grid
+from pipeline.kept_models import model_name
+
+BARNES = "Barnes interpolation"
 
 _BARNES_SCALES_DEGREES = (2.0, 0.75, 0.25)
 # Finer corrections would only copy a footprint's noise.
@@ -27,13 +30,15 @@ class Entrant:
 
     name: str
     filler: Filler
-    learnt_from: dict[str, Any] = field(default_factory=dict)
+    learnt_from: Sequence[dict[str, Any]] = ()
 
-    def has_learnt(self, grid: Grid, day: date) -> bool:
-        """Whatever the instrument: on one day over one ground, all see the same plumes."""
-        data = self.learnt_from
-        in_period = "first_day" in data and data["first_day"] <= str(day) <= data["last_day"]
-        return in_period and Grid(**data["grid"]).overlaps(grid)
+
+def has_learnt(learnt_from: Sequence[dict[str, Any]], grid: Grid, day: date) -> bool:
+    """Whatever the instrument: on one day over one ground, all see the same plumes."""
+    return any(
+        data["first_day"] <= str(day) <= data["last_day"] and Grid(**data["grid"]).overlaps(grid)
+        for data in learnt_from
+    )
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,13 @@ def gdal_fill(day: Floats) -> Floats:
     return np.asarray(fillnodata(day.copy(), np.isfinite(day), max_search_distance=sum(day.shape)))
 
 
-def baselines(daily: Daily) -> list[Entrant]:
+def barnes(daily: Daily) -> Entrant:
     degrees = _GOME2_BARNES_SCALES_DEGREES if daily.is_gome2 else _BARNES_SCALES_DEGREES
-    barnes = Barnes(tuple(each / daily.grid.lat_step for each in degrees))
-    return [
-        Entrant("GDAL fillnodata", Filler(DayByDay(gdal_fill), None)),
-        Entrant("Barnes interpolation", Filler(barnes, None)),
-    ]
+    return Entrant(BARNES, Filler(Barnes(tuple(x / daily.grid.lat_step for x in degrees)), None))
+
+
+def baselines(daily: Daily) -> list[Entrant]:
+    return [Entrant("GDAL fillnodata", Filler(DayByDay(gdal_fill), None)), barnes(daily)]
 
 
 def trained(paths: Sequence[Path], daily: Daily) -> list[Entrant]:

@@ -12,7 +12,8 @@ from models.training.recipe import first_later_day
 from pipeline import days
 from pipeline.daily import Daily
 from pipeline.errors import No2fillError
-from pipeline.evaluation.entrants import Entrant
+from pipeline.evaluation.entrants import Entrant, has_learnt
+from pipeline.lead_in import SlidingReader
 
 _TRIES_PER_DAY = 10
 
@@ -24,6 +25,8 @@ class Trial:
     day: date
     shown: Measurements
     truth: Floats
+    # The truth's own error, where it is a measurement that states one.
+    truth_sigma: Floats | float = 0
 
     def read(self, first: date, _: date) -> Measurements:
         return self.shown[(first - self.day).days - 1 :]
@@ -58,7 +61,8 @@ def plan(
         raise No2fillError(f"{daily.name} has no measured day in that period{also}")
     scored = _not_learnt(asked, daily, entrants, all_needed=first is not None)
     lead_days = max(entrant.filler.model.history_days for entrant in entrants)
-    shown = _with_lead_in(daily, scored, lead_days)
+    read = SlidingReader(daily.read)
+    shown = ((day, read(day - lead_days * days.ONE_DAY, day)) for day in scored)
     trials = _against_truth(shown, truth) if truth else _under_gaps(shown, daily, measured, seed)
     return Plan(scored, trials)
 
@@ -76,7 +80,7 @@ def _not_learnt(
     asked: list[date], daily: Daily, entrants: Sequence[Entrant], all_needed: bool
 ) -> list[date]:
     for entrant in entrants:
-        learnt = [day for day in asked if entrant.has_learnt(daily.grid, day)]
+        learnt = [day for day in asked if has_learnt(entrant.learnt_from, daily.grid, day)]
         if learnt and (all_needed or learnt == asked):
             raise No2fillError(
                 f"the model of the row {entrant.name!r} was trained on this ground from "
@@ -97,8 +101,9 @@ def _under_gaps(
             cover = np.isnan(daily.read(measured[index], measured[index]).no2[0])
             seen, truth = hide(shown.no2[-1], cover, daily.footprint_cells)
             if np.isfinite(seen).any() and np.isfinite(truth).any():
+                noise = np.nan_to_num(shown.sigma[-1])
                 shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
-                yield Trial(day, shown, truth)
+                yield Trial(day, shown, truth, noise)
                 break
 
 
@@ -107,17 +112,3 @@ def _against_truth(whole: Iterator[tuple[date, Measurements]], truth: Daily) -> 
     for day, shown in whole:
         known = truth.read(day, day).no2[0]
         yield Trial(day, shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
-
-
-def _with_lead_in(
-    daily: Daily, scored: Sequence[date], lead_days: int
-) -> Iterator[tuple[date, Measurements]]:
-    """Each day is read once, however many later ones look back on it."""
-    held: dict[date, Measurements] = {}
-    for day in scored:
-        window = days.between(day - lead_days * days.ONE_DAY, day)
-        held = {each: held[each] for each in window if each in held}
-        for run in days.runs({*window} - {*held}):
-            read = daily.read(run[0], run[-1])
-            held |= {each: read[index] for index, each in enumerate(run)}
-        yield day, Measurements.stack([held[each] for each in window])

@@ -7,7 +7,9 @@ import numpy as np
 
 from models import weights
 from pipeline import days, prior
-from pipeline.filler import Filler, model_name
+from pipeline.filler import Filler
+from pipeline.kept_models import model_name
+from pipeline.lead_in import SlidingReader
 from pipeline.outputs import netcdf_writer
 from pipeline.regrid.cells import RegriddedFile
 from pipeline.sources.formats import naming, open_gridded
@@ -41,10 +43,10 @@ def fill_file(
         rows, columns = (np.argsort(axis.order) for axis in (y, x))
 
         with netcdf_writer.create(target_path, times, lats, lons, attributes) as output:
-            done = 0
+            done, read = 0, SlidingReader(file.read_days)
             for run in days.runs(file.steps_by_day):
                 for batch in days.batches(run, grid.days_per_batch):
-                    _, maps = filler.fill(batch, file.read_days)
+                    _, maps = filler.fill(batch, read)
                     stored = maps[:, rows[:, None], columns]
                     netcdf_writer.write(output, slice(done, done + len(batch)), stored)
                     done += len(batch)

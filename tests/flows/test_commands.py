@@ -173,13 +173,13 @@ def test_serve_polls_at_once_and_again_after_a_restart(
             )
             worker = subprocess.Popen([COMMAND, "serve"], env=variables, stderr=log)
         try:
-            eventually(lambda polls=polls: len(api("flow_runs", **done)) >= 2 * polls)
+            eventually(lambda polls=polls: len(api("flow_runs", **done)) >= 3 * polls)
             assert "already running" in command(home.path, "serve", expect=1, **external).stderr
             assert {
                 (x["schedule"].get("interval") or x["schedule"]["cron"], x["active"])
                 for each in api("deployments", **own)
                 for x in each["schedules"]
-            } == {(900, True), ("0 3 1-5 * *", True)}
+            } == {(900, True), ("0 3 1-5 * *", True), ("0 1 * * 0", True)}
             assert not any(each["paused"] for each in api("deployments", **own))
         finally:
             assert command(home.path, "stop").stdout == "Stopped the worker.\n"
@@ -189,6 +189,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     database = home.settings.database_url.get_secret_value().split(":")[2].split("@")[0]
     assert "day(s) published" in shown
     assert "The prior stays: imported" in shown
+    assert "The model stays: learning needs 42 measured days" in shown
     assert not any(
         secret in shown for secret in (stand_in.secret, database, *stand_in.token_expiry)
     )

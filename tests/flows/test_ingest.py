@@ -15,7 +15,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from flows import maps
 from flows.report import IncompleteError
 from models import weights
-from models.paper.model import PaperModel
+from models.history.model import HistoryModel
 from pipeline import days, prior
 from pipeline.database import publishing
 from pipeline.errors import HomeError, ServerError
@@ -227,8 +227,8 @@ def test_a_final_day_keeps_its_prior_until_refilled(home, tmp_path):
 
 
 def test_the_prior_is_reduced_once(home, tmp_path, monkeypatch):
-    calls, reduce = [], PaperModel.reduce_prior
-    monkeypatch.setattr(PaperModel, "reduce_prior", lambda *x: calls.append(1) or reduce(*x))
+    calls, reduce = [], HistoryModel.reduce_prior
+    monkeypatch.setattr(HistoryModel, "reduce_prior", lambda *x: calls.append(1) or reduce(*x))
     install_prior(home, 0)
     for offset in range(2):
         load_filler.cache_clear()

@@ -28,7 +28,7 @@ def test_other_columns_stay_out_however_they_are_labelled(new_home, tmp_path):
     with open_database(total) as engine, engine.connect() as connection:
         export_netcdf(connection, total, DAY, DAY, folder / "a.nc")
         export_geotiff(connection, total, DAY, folder / f"{DAY}.tif")
-    fill_file((source, folder / "b.nc"), weights.find("paper"), None, Options(), lambda *_: None)
+    fill_file((source, folder / "b.nc"), weights.find("history"), None, Options(), lambda *_: None)
     geotiff(folder / f"NO2_total_column_{DAY}.tif", field(), tags=TAGS)
     data = dataset([field()])
     data.no2.attrs["long_name"] = "stratospheric NO2 column"

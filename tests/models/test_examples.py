@@ -70,7 +70,8 @@ def test_the_checksum_follows_the_values_the_prior_and_the_hold_out():
     assert data.checksum() == series().checksum()
 
 
-def test_series_that_cannot_teach_are_refused(tmp_path):
+def test_series_that_cannot_teach_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("models.training.examples._TRIES", 20)
     with (
         (tmp_path / "spool").open("w+b") as file,
         pytest.raises(ModelError, match="10 measured days"),

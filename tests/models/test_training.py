@@ -124,6 +124,16 @@ def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
     assert "starts afresh" in caplog.text
 
 
+def test_a_checkpoint_with_one_changed_byte_is_not_resumed(tmp_path):
+    layer = torch.nn.Linear(100, 100)
+    list(checkpoint(tmp_path).steps("A", 1, [layer]))
+    content = bytearray((tmp_path / "A.pt").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "A.pt").write_bytes(content)
+    with pytest.raises(ModelError, match="A.pt is damaged"):
+        list(checkpoint(tmp_path).steps("A", 1, [layer]))
+
+
 def test_a_damaged_checkpoint_and_a_run_that_diverges_are_explained(tmp_path):
     (tmp_path / "Completor.pt").write_text("junk")
     with pytest.raises(ModelError, match="Completor.pt is damaged"):

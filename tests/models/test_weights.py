@@ -8,16 +8,30 @@ import torch
 from benchmarks.table4 import RECIPE
 from models import weights
 from models.errors import ModelError
-from models.training.recipe import MaskSource
+from models.history.recipe import HistoryRecipe
 from pipeline.daily import Prior, of_file
+from pipeline.kept_models import model_name
 from pipeline.sources.options import Options
-from pipeline.training import prepared
+from pipeline.training.run import prepared
 
 
-def test_the_shipped_record_is_the_one_inside_the_weights():
-    with safetensors.safe_open(weights.find("paper"), "pt") as file:
-        inside = json.loads(file.metadata()["record"])
-    assert inside == json.loads((weights.SHIPPED / "paper.json").read_text())
+@pytest.mark.parametrize("name", ["history", "paper"])
+def test_the_shipped_record_is_the_one_inside_the_weights(name):
+    beside = json.loads((weights.SHIPPED / f"{name}.json").read_text())
+    assert weights.record(weights.find(name)) == beside
+    assert weights.find(name).stat().st_size < 20e6
+
+
+def test_the_shipped_scores_are_those_of_the_shipped_weights():
+    scores = json.loads((weights.SHIPPED / "scores.json").read_text())
+    assert list(scores) == [model_name(path) for path in weights.shipped().values()]
+
+
+def test_make_weights_has_the_shipped_recipe():
+    record = weights.record(weights.find("history"))
+    steps = record["recipe"]["steps"]
+    assert record["recipe"] == asdict(HistoryRecipe(steps, hold_out=False))
+    assert f"--steps {steps} --no-hold-out" in (weights.SHIPPED.parents[1] / "Makefile").read_text()
 
 
 def test_the_shipped_model_is_table_4s_adversarial_row():
@@ -27,12 +41,13 @@ def test_the_shipped_model_is_table_4s_adversarial_row():
     assert record["recipe"]["masks"] == "generated"
 
 
-def test_the_shipped_model_was_trained_on_the_training_year(shared, tmp_path):
+@pytest.mark.parametrize("name", ["history", "paper"])
+def test_the_shipped_models_were_trained_on_the_training_year(shared, tmp_path, name):
     with of_file(shared / "accuracy/train/no2.nc", Options()) as file:
-        daily = replace(file, prior=Prior.read(shared / "accuracy/train/prior.tif", file.grid))
-        recipe = replace(RECIPE, masks=MaskSource.REAL)
-        with prepared(daily, tmp_path / "a.safetensors", recipe, lambda *_: None) as run:
-            assert weights.training_data(weights.find("paper")) == run.data
+        prior = Prior.read(shared / "accuracy/train/prior.tif", file.grid)
+        daily = replace(file, prior=prior if name == "paper" else None)
+        with prepared(daily, tmp_path / "a.safetensors", RECIPE, lambda *_: None) as run:
+            assert weights.training_data(weights.find(name)) == [run.inputs["data"]]
 
 
 def test_unusable_weights_are_named(tmp_path):

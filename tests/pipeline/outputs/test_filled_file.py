@@ -12,7 +12,7 @@ from tests.support.files import dataset, field
 def fill(data, folder):
     data.to_netcdf(folder / "in.nc")
     paths = (folder / "in.nc", folder / "out.nc")
-    fill_file(paths, weights.find("paper"), None, Options(), lambda *_: None)
+    fill_file(paths, weights.find("history"), None, Options(), lambda *_: None)
     return xr.load_dataset(folder / "out.nc")
 
 

@@ -1,0 +1,162 @@
+"""What each part of the history model is worth, on days and ground that training held out.
+
+usage: python -m benchmarks.ablations TRAINING_FOLDER WORK_FOLDER [STEPS]
+
+TRAINING_FOLDER holds no2.nc and prior.tif. Rows whose scores are in WORK_FOLDER are not run again.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from benchmarks.trunks import ScasNet, with_attention
+from models.barnes import Barnes
+from models.history.examples import HistorySampler
+from models.history.features import Features
+from models.history.loop import train
+from models.history.model import HistoryModel
+from models.history.network import Corrector
+from models.history.recipe import HistoryRecipe
+from models.history.validation import Exam, exams
+from models.history.views import Views, make_views
+from models.interface import PRIOR_ZOOM, Floats, Model
+from models.training.checkpoint import Checkpoint
+from models.training.series import Series
+from pipeline.daily import Prior, of_file
+from pipeline.sources.options import Options
+from pipeline.training.run import prepared
+
+STEPS = 1200
+# The anomalies and day counts of the shorter memories.
+RECENT_CHANNELS = [4, 5, 6, 7, 14, 15, 16, 17]
+
+
+class WithoutRecentDays(Corrector):
+    def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
+        blank = torch.tensor(RECENT_CHANNELS)
+        anomalies = features.anomalies.index_fill(1, blank[:4], 0)
+        channels = features.channels.index_fill(1, blank, 0)
+        return super().forward(
+            replace(features, anomalies=anomalies, channels=channels), reduced_prior
+        )
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    changes: dict[str, float] = field(default_factory=dict)
+    network: Callable[[], Corrector] = Corrector
+
+
+ROWS = [
+    Row("As shipped"),
+    Row("Another seed", {"seed": 1}),
+    Row("The prior as an input", {"prior_share": 0.7}),
+    Row("Trunk: ScasNet", network=lambda: Corrector(ScasNet())),
+    Row("Trunk: U-Net with attention", network=lambda: Corrector(with_attention())),
+    Row("Polluted ground: not rebalanced", {"variance_power": 0, "plume_share": 0}),
+    Row("Polluted ground: drawn more often only", {"plume_share": 0}),
+    Row("Polluted ground: that and rotated copies", {"plume_share": 0, "quarter_turn_share": 0.5}),
+    Row("No GOME-2 views or other instruments", {"gome2_share": 0, "other_instrument_share": 0}),
+    Row("No short histories", {"short_history_share": 0}),
+    Row("No recent days or weekday", network=WithoutRecentDays),
+    Row("No tiles over 64 cells", {"wide_share": 0}),
+    Row("No stress on detail", {"detail_weight": 0}),
+]
+
+
+def make_exams(whole: Series, views: Views) -> dict[str, Exam]:
+    own, gome2, plumes = (exams(whole, views[x]) for x in ("measured", "GOME-2", "plumes"))
+    # The east of the training year is clean sea.
+    west = np.s_[:, : whole.shape[1] * 5 // 9]
+    ground = own["unseen ground"]
+    fewer = replace(ground, days=ground.days[::2])
+    return {
+        "Later days": replace(own["later days"], box=west),
+        "Unseen ground": ground,
+        "GOME-2": replace(gome2["unseen ground"], days=fewer.days),
+        "One week": replace(fewer, history_days=7),
+        "No history": replace(fewer, history_days=0),
+        "Plumes": replace(plumes["unseen ground"], days=fewer.days),
+    }
+
+
+def picture_for(exam: Exam, rgb: Floats) -> Floats:
+    size = [PRIOR_ZOOM * cells for cells in exam.view.shown.shape[1:]]
+    return functional.interpolate(torch.from_numpy(rgb)[None], size, mode="bilinear")[0].numpy()
+
+
+def trained(
+    row: Row, sampler: HistorySampler, folder: Path
+) -> Iterator[tuple[str, Callable[[Exam], Model]]]:
+    """The first row also gives the running mean of its weights."""
+    torch.manual_seed(sampler.recipe.seed)
+    network: nn.Module = row.network()
+    average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.99))
+
+    def on_step(*_: object) -> None:
+        if row is ROWS[0]:
+            average.update_parameters(network)
+
+    checkpoint = Checkpoint(folder / "row.checkpoints", f"{row.name} {sampler.recipe}", on_step)
+    train(sampler, network, checkpoint)
+    checkpoint.clear()
+    if row is ROWS[0]:
+        yield "Weights averaged", lambda _: HistoryModel(average.module)
+    yield row.name, lambda _: HistoryModel(network)
+
+
+def barnes(exam: Exam) -> Model:
+    is_gome2 = exam.view.shown is not exam.view.truth
+    return Barnes((24, 10) if is_gome2 else (8, 3, 1))
+
+
+def table(scores: dict[str, dict[str, dict[str, float]]]) -> str:
+    """MAE / MSE, and for the later days the MAE in polluted cells too."""
+    titles = list(next(iter(scores.values())))
+    lines = [["", *titles, "Later days, polluted"], ["---"] * (len(titles) + 2)]
+    for name, row in scores.items():
+        pairs = (f"{x['mae']:.3f} / {x['mse']:.3f}" for x in row.values())
+        lines.append([name, *pairs, f"{row['Later days'].get('mae_polluted', np.nan):.3f}"])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main(training: Path, folder: Path, steps: int = STEPS, rows: list[Row] = ROWS) -> str:
+    base, kept = HistoryRecipe(steps, prior_share=0), folder / "scores.json"
+    scores = json.loads(kept.read_text()) if kept.exists() else {}
+    with of_file(training / "no2.nc", Options()) as file:
+        daily = replace(file, prior=Prior.read(training / "prior.tif", file.grid))
+        with prepared(daily, folder / "days", base, lambda *_: None) as run:
+            views = make_views(run.series, base, folder, lambda *_: None)
+            # Another seed, so that the exams' plumes and noise are new too.
+            unseen = make_views(run.whole, replace(base, seed=99), folder, lambda *_: None)
+            papers = make_exams(run.whole, unseen)
+
+            def score(name: str, model: Callable[[Exam], Model], has_prior: bool = False) -> None:
+                scores[name] = {
+                    title: x.score(model(x), picture_for(x, daily.prior.rgb) if has_prior else None)
+                    for title, x in papers.items()
+                }
+                kept.write_text(json.dumps(scores))
+                print(time.strftime("%T"), table(scores).splitlines()[-1], file=sys.stderr)
+
+            for row in (row for row in rows if row.name not in scores):
+                recipe = replace(base, **row.changes)
+                for name, model in trained(row, HistorySampler(run.series, views, recipe), folder):
+                    score(name, model, recipe.prior_share > 0)
+            score("Barnes interpolation", barnes)
+            score("Untrained: the interpolation alone", lambda _: HistoryModel(Corrector()))
+    return table(scores)
+
+
+if __name__ == "__main__":
+    print(main(*map(Path, sys.argv[1:3]), *map(int, sys.argv[3:])))

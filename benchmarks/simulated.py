@@ -1,0 +1,42 @@
+"""Simulated Morocco as a case: what the granules measure, and the simulator's field in each gap."""
+
+import shutil
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from models.interface import Floats
+from pipeline import cf, days
+from pipeline.grid import MOROCCO
+from pipeline.regrid.swath import regrid_footprints
+from pipeline.settings import Screening
+from pipeline.simulator.atmosphere import no2_molecules_cm2
+from pipeline.simulator.granule import simulate
+from pipeline.simulator.orbit import overpasses
+from pipeline.sources.footprints import Footprints
+from pipeline.sources.gome2 import read_granule
+from pipeline.sources.labels import SIMULATED_GOME2
+
+FIRST_DAY = date(2024, 3, 1)
+
+
+def write_simulated_morocco(case: Path, prior: Path, count: int) -> None:
+    period = days.between(FIRST_DAY, FIRST_DAY + (count - 1) * days.ONE_DAY)
+    lon, lat = np.meshgrid(MOROCCO.lons, MOROCCO.lats)
+    seen = np.stack([_simulated_day(day, case / "granule") for day in period])
+    truth = np.where(np.isnan(seen), [no2_molecules_cm2(day, lon, lat) for day in period], np.nan)
+    axes = {"time": np.array(period, "datetime64[ns]"), "lat": MOROCCO.lats, "lon": MOROCCO.lons}
+    for name, values in (("input", seen), ("truth", truth)):
+        attributes = {"units": cf.UNITS, "instrument": SIMULATED_GOME2}
+        xr.DataArray(values, axes, name="no2", attrs=attributes).to_netcdf(case / f"{name}.nc")
+    shutil.copyfile(prior, case / "prior.tif")
+
+
+def _simulated_day(day: date, scratch: Path) -> Floats:
+    parts = []
+    for overpass in overpasses(MOROCCO, days.midnight(day), days.midnight(day + days.ONE_DAY)):
+        scratch.write_bytes(simulate(overpass))
+        parts.append(read_granule(scratch, Screening()).footprints)
+    return regrid_footprints(Footprints.join(parts), MOROCCO).no2

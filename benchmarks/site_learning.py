@@ -1,0 +1,66 @@
+"""Learning on site, on simulated Morocco: its gain against the true field, and a refusal.
+
+usage: python -m benchmarks.site_learning MOROCCO_PRIOR.tif
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import xarray as xr
+
+from benchmarks.simulated import FIRST_DAY, write_simulated_morocco
+from models import weights
+from pipeline import days, kept_models
+from pipeline.home import Home
+from pipeline.learning import judging, verdicts
+from pipeline.learning.lesson import Lesson
+
+ARCHIVE_DAYS, LATER_DAYS = 120, 30
+
+
+def no2fill(*arguments: object) -> None:
+    subprocess.run([Path(sys.executable).with_name("no2fill"), *map(str, arguments)], check=True)
+
+
+def try_a_bad_candidate(home: Home, path: Path) -> None:
+    """The current model, made too high by a third of the local spread."""
+    lesson = Lesson.of(home)
+    network = weights.load_networks(kept_models.path_of(home, lesson.current))
+    network.head.bias.data[0] += 1 / 3
+    path.write_bytes(weights.serialise(network, {}))
+    name = kept_models.keep(home, path)
+    print(name, judging.decide(lesson, name, judging.score(lesson, name, lambda *_: None)).outcome)
+
+
+def main(prior: Path, case: Path) -> None:
+    os.environ["NO2FILL_HOME"] = str(case / "home")
+    write_simulated_morocco(case, prior, ARCHIVE_DAYS + LATER_DAYS)
+    xr.load_dataset(case / "input.nc").isel(time=slice(ARCHIVE_DAYS)).to_netcdf(case / "archive.nc")
+    try:
+        no2fill("prior", "import", prior)
+        no2fill("ingest", case / "archive.nc")
+        started = time.monotonic()
+        no2fill("models", "learn")
+        print(f"That took {time.monotonic() - started:.0f} s.")
+    finally:
+        no2fill("stop")
+    home = Home.open(case / "home")
+    candidate = kept_models.path_of(home, verdicts.read(home)[0].candidate)
+    try_a_bad_candidate(home, case / "bad.safetensors")
+    no2fill(
+        *("evaluate", case / "input.nc", "--truth", case / "truth.nc", "--prior", prior),
+        *("--model", "history", "--model", candidate, "--out", case),
+        *("--first", FIRST_DAY + ARCHIVE_DAYS * days.ONE_DAY),
+    )
+
+
+if __name__ == "__main__":
+    # An inherited URL could send simulated maps to a real database.
+    for variable in [x for x in os.environ if x.upper().startswith(("NO2FILL_", "PREFECT_"))]:
+        del os.environ[variable]
+    with TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), Path(folder))

@@ -1,0 +1,58 @@
+"""From the home's own days to a better model."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from prefect import flow, get_run_logger
+
+from flows.progress import stage_bars
+from flows.tasks import stage
+from pipeline import days
+from pipeline.errors import NothingToLearnError
+from pipeline.home import Home
+from pipeline.learning import verdicts
+from pipeline.learning.listing import figures
+
+# Under a week, so that a run which starts a little sooner than the last is not skipped.
+_FRESH = timedelta(days=6)
+
+
+@flow(persist_result=False)
+def learn(home: Path, steps: int | None = None) -> str:
+    """Fine-tune a candidate, score it on the latest days, and promote it if it clearly wins."""
+    # `serve` imports this module, and should not hold torch in memory.
+    from pipeline.learning import judging  # noqa: PLC0415
+    from pipeline.learning.lesson import Lesson  # noqa: PLC0415
+
+    opened = Home.open(home)
+    with opened.lock("learning"), stage_bars() as on_step:
+        lesson = Lesson.of(opened)
+        wanted = steps or opened.settings.learning_steps
+        candidate = stage(Lesson.train).with_options(name="fine-tune")(lesson, wanted, on_step)
+        results = stage(judging.score)(lesson, candidate, on_step)
+        verdict = stage(judging.decide)(lesson, candidate, results)
+    summary = "\n".join(
+        [
+            f"{lesson.daily.instrument}, hidden cells of {verdict.first_day} to {verdict.last_day},"
+            " in 1e15 molecules/cm2:",
+            *(f"  {name}: {figures(scores)}" for name, scores in verdict.scores.items()),
+            f"{candidate} is {verdict.outcome}.",
+        ]
+    )
+    get_run_logger().info(summary)
+    return summary
+
+
+@flow(persist_result=False)
+def weekly_learning(home: Path) -> str:
+    """Learn, unless a candidate was judged this week or there is nothing to learn from yet."""
+    past = verdicts.read(Home.open(home))
+    if past and days.now() - past[-1].at < _FRESH:
+        reason = f"a candidate was judged on {past[-1].at:%F}"
+    else:
+        try:
+            return learn.fn(home)
+        except NothingToLearnError as error:
+            reason = str(error)
+    get_run_logger().info(summary := f"The model stays: {reason}.")
+    return summary

@@ -1,0 +1,196 @@
+"""Training examples: a place on two days, more of each hidden, with the days before them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from models.device import best_device
+from models.errors import ModelError
+from models.hiding import hide
+from models.history.features import Features
+from models.history.network import reduce_prior
+from models.history.past import HISTORY_DAYS, Past
+from models.history.recipe import HistoryRecipe
+from models.history.views import View, Views, shares
+from models.interface import TILE_CELLS, Floats
+from models.training.series import Series
+from models.windows import Box
+
+_CELLS_PER_STEP = 20 * TILE_CELLS**2
+_DAYS_PER_PLACE = 2
+# A place's days are close together, so that they share most of their history.
+_SPAN_DAYS = 16
+_CANDIDATES = 24
+_TRIES = 300
+_LEAST_HIDDEN_SHARE = 0.015
+_SHORT_HISTORIES_DAYS = (0, 0, 1, 3, 7, 7, 10, 15, 25, 45)
+_SWATH_GAP_SHARE = 0.12
+# A total column is the tropospheric one on a stratospheric offset of up to this much.
+_OFFSET_SHARE, _MOST_OFFSET = 0.05, 4.0
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`truth` is NaN where it is not scored. `unit` is the usual spread in each tile's view."""
+
+    features: Features
+    truth: Tensor
+    reduced_prior: Tensor | None
+    weight: Tensor
+    unit: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        priors = [part.reduced_prior for part in parts if part.reduced_prior is not None]
+        return cls(
+            Features.join([part.features for part in parts]),
+            torch.cat([part.truth for part in parts]),
+            torch.cat(priors) if priors else None,
+            torch.cat([part.weight for part in parts]),
+            torch.cat([part.unit for part in parts]),
+        )
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """Days of a view, what hides each, and the share of each that is left to score."""
+
+    box: Box
+    days: Indices
+    covers: NDArray[np.bool_]
+    hidden_shares: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class HistorySampler:
+    series: Series
+    views: Views
+    recipe: HistoryRecipe
+
+    def draw(self, random: np.random.Generator) -> Batch:
+        wide = random.random() < self.recipe.wide_share and self._odds(2 * TILE_CELLS).any()
+        cells = 2 * TILE_CELLS if wide else TILE_CELLS
+        odds, places = self._odds(cells), -(-_CELLS_PER_STEP // (_DAYS_PER_PLACE * cells**2))
+        drawn = random.choice(list(self.views), places, p=odds / odds.sum())
+        return Batch.join([self._place(name, cells, random) for name in drawn])
+
+    def _odds(self, cells: int) -> NDArray[np.float64]:
+        """Of the views, among those that a tile of this size fits in."""
+        share = shares(self.recipe)
+        return np.array(
+            [share[x] * (min(y.shown.shape[1:]) >= cells) for x, y in self.views.items()]
+        )
+
+    def _place(self, name: str, cells: int, random: np.random.Generator) -> Batch:
+        view, device = self.views[name], best_device()
+        choice = self._choose(name, cells, random)
+        earlier, ages = self._history(view, choice.days, random)
+        shown, truth = (x[choice.days, *choice.box] for x in (view.shown, view.truth))
+        shown = np.where(choice.covers, np.float32("nan"), shown)
+        _, truth = hide(
+            np.where(np.isnan(shown), truth, shown), np.isnan(shown), view.footprint_cells
+        )
+        maps = [torch.tensor(x) for x in (view.shown[earlier, *choice.box], shown, truth)]
+        if self.recipe.other_instrument_share and random.random() < _OFFSET_SHARE:
+            offset = random.uniform(0, _MOST_OFFSET)
+            maps = [x + offset for x in maps]
+        if (prior := self._priors.get(name)) is not None:
+            is_given = torch.from_numpy(random.random(len(shown)) < self.recipe.prior_share)
+            maps.append(prior[:, *choice.box] * is_given.view(-1, 1, 1, 1))
+        # A half turn keeps the slant of the orbits, along which measurements share their errors.
+        turns = 2 * random.integers(2) + (random.random() < self.recipe.quarter_turn_share)
+        past, today, scored, *reduced = (
+            (x.rot90(int(turns), (-2, -1)) if turns else x).to(device) for x in maps
+        )
+        # Tiles with more to score were drawn more often, by the same root.
+        weight = torch.tensor((0.25 / choice.hidden_shares) ** 0.5).float().to(device)
+        return Batch(
+            Features.of(today, Past.of(past, torch.from_numpy(ages).to(device))),
+            scored,
+            reduced[0] if reduced else None,
+            weight,
+            torch.full_like(weight, view.usual_spread),
+        )
+
+    def _choose(self, name: str, cells: int, random: np.random.Generator) -> _Choice:
+        view, chances, count = self.views[name], self._chances[name], len(self.series.no2)
+        for _ in range(_TRIES):
+            inside = np.searchsorted(chances, random.random() * chances[-1])
+            top, left = (
+                int(np.clip(place - random.integers(cells), 0, size - cells))
+                for place, size in zip(
+                    divmod(inside, view.shown.shape[2]), view.shown.shape[1:], strict=True
+                )
+            )
+            first = int(random.integers(-_SPAN_DAYS // 2, count - _SPAN_DAYS // 2))
+            days = random.integers(max(first, 0), min(first + _SPAN_DAYS, count), _CANDIDATES)
+            others = random.integers(count, size=_CANDIDATES)
+            sparse = slice(top, top + cells, 4), slice(left, left + cells, 4)
+            known, clear = _known(view.truth, days, sparse), _known(view.shown, others, sparse)
+            hidden = (known & ~clear).mean((1, 2))
+            # A tile with nothing left in it teaches little.
+            odds = np.where((known & clear).any((1, 2)), 1, 0.05) * (hidden > _LEAST_HIDDEN_SHARE)
+            if np.count_nonzero(odds) >= 2 * _DAYS_PER_PLACE:
+                odds *= (hidden + 0.04) ** 0.5
+                best = random.choice(_CANDIDATES, _DAYS_PER_PLACE, False, odds / odds.sum())
+                box = slice(top, top + cells), slice(left, left + cells)
+                covers = ~_known(view.shown, others[best], box)
+                if random.random() < _SWATH_GAP_SHARE:
+                    covers[0] |= _between_swaths(cells, random)
+                return _Choice(box, days[best], covers, hidden[best] + 0.04)
+        raise ModelError("the series has too few gaps, or too few measurements, to learn from")
+
+    def _history(
+        self, view: View, days: Indices, random: np.random.Generator
+    ) -> tuple[slice, Indices]:
+        """Half the time it runs backwards: later days are as good an example of a history."""
+        numbers = self.series.day_numbers
+        ages = (numbers[days, None] - numbers) * random.choice([-1, 1])
+        is_short = random.random(len(days)) < self.recipe.short_history_share
+        length = np.where(is_short, random.choice(_SHORT_HISTORIES_DAYS, len(days)), HISTORY_DAYS)
+        kept = (ages > 0) & (ages <= length[:, None])
+        kept &= random.random(ages.shape) > random.choice([0, 0.15])
+        kept &= numbers[days, None] // view.era_days == numbers // view.era_days
+        used = np.flatnonzero(kept.any(0))
+        earlier = slice(used[0], used[-1] + 1) if len(used) else slice(0, 1)
+        return earlier, (ages * kept)[:, earlier]
+
+    @cached_property
+    def _chances(self) -> dict[str, NDArray[np.float64]]:
+        """Cumulative over each view's cells."""
+        chances = {}
+        for name, view in self.views.items():
+            share, variance = view.moments
+            nearby = ndimage.uniform_filter(variance, max(variance.shape) // 9).clip(1e-12)
+            chances[name] = (share * nearby**self.recipe.variance_power).cumsum()
+        return chances
+
+    @cached_property
+    def _priors(self) -> dict[str, Tensor]:
+        if self.series.prior is None or not self.recipe.prior_share:
+            return {}
+        reduced = reduce_prior(torch.from_numpy(self.series.prior))[None]
+        return {
+            name: functional.interpolate(reduced, view.shown.shape[1:], mode="bilinear")[0]
+            for name, view in self.views.items()
+        }
+
+
+def _known(cube: Floats, days: Indices, box: Box) -> NDArray[np.bool_]:
+    return ~np.isnan(cube[days, *box])
+
+
+def _between_swaths(cells: int, random: np.random.Generator) -> NDArray[np.bool_]:
+    rows, columns = np.ogrid[:cells, :cells]
+    across = columns + random.normal(0, 0.25) * (rows - cells / 2) - random.uniform(0, cells)
+    return np.asarray(np.abs(across) < random.uniform(2, 20))

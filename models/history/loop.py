@@ -1,0 +1,96 @@
+"""Trains the history model, from nothing or from weights that it is to improve on."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from models.device import best_device, mixed_precision
+from models.errors import ModelError
+from models.history.examples import Batch, HistorySampler
+from models.history.network import Corrector
+from models.history.smoothing import blur, local_mean
+from models.training.checkpoint import Checkpoint
+from models.training.optimiser import CompletorOptimiser, Rates
+
+STAGE = "Corrector"
+
+_WARM_UP_STEPS = 30
+_DECAY_SHARE = 0.7
+# A step's tiles share much of their weather, so its gradient is noisy. More momentum overshoots.
+_MOMENTUM = 0.6
+_DETAIL_CELLS = 4
+# Student's t with this many degrees of freedom: near a Gaussian, but one spike cannot upset a step.
+_FREEDOM = 40
+_TETHER = 0.1
+
+
+def train(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> Corrector:
+    """In place."""
+    recipe, device = sampler.recipe, best_device()
+    network.to(device).train()
+    footprint_cells = sampler.series.footprint_cells
+    parent = deepcopy(network) if any(footprint_cells) and network.head.weight.any() else None
+    optimiser = CompletorOptimiser(network, Rates(recipe.rate, recipe.rate / 6, _MOMENTUM))
+    for step in checkpoint.steps(STAGE, recipe.steps, (network, *optimiser.parts)):
+        batch = sampler.draw(np.random.default_rng([recipe.seed, 0, step]))
+        with mixed_precision(device):
+            value, sigma = network(batch.features, batch.reduced_prior)
+        if parent is None:
+            loss = _value_loss(batch, value, recipe.detail_weight) + _sigma_loss(
+                batch, value, sigma
+            )
+        else:
+            # Noisy footprints show neither what is finer than they are, nor the error against the
+            # true field. They are compared with the fill's means, and the rest stays the parent's.
+            means = _footprint_means(value, footprint_cells)
+            loss = _value_loss(batch, means, recipe.detail_weight)
+            loss = loss + _distance_from(parent, batch, value, sigma)
+        if not loss.isfinite():
+            raise ModelError(f"training diverged at step {step}")
+        left = (1 - step / recipe.steps) / _DECAY_SHARE
+        optimiser.step(loss, min((step + 1) / _WARM_UP_STEPS, 1, left))
+    return network.cpu().eval()
+
+
+def _value_loss(batch: Batch, value: Tensor, detail_weight: float) -> Tensor:
+    scored, unit = _scored(batch), batch.unit[:, None, None]
+    error = (value - batch.truth.nan_to_num(0.0)) * scored / unit
+    # Without this division, a few polluted tiles would set the direction of every step.
+    balanced = error / (batch.features.spread / unit + 0.25).sqrt()
+    # Most of the error is broad and cannot be foreseen. Stressing the rest leaves the best fill
+    # the same, and reaches it sooner.
+    detail = balanced - local_mean(balanced, scored, _DETAIL_CELLS, 0, 1e-3)
+    detail_loss = 2 * functional.huber_loss(detail, torch.zeros_like(detail), "none", 1.5)
+    return 0.4 * _mean(batch, balanced.square() + error.abs() + detail_weight * detail_loss)
+
+
+def _sigma_loss(batch: Batch, value: Tensor, sigma: Tensor) -> Tensor:
+    sigmas = (value.detach() - batch.truth.nan_to_num(0.0)) / sigma
+    return _mean(batch, sigma.log() + _FREEDOM / 2 * (sigmas.square() / _FREEDOM).log1p())
+
+
+def _distance_from(parent: Corrector, batch: Batch, value: Tensor, sigma: Tensor) -> Tensor:
+    with torch.no_grad(), mixed_precision(value.device):
+        old_value, old_sigma = parent(batch.features, batch.reduced_prior)
+    moved = ((value - old_value) / batch.features.spread).square().mean()
+    return _TETHER * moved + (sigma / old_sigma).log().square().mean()  # type: ignore[no-any-return]
+
+
+def _footprint_means(value: Tensor, footprint_cells: tuple[int, int]) -> Tensor:
+    """Averaged over all the places that a footprint which holds the cell can have."""
+    down, across = (cells / 4 for cells in footprint_cells)
+    return blur(value, down, across) / blur(torch.ones_like(value[:1]), down, across)
+
+
+def _scored(batch: Batch) -> Tensor:
+    """A tile with no measurement, today or before, has no spread to be marked against."""
+    has_spread = batch.features.spread > 1e-3 * batch.unit[:, None, None]
+    return (~batch.truth.isnan() & has_spread).float()
+
+
+def _mean(batch: Batch, losses: Tensor) -> Tensor:
+    """About a quarter of the cells are scored."""
+    return 4 * (losses * _scored(batch) * batch.weight[:, None, None]).mean()

@@ -1,0 +1,29 @@
+"""The choices that a training run of the history model is made of."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class HistoryRecipe:
+    """A share is of the places drawn. The series as it was measured gets what the views leave."""
+
+    steps: int = 4000
+    seed: int = 0
+    hold_out: bool = True
+    rate: float = 0.006
+    gome2_share: float = 0.3
+    plume_share: float = 0.12
+    other_instrument_share: float = 0.14
+    short_history_share: float = 0.2
+    wide_share: float = 0.3
+    # Of the days, where the series has a prior.
+    prior_share: float = 0.7
+    quarter_turn_share: float = 0.0
+    # Ground is drawn by this power of its variance, since most error is where NO2 varies most.
+    variance_power: float = 0.4
+    detail_weight: float = 3.0
+
+
+# The simulated views need a fine and quiet field to start from, which GOME-2's is not.
+OWN_DAYS_ONLY = HistoryRecipe(gome2_share=0, plume_share=0, other_instrument_share=0)
+FINE_TUNING = replace(OWN_DAYS_ONLY, hold_out=False, rate=0.001, short_history_share=0.05)

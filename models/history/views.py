@@ -1,0 +1,112 @@
+"""The training series as it was measured, and as other instruments and regions would show it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from models.history.plumes import ERA_DAYS, simulate_plumes
+from models.history.recipe import HistoryRecipe
+from models.interface import Floats
+from models.training.footprints import GOME2, Instrument, enlarge, through_footprints, zoom_to_gome2
+from models.training.series import Series, moments
+
+# About OMI's, on a grid of 0.25 degrees.
+_NOISY = Instrument(footprint_cells=(2.0, 0.9), noise_floor=0.7, noise_share=0.15)
+
+
+@dataclass(frozen=True)
+class View:
+    """What a model is shown of each day, and what it is marked on, in 1e15 molecules/cm2.
+
+    Days of different eras are unrelated, so none is another's history.
+    """
+
+    shown: Floats
+    truth: Floats
+    footprint_cells: tuple[int, int] = (0, 0)
+    era_days: int = 10**9
+
+    @cached_property
+    def moments(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each cell's share of days with a truth, and its variance."""
+        return moments(self.truth)
+
+    @cached_property
+    def usual_spread(self) -> float:
+        share, variance = self.moments
+        return float(np.average(variance**0.5, weights=share)) + 1e-6
+
+
+Views = dict[str, View]
+
+
+def shares(recipe: HistoryRecipe) -> dict[str, float]:
+    """How often training draws each view."""
+    other, plumes = recipe.other_instrument_share, recipe.plume_share / 3
+    simulated = {
+        "GOME-2": recipe.gome2_share,
+        "noisier": other / 2,
+        "finer": other / 4,
+        "coarser": other / 4,
+        "plumes": plumes,
+        "plumes, noisier": plumes,
+        "plumes, GOME-2": plumes,
+    }
+    return {"measured": max(1 - sum(simulated.values()), 0), **simulated}
+
+
+def make_views(
+    series: Series, recipe: HistoryRecipe, folder: Path, on_step: Callable[[str, int, int], None]
+) -> Views:
+    """Those that the recipe draws. Their maps are in nameless files in `folder`."""
+    random, numbers = np.random.default_rng([recipe.seed, 1]), count(1)
+    rows, columns = (round(zoom_to_gome2(series.cell_degrees) * x) for x in series.shape)
+
+    def kept(maps: Iterable[Tensor]) -> Floats:
+        stage = f"Simulation {next(numbers)}"
+        return _spool(maps, folder, lambda done: on_step(stage, done, len(series.no2)))
+
+    def finer(cube: Floats) -> Floats:
+        return kept(enlarge(day, (rows, columns)) for day in _days(cube))
+
+    def seen_by(instrument: Instrument, cube: Floats) -> Floats:
+        return kept(through_footprints(day, random, instrument) for day in _days(cube))
+
+    own = series.no2
+    if own[0][series.withheld].size:
+        own = kept(series.tiles([x], np.s_[:, :]) for x in range(len(own)))
+    views = {"measured": View(own, own, series.footprint_cells)}
+    if recipe.gome2_share or recipe.other_instrument_share:
+        fine, noisy, coarse = finer(own), seen_by(_NOISY, own), own[:, ::2, ::2]
+        views["GOME-2"] = View(seen_by(GOME2, fine), fine)
+        views |= {"noisier": View(noisy, noisy), "finer": View(fine, fine)}
+        views["coarser"] = View(coarse, coarse)
+    if recipe.plume_share:
+        plumes = simulate_plumes(series.day_numbers, series.shape, random)
+        heavy = kept(day + torch.from_numpy(x) for day, x in zip(_days(own), plumes, strict=True))
+        fine, noisy = finer(heavy), seen_by(_NOISY, heavy)
+        views["plumes"] = View(heavy, heavy, era_days=ERA_DAYS)
+        views["plumes, noisier"] = View(noisy, noisy, era_days=ERA_DAYS)
+        views["plumes, GOME-2"] = View(seen_by(GOME2, fine), fine, era_days=ERA_DAYS)
+    return views
+
+
+def _days(cube: Floats) -> Iterator[Tensor]:
+    return (torch.from_numpy(np.array(day, np.float32))[None, None] for day in cube)
+
+
+def _spool(maps: Iterable[Tensor], folder: Path, on_day: Callable[[int], None]) -> Floats:
+    with TemporaryFile(dir=folder) as file:
+        for done, day in enumerate(maps, 1):
+            file.write(day.numpy().tobytes())
+            on_day(done)
+        file.flush()
+        return np.asarray(np.memmap(file, np.float32, "r", shape=(done, *day.shape[2:])))

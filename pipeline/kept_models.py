@@ -1,0 +1,72 @@
+"""The home's copies of its models, and which of them makes the maps to come."""
+
+import shutil
+from pathlib import Path
+
+from models import weights
+from pipeline.errors import HomeError
+from pipeline.files import checksum, replacing
+from pipeline.home import Home, Promotion
+
+
+def model_name(path: Path) -> str:
+    """The file's name and checksum, so that retrained weights never pass for the old ones."""
+    suffix = f"-{checksum(path)[:12]}"
+    return path.stem.removesuffix(suffix) + suffix
+
+
+def folder(home: Home) -> Path:
+    return home.path / "models"
+
+
+def kept(home: Home) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder(home).glob(f"[!.]*{weights.SUFFIX}"))}
+
+
+def path_of(home: Home, name: str) -> Path:
+    path = _place(home, name)
+    if not path.exists():
+        raise HomeError(
+            f"{path} is missing; restore it, or choose another with `no2fill models promote` "
+            "and move its days on with `no2fill refill`"
+        )
+    return path
+
+
+def keep(home: Home, source: Path) -> str:
+    """Copy weights that load into the home, and return their name there."""
+    name = model_name(source).lstrip(".")
+    if not _place(home, name).exists():
+        weights.load(source)
+        with replacing(_place(home, name)) as partial:
+            shutil.copyfile(source, partial)
+    return name
+
+
+def configured(home: Home) -> str:
+    return keep(home, weights.find(home.settings.model, home.path))
+
+
+def current(home: Home) -> str:
+    """The model last promoted, unless the `model` setting has been changed since."""
+    promotion = home.record.promotion
+    if promotion and promotion.setting == home.settings.model:
+        return promotion.model
+    return configured(home)
+
+
+def find(home: Home, name: str) -> Path:
+    """A kept model, a shipped one, or a weights file."""
+    return kept(home).get(name) or weights.find(name)
+
+
+def promote(home: Home, source: Path) -> str:
+    """Call while `writing`."""
+    weights.load(source)
+    name = keep(home, source)
+    home.update(promotion=Promotion(model=name, setting=home.settings.model))
+    return name
+
+
+def _place(home: Home, name: str) -> Path:
+    return folder(home) / f"{name}{weights.SUFFIX}"

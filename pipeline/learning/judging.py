@@ -1,0 +1,93 @@
+"""Scores a candidate, the current model and Barnes interpolation, and promotes a clear winner."""
+
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from models import weights
+from pipeline import days, kept_models
+from pipeline.database.queue import Method
+from pipeline.evaluation import contest, entrants, trials
+from pipeline.evaluation.contest import Results
+from pipeline.filler import load_filler
+from pipeline.learning import verdicts
+from pipeline.learning.lesson import EXAM_DAYS, Lesson
+from pipeline.learning.verdicts import Verdict
+from pipeline.training.run import OnStep
+
+_COVERS_PER_DAY = 6
+_LEAST_GAIN = 0.01
+_MOST_CHANCE = 0.05
+_ENOUGH_COVERAGE = 0.87
+_MOST_COVERAGE_LOST = 0.02
+
+
+def score(lesson: Lesson, candidate: str, on_step: OnStep) -> Results:
+    """All meet the same gaps, with the prior that their maps would have."""
+    home, prior = lesson.home, lesson.daily.prior.name if lesson.daily.prior else None
+    field = [
+        entrants.Entrant(
+            name,
+            load_filler(home, Method(name, prior)),
+            weights.training_data(kept_models.path_of(home, name)),
+        )
+        for name in dict.fromkeys((candidate, lesson.current))
+    ]
+    field.append(entrants.barnes(lesson.daily))
+    period = lesson.exam_days[0], lesson.exam_days[-1]
+    plans = (trials.plan(lesson.daily, field, period, seed=x) for x in range(_COVERS_PER_DAY))
+    every = chain.from_iterable(plan.trials for plan in plans)
+    return contest.run(field, trials.Plan(lesson.exam_days * _COVERS_PER_DAY, every), on_step)
+
+
+def objection(results: Results, candidate: str, current: str) -> str | None:
+    """Why the candidate is no clear winner, if it is none."""
+    if candidate == current:
+        return "it is the current model already"
+    if 2 * (scored := len({*results.days})) < EXAM_DAYS:
+        return f"only {scored} day(s) could be scored"
+    for rival in (current, entrants.BARNES):
+        if shortfall := _shortfall(results, candidate, rival):
+            return shortfall
+    least = min(_ENOUGH_COVERAGE, results.scores[current]["within_90"] - _MOST_COVERAGE_LOST)
+    coverage = results.scores[candidate].get("within_90", 0)
+    return None if coverage >= least else f"its 90% interval holds only {coverage:.0%}"
+
+
+def _shortfall(results: Results, candidate: str, rival: str) -> str | None:
+    own, other = results.scores[candidate], results.scores[rival]
+    if own["mse"] > (1 - _LEAST_GAIN) * other["mse"]:
+        return f"its MSE is not {_LEAST_GAIN:.0%} below that of {rival}"
+    if own["mae"] > other["mae"]:
+        return f"its MAE is above that of {rival}"
+    # Cells share their errors, and so do the covers of one day. Only days count as draws.
+    paired = (_daily_squared_errors(results, name) for name in (candidate, rival))
+    is_clear = stats.wilcoxon(*paired, alternative="less").pvalue < _MOST_CHANCE
+    return None if is_clear else f"its lead over {rival} could be chance"
+
+
+def decide(lesson: Lesson, candidate: str, results: Results) -> Verdict:
+    home, refusal = lesson.home, objection(results, candidate, lesson.current)
+    with home.writing():
+        if not refusal and kept_models.current(home) != lesson.current:
+            refusal = "another model was promoted while it was being made"
+        if not refusal:
+            kept_models.promote(home, kept_models.path_of(home, candidate))
+        verdict = Verdict(
+            at=days.now(),
+            candidate=candidate,
+            rival=lesson.current,
+            first_day=lesson.exam_days[0],
+            last_day=lesson.exam_days[-1],
+            scores=results.scores,
+            refusal=refusal,
+        )
+        verdicts.add(home, verdict)
+    return verdict
+
+
+def _daily_squared_errors(results: Results, name: str) -> NDArray[np.float64]:
+    _, day_of_trial = np.unique([day.toordinal() for day in results.days], return_inverse=True)
+    return np.bincount(day_of_trial, results.errors[name].sums["mse"]).astype(np.float64)

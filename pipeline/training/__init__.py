@@ -1,0 +1,1 @@
+"""From a file's or the home's days to a weights file."""

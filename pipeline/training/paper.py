@@ -1,0 +1,28 @@
+"""Trains the paper's model on a series of days."""
+
+from pathlib import Path
+
+from models.masks.bank import make_bank
+from models.paper.model import PaperModel
+from models.training.examples import Sampler
+from models.training.loop import train
+from models.training.recipe import Recipe
+from models.training.validation import validate
+from pipeline.daily import Daily
+from pipeline.outputs.mask_picture import draw_masks
+from pipeline.training.run import OnStep, Record, prepared
+
+
+def train_paper(daily: Daily, target: Path, recipe: Recipe, on_step: OnStep) -> Record:
+    """Beside the weights and their record goes a picture of their masks."""
+    with prepared(daily, target, recipe, on_step) as run:
+        bank = make_bank(run.series, recipe, run.checkpoint)
+        networks = train(Sampler(run.series, bank.masks), recipe, run.checkpoint)
+        findings: Record = {"masks": bank.describe()}
+        if recipe.hold_out:
+            model = PaperModel(networks)
+            findings["validation"] = validate(model, run.whole, recipe.gome2_share > 0)
+        draw_masks(bank, target.with_suffix(".masks.png"))
+        return run.save(
+            networks, "The reducer and completor of Zaytar and El Amrani (2021)", findings
+        )

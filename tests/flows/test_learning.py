@@ -1,0 +1,119 @@
+"""Learning on site, through the real flow, Prefect server and PostGIS."""
+
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from flows import learning, maps
+from models import weights
+from pipeline import days, kept_models
+from pipeline.errors import NothingToLearnError
+from pipeline.home import Home
+from pipeline.learning import judging, verdicts
+from pipeline.learning.lesson import Lesson
+from tests.support.files import DAY, day, netcdf
+from tests.support.ingesting import ingest
+from tests.support.service import command, published, rows
+from tests.support.simulated import town_days
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+TRUTH, SEEN = town_days(46)
+SHIPPED = kept_models.model_name(weights.find("history"))
+
+
+def biased(path):
+    """The shipped model, too high by half a spread."""
+    network = weights.load_networks(weights.find("history"))
+    network.head.bias.data[0] += 0.5
+    path.write_bytes(weights.serialise(network, {}))
+    return path
+
+
+def stocked(home, tmp_path, count=44):
+    ingest(home, netcdf(tmp_path / "days.nc", SEEN[:count]))
+    return home
+
+
+def models_of(home):
+    return [name for (name,) in rows(home, "select model from no2.days order by day")]
+
+
+def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(new_home, tmp_path):
+    poor = biased(tmp_path / "poor.safetensors")
+    home = stocked(new_home(settings=f'model = "{poor}"'), tmp_path)
+    old = kept_models.current(home)
+    assert f"is promoted over {old}" in command(home.path, "models", "learn", "--steps", 50).stdout
+    (verdict,) = verdicts.read(home)
+    new = verdict.candidate
+    assert list(verdict.scores) == [new, old, "Barnes interpolation"]
+    assert (verdict.first_day, verdict.last_day) == (day(30), day(43))
+    assert weights.record(kept_models.path_of(home, new))["data"]["last_day"] == str(day(29))
+
+    ingest(home, netcdf(tmp_path / "next.nc", SEEN[44:], day(44)))
+    assert models_of(home) == [old] * 44 + [new] * 2
+    error = np.abs(published(home, day(45)).no2 - TRUTH[45]).mean()
+    listed = command(home.path, "models", "list").stdout
+    assert f"{new} (current)\n    Fine-tuned from {old} on the home (TROPOMI), {DAY}" in listed
+    assert f"{day(43)}: MAE {verdict.scores[old]['mae']:.3f}" in listed
+    assert f"{SHIPPED}\n    Shipped as 'history'" in listed
+
+    command(home.path, "models", "promote", old)
+    maps.refill(home.path, day(45), day(45))
+    assert models_of(home)[-2:] == [new, old]
+    assert np.abs(published(home, day(45)).no2 - TRUTH[45]).mean() > 1.2 * error
+
+
+def test_a_bad_candidate_is_refused(home, tmp_path):
+    lesson = Lesson.of(stocked(home, tmp_path))
+    candidate = kept_models.keep(home, biased(tmp_path / "bad.safetensors"))
+    verdict = judging.decide(lesson, candidate, judging.score(lesson, candidate, lambda *_: None))
+    assert verdict.refusal == f"its MSE is not 1% below that of {SHIPPED}"
+    assert kept_models.current(home) == SHIPPED
+    assert verdict.refusal in command(home.path, "models", "list").stdout
+
+
+def test_an_operators_choice_during_the_run_is_not_overruled(new_home, tmp_path):
+    home = stocked(new_home(settings=f'model = "{biased(tmp_path / "a.safetensors")}"'), tmp_path)
+    lesson, candidate = Lesson.of(home), kept_models.keep(home, weights.find("history"))
+    results = judging.score(lesson, candidate, lambda *_: None)
+    chosen = kept_models.promote(home, weights.find("paper"))
+    assert "another model was promoted" in judging.decide(lesson, candidate, results).refusal
+    assert kept_models.current(home) == chosen
+
+
+def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp_path, monkeypatch):
+    home = new_home(settings="learning_steps = 1")
+    assert "needs 42 measured days, and the home has 0" in learning.weekly_learning(home.path)
+    assert "the home has 41" in learning.weekly_learning(stocked(home, tmp_path, 41).path)
+    assert "is refused" in learning.weekly_learning(stocked(home, tmp_path).path)
+    assert "The model stays: a candidate was judged" in learning.weekly_learning(home.path)
+    next_week = days.now() + timedelta(days=7)
+    monkeypatch.setattr(days, "now", lambda: next_week)
+    learning.weekly_learning(home.path)
+    assert len(verdicts.read(home)) == 2
+
+
+def test_no_model_is_judged_on_days_that_it_learnt(home, tmp_path, monkeypatch):
+    out = tmp_path / "all.safetensors"
+    quick = ("--steps", 1, "--no-hold-out", "--gome2-share", 0)
+    command(stocked(home, tmp_path).path, "train", "--out", out, *quick)
+    command(home.path, "models", "promote", out)
+    with pytest.raises(NothingToLearnError, match="all-.* was trained on some of the latest"):
+        learning.learn(home.path)
+    monkeypatch.setenv("NO2FILL_MODEL", "paper")
+    with pytest.raises(NothingToLearnError, match="cannot be fine-tuned"):
+        learning.learn(home.path)
+
+
+def test_a_promotion_holds_until_the_setting_changes_and_a_bad_one_changes_nothing(home, tmp_path):
+    command(home.path, "models", "promote", biased(tmp_path / "mine.safetensors"))
+    (tmp_path / "junk.safetensors").write_text("junk")
+    for name, cause in (("nobody", "no model 'nobody'"), (tmp_path / "junk.safetensors", "whole")):
+        assert cause in command(home.path, "models", "promote", name, expect=1).stderr
+    (tmp_path / "mine.safetensors").unlink()
+    assert kept_models.current(home).startswith("mine-")
+    with (home.path / "no2fill.toml").open("a") as settings:
+        settings.write('model = "paper"')
+    assert kept_models.current(Home.open(home.path)).startswith("paper-")

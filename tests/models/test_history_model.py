@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from models import weights, windows
+from models.colours import imitate_natural_colour
+from models.history.model import HistoryModel
+from models.history.past import HISTORY_DAYS, Past
+from models.interface import Measurements, complete
+from tests.support.simulated import TOWN, town_days
+
+AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return weights.load(weights.find("history"))
+
+
+def fill(model, no2, days=1, prior=None):
+    """The last `days`, with the rest as their history."""
+    padded = np.concatenate([np.full((HISTORY_DAYS, *no2.shape[1:]), np.nan, "f4"), no2])
+    return complete(model, Measurements.of(padded[-HISTORY_DAYS - days :]), prior)
+
+
+def test_the_past_is_the_weighted_sum_of_earlier_days_in_the_window():
+    maps = torch.tensor([100.0, 2, torch.nan, 3, 50, 70]).view(-1, 1, 1)
+    past = Past.of(maps, torch.tensor([[HISTORY_DAYS + 1, 7, 2, 1, 0, -7]]))
+    fading = np.exp(-6 / np.array([40, 10, 2.5, 1e-9]))
+    weekday = np.exp(-6 / 60)
+    np.testing.assert_allclose(past.total.flatten(), [*(3 + 2 * fading), 2 * weekday], 1e-6)
+    np.testing.assert_allclose(past.weight.flatten(), [*(1 + fading), weekday], 1e-6)
+    assert past.square_total.item() == pytest.approx(9 + 4 * fading[0])
+
+
+@pytest.mark.parametrize("history_days", [7, 60])
+def test_a_town_wholly_under_cloud_is_remembered_within_sigma(model, history_days):
+    misses, sigmas, peaks = [], [], []
+    for seed in range(6):
+        truth, seen = town_days(history_days + 1, seed=seed)
+        seen[-1][AROUND_TOWN] = np.nan
+        maps = fill(model, seen)[0]
+        misses.append(abs(maps.no2[TOWN] - truth[-1][TOWN]))
+        sigmas.append(maps.sigma[TOWN])
+        peaks.append(truth[-1][TOWN])
+    assert np.mean(misses) < 0.3 * np.mean(peaks)
+    assert 0.5 * np.mean(misses) < np.mean(sigmas) < 0.5 * np.mean(peaks)
+
+
+def test_a_map_depends_on_no_later_day_no_batch_and_nothing_before_its_window(model):
+    _, seen = town_days(HISTORY_DAYS + 14)
+    together = fill(model, seen, days=12)
+    for index in (0, 7, 11):
+        alone = fill(model, seen[index + 2 : index + 3 + HISTORY_DAYS])
+        np.testing.assert_allclose(alone.no2[0], together.no2[index], rtol=0, atol=1e12)
+        np.testing.assert_allclose(alone.sigma[0], together.sigma[index], rtol=0, atol=1e12)
+
+
+@settings(max_examples=10)
+@given(st.floats(-1.5, 3), st.integers(1, 20))
+def test_a_fill_and_its_sigma_scale_with_the_pollution(model, power, days):
+    seen, factor = town_days(days)[1], np.float32(10**power)
+    plain, scaled = fill(model, seen), fill(model, seen * factor)
+    np.testing.assert_allclose(scaled.no2 / factor, plain.no2, rtol=0, atol=2e12)
+    np.testing.assert_allclose(scaled.sigma / factor, plain.sigma, rtol=0, atol=2e12)
+
+
+@given(
+    st.tuples(st.integers(1, 4), st.integers(1, 40), st.integers(1, 40)),
+    st.sampled_from([0, -2e15, 3e15, 1e19]),
+    st.sampled_from([0, 1e15]),
+    st.floats(0, 1),
+)
+def test_any_grid_with_any_gaps_is_filled_near_its_measurements(model, shape, level, noise, gaps):
+    random = np.random.default_rng(0)
+    no2 = np.where(random.random(shape) < gaps, np.nan, random.normal(level, noise, shape))
+    no2[-1, 0, 0] = level
+    maps = fill(model, no2.astype("f4"))
+    assert np.abs(maps.no2 - level).max() <= 0.5 * abs(level) + 6 * noise + 1e12
+    assert (maps.sigma[~maps.observed] > 0).all()
+
+
+def test_no_prior_can_harm_the_shipped_model(model):
+    _, seen = town_days(3)
+    rgb = np.random.default_rng(0).random((3, *(4 * x for x in seen.shape[1:])), np.float32)
+    holed = np.where(rgb > 0.999, np.float32("nan"), rgb)
+    for picture in (rgb, imitate_natural_colour(rgb), holed, rgb * np.nan, rgb * 0):
+        with_prior = fill(model, seen, prior=model.reduce_prior(picture))
+        np.testing.assert_array_equal(with_prior.no2, fill(model, seen).no2)
+
+
+def test_the_windows_of_a_large_grid_leave_no_seam(model, monkeypatch):
+    _, seen = town_days(20, (50, 700))
+    in_windows = fill(model, seen)
+    monkeypatch.setattr(windows, "_BLOCK_CELLS", 1024)
+    assert 0 < np.abs(fill(model, seen).no2 - in_windows.no2).max() < 1e13
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_cuda_agrees_with_the_cpu(model):
+    _, seen = town_days(20)
+    on_cpu = fill(HistoryModel(model.network, torch.device("cpu")), seen)
+    np.testing.assert_allclose(fill(model, seen).no2, on_cpu.no2, rtol=0, atol=1e12)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from models.interface import Maps
+from models.metrics import Errors
+from pipeline.evaluation.contest import Results
+from pipeline.evaluation.entrants import BARNES
+from pipeline.learning.judging import objection
+from tests.support.files import day
+
+DAILY = np.linspace(0.8, 1.2, 14)[:, None] * np.ones(10)
+ONE_LUCKY_DAY = DAILY * np.where(np.arange(14) == 13, 0, 1.01)[:, None]
+
+
+def errors(misses, sigma=1.0):
+    scored = Errors()
+    for each in 1e15 * misses:
+        scored.add(Maps(each, np.full_like(each, 1e15 * sigma), each < 0), np.zeros_like(each))
+    return scored
+
+
+@pytest.mark.parametrize(
+    ("candidate", "current", "barnes", "expected"),
+    [
+        (errors(0.9 * DAILY), DAILY, 1.1 * DAILY, None),
+        (errors(0.999 * DAILY), DAILY, 1.1 * DAILY, "its MSE is not 1% below that of old"),
+        (errors(0.9 * DAILY), DAILY, 0.8 * DAILY, f"its MSE is not 1% below that of {BARNES}"),
+        (errors(DAILY), DAILY * ([0] * 9 + [5]), 2 * DAILY, "its MAE is above that of old"),
+        (errors(ONE_LUCKY_DAY), DAILY, 2 * DAILY, "its lead over old could be chance"),
+        (errors(0.9 * DAILY, 0.55), DAILY, 2 * DAILY, "its 90% interval holds only 50%"),
+        (errors(0.5 * DAILY[:6]), DAILY[:6], DAILY[:6], "only 6 day(s) could be scored"),
+    ],
+)
+def test_only_a_clear_winner_meets_no_objection(candidate, current, barnes, expected):
+    scored = {"new": candidate, "old": errors(current), BARNES: errors(barnes)}
+    results = Results([day(x) for x in range(len(current))], 14, scored, [])
+    assert objection(results, "new", "old") == expected
