@@ -19,7 +19,7 @@ from pipeline.home import Home
 from pipeline.learning import judging, verdicts
 from pipeline.learning.lesson import Lesson
 
-ARCHIVE_DAYS, LATER_DAYS = 120, 30
+ARCHIVE_DAYS, LATER_DAYS = 365, 90
 
 
 def no2fill(*arguments: object) -> None:

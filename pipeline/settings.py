@@ -36,7 +36,7 @@ class Settings(BaseSettings, Screening):
 
     model: str = "history"
     learning_weekly: bool = True
-    learning_steps: int = Field(default=1000, ge=1, le=10**6)
+    learning_steps: int = Field(default=600, ge=1, le=10**6)
     look_back_days: int = Field(default=3, ge=1, le=60)
     poll_minutes: float = Field(default=15, gt=0, le=1440)
     prior_monthly: bool = True

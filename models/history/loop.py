@@ -24,7 +24,7 @@ _MOMENTUM = 0.6
 _DETAIL_CELLS = 4
 # Student's t with this many degrees of freedom: near a Gaussian, but one spike cannot upset a step.
 _FREEDOM = 40
-_TETHER = 0.1
+_TETHER = 0.03
 
 
 def train(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> Corrector:

@@ -26,4 +26,6 @@ class HistoryRecipe:
 
 # The simulated views need a fine and quiet field to start from, which GOME-2's is not.
 OWN_DAYS_ONLY = HistoryRecipe(gome2_share=0, plume_share=0, other_instrument_share=0)
-FINE_TUNING = replace(OWN_DAYS_ONLY, hold_out=False, rate=0.001, short_history_share=0.05)
+FINE_TUNING = replace(
+    OWN_DAYS_ONLY, hold_out=False, rate=0.0007, short_history_share=0.05, detail_weight=0
+)

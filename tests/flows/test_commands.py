@@ -219,7 +219,7 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
                 f"{said['Prefect UI']}/api/flow_runs/count",
             )
             done = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
-            eventually(lambda: httpx.post(url, json=done, auth=login).json() >= 4)
+            eventually(lambda: httpx.post(url, json=done, auth=login).json() >= 5)
             query = "select count(*) from no2.days where simulated and prior > ''"
             query += " and day < current_date"
             assert rows(Home.open(embedded / "demo"), query) == [(30,)]
