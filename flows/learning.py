@@ -1,5 +1,6 @@
 """From the home's own days to a better model."""
 
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from prefect import flow, get_run_logger
 from flows.progress import stage_bars
 from flows.tasks import stage
 from pipeline import days
+from pipeline.daily import of_home
 from pipeline.errors import NothingToLearnError
 from pipeline.home import Home
 from pipeline.learning import verdicts
@@ -45,14 +47,23 @@ def learn(home: Path, steps: int | None = None) -> str:
 
 @flow(persist_result=False)
 def weekly_learning(home: Path) -> str:
-    """Learn, unless a candidate was judged this week or there is nothing to learn from yet."""
-    past = verdicts.read(Home.open(home))
-    if past and days.now() - past[-1].at < _FRESH:
-        reason = f"a candidate was judged on {past[-1].at:%F}"
-    else:
-        try:
+    """Learn, unless a candidate was judged this week or there is nothing new to learn from."""
+    opened = Home.open(home)
+    try:
+        with opened.lock("learning"):
+            if past := verdicts.read(opened):
+                _check_is_due(opened, past[-1])
             return learn.fn(home)
-        except NothingToLearnError as error:
-            reason = str(error)
-    get_run_logger().info(summary := f"The model stays: {reason}.")
+    except NothingToLearnError as error:
+        summary = f"The model stays: {error}."
+    get_run_logger().info(summary)
     return summary
+
+
+def _check_is_due(home: Home, last: verdicts.Verdict) -> None:
+    if days.now() - last.at < _FRESH:
+        raise NothingToLearnError(f"a candidate was judged on {last.at:%F}")
+    daily = of_home(home.path)
+    newer = replace(daily, days=[day for day in daily.days if day > last.last_day])
+    if not any(newer.measured()):
+        raise NothingToLearnError(f"no day has been measured since {last.last_day}")

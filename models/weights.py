@@ -70,6 +70,8 @@ def load_networks(path: Path) -> "Corrector | PaperNetworks":
         networks.load_state_dict(safetensors.torch.load_file(path))
     except RuntimeError as error:
         raise ModelError(f"{path} is not a whole weights file: {error}") from error
+    if not all(x.isfinite().all() for x in networks.state_dict().values()):
+        raise ModelError(f"{path} holds weights that are not finite")
     return networks
 
 

@@ -77,8 +77,8 @@ class Grid(BaseModel):
 
     @property
     def days_per_batch(self) -> int:
-        """As many days as keep a batch's arrays to some tens of megabytes."""
-        return min(max(2**21 // (self.rows * self.columns), 1), 32)
+        """Fewer than 16 would save little memory beside their lead-in, and read it too often."""
+        return min(max(2**21 // (self.rows * self.columns), 16), 32)
 
     def overlaps(self, other: "Grid") -> bool:
         across = any(

@@ -19,6 +19,10 @@ def folder(home: Home) -> Path:
     return home.path / "models"
 
 
+def shipped() -> dict[str, Path]:
+    return {model_name(path): path for path in weights.shipped().values()}
+
+
 def kept(home: Home) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder(home).glob(f"[!.]*{weights.SUFFIX}"))}
 
@@ -34,11 +38,12 @@ def path_of(home: Home, name: str) -> Path:
 
 
 def keep(home: Home, source: Path) -> str:
-    """Copy weights that load into the home, and return their name there."""
+    """Copy weights that load into the home, over a damaged copy too, and return their name."""
     name = model_name(source).lstrip(".")
-    if not _place(home, name).exists():
+    place = _place(home, name)
+    if not place.exists() or checksum(place) != checksum(source):
         weights.load(source)
-        with replacing(_place(home, name)) as partial:
+        with replacing(place) as partial:
             shutil.copyfile(source, partial)
     return name
 
@@ -48,7 +53,7 @@ def configured(home: Home) -> str:
 
 
 def current(home: Home) -> str:
-    """The model last promoted, unless the `model` setting has been changed since."""
+    """The model last promoted, if the `model` setting is what it was then."""
     promotion = home.record.promotion
     if promotion and promotion.setting == home.settings.model:
         return promotion.model
@@ -57,7 +62,7 @@ def current(home: Home) -> str:
 
 def find(home: Home, name: str) -> Path:
     """A kept model, a shipped one, or a weights file."""
-    return kept(home).get(name) or weights.find(name)
+    return (kept(home) | shipped()).get(name) or weights.find(name)
 
 
 def promote(home: Home, source: Path) -> str:

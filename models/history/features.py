@@ -13,6 +13,7 @@ from torch import Tensor
 
 from models.history.past import Past
 from models.history.smoothing import blur, local_mean, map_mean
+from models.windows import Box
 
 ANOMALIES = 10
 CHANNELS = 25
@@ -68,6 +69,9 @@ class Features:
         channels = torch.cat([anomalies, torch.stack(others, 1)], 1)
         compressed = 3 * channels * (1 + 0.1 * channels.square()).rsqrt()
         return cls(level + spread * corrected, spread, anomalies, compressed)
+
+    def within(self, box: Box) -> Self:
+        return type(self)(*(getattr(self, x.name)[..., *box] for x in fields(self)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

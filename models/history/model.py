@@ -12,9 +12,10 @@ from models.history.features import Features
 from models.history.network import Corrector, reduce_prior
 from models.history.past import HISTORY_DAYS, Past
 from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements
-from models.windows import Window, damaged_windows
+from models.windows import damaged_windows
 
-_MARGIN_CELLS = 96
+# The network's reach, rounded up to its stride.
+_MARGIN_CELLS = 64
 # On a CPU, larger batches fall out of the cache and run slower.
 _BATCH_CELLS = {"cpu": 2**16, "cuda": 2**21}
 
@@ -30,25 +31,26 @@ class HistoryModel:
         return reduce_prior(torch.from_numpy(rgb)).numpy()
 
     def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
-        results = np.zeros((2, *days.no2[HISTORY_DAYS:].shape), np.float32)
-        # The same windows on every day, so that no map depends on the others of its batch.
-        for window in damaged_windows(np.ones(days.no2.shape[1:], bool), _MARGIN_CELLS):
-            with exact_inference():
-                for batch, outputs in self._run(days.no2, reduced_prior, window):
-                    core = outputs[:, :, *window.core_inside] * UNIT_MOLECULES_CM2
-                    results[:, batch, *window.core] = core.cpu().numpy()
+        results = np.empty((2, *days.no2[HISTORY_DAYS:].shape), np.float32)
+        everywhere = list(damaged_windows(np.ones(days.no2.shape[1:], bool), _MARGIN_CELLS))
+        with exact_inference():
+            prior = None if reduced_prior is None else self._tensor(reduced_prior)[None]
+            for batch, features in self._features(days.no2):
+                for window in everywhere:
+                    box = window.with_margin
+                    seen = features.within(box), None if prior is None else prior[..., *box]
+                    core = torch.stack(self.network(*seen))[..., *window.core_inside]
+                    results[:, batch, *window.core] = (core * UNIT_MOLECULES_CM2).cpu().numpy()
         return results[0], results[1]
 
-    def _run(
-        self, no2: Floats, reduced_prior: Floats | None, window: Window
-    ) -> Iterator[tuple[slice, Tensor]]:
-        maps = self._crop(no2, window) / UNIT_MOLECULES_CM2
-        prior = None if reduced_prior is None else self._crop(reduced_prior, window)[None]
+    def _features(self, no2: Floats) -> Iterator[tuple[slice, Features]]:
+        """Of whole maps, since a cell that is far from any measurement falls back on them all."""
+        maps = self._tensor(no2) / UNIT_MOLECULES_CM2
         numbers = torch.arange(len(maps), device=self.device)
         past, own = Past.of(maps, numbers[HISTORY_DAYS:, None] - numbers), maps[HISTORY_DAYS:]
         size = max(_BATCH_CELLS[self.device.type] // own[0].numel(), 1)
         for batch in (slice(start, start + size) for start in range(0, len(own), size)):
-            yield batch, torch.stack(self.network(Features.of(own[batch], past[batch]), prior))
+            yield batch, Features.of(own[batch], past[batch])
 
-    def _crop(self, maps: Floats, window: Window) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(maps[:, *window.with_margin])).to(self.device)
+    def _tensor(self, maps: Floats) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(maps)).to(self.device)

@@ -8,13 +8,12 @@ from torch import Tensor
 
 # Smaller weights would bring denormal numbers, which a CPU is very slow on.
 _LEAST_WEIGHT = 1e-4
+_BLOCK_CELLS = 384
 
 
 def blur(maps: Tensor, cells: float, across_cells: float | None = None) -> Tensor:
-    """Over the last two axes, with zeros beyond the edges. Its cost is the same at any width."""
-    rows, columns = maps.shape[-2:]
-    down = _gaussians(rows, cells, maps.device)
-    return down @ maps @ _gaussians(columns, across_cells or cells, maps.device)
+    """Over the last two axes, with zeros beyond the edges."""
+    return _blur_along(_blur_along(maps, -2, cells), -1, across_cells or cells)
 
 
 def local_mean(
@@ -26,6 +25,20 @@ def local_mean(
 
 def map_mean(total: Tensor, weight: Tensor) -> Tensor:
     return total.sum((-2, -1), keepdim=True) / weight.sum((-2, -1), keepdim=True).clamp(min=1e-6)
+
+
+def _blur_along(maps: Tensor, axis: int, cells: float) -> Tensor:
+    """A product with a matrix is far quicker than a wide convolution, while the matrix is small."""
+    size, reach = maps.shape[axis], math.ceil(cells * math.sqrt(-2 * math.log(_LEAST_WEIGHT)))
+    blocks = []
+    for start in range(0, size, _BLOCK_CELLS):
+        stop = min(start + _BLOCK_CELLS, size)
+        first, last = max(start - reach, 0), min(stop + reach, size)
+        part = maps.narrow(axis, first, last - first)
+        weights = _gaussians(last - first, cells, maps.device)
+        blurred = part @ weights if axis == -1 else weights @ part
+        blocks.append(blurred.narrow(axis, start - first, stop - start))
+    return torch.cat(blocks, axis) if blocks[1:] else blocks[0]
 
 
 @lru_cache(maxsize=64)

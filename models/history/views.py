@@ -18,7 +18,8 @@ from models.interface import Floats
 from models.training.footprints import GOME2, Instrument, enlarge, through_footprints, zoom_to_gome2
 from models.training.series import Series, moments
 
-# About OMI's, on a grid of 0.25 degrees.
+# About OMI's, on a grid of 0.25 degrees. Its views are marked on their own measurements, whose
+# neighbours share part of their noise, as in any gridded product.
 _NOISY = Instrument(footprint_cells=(2.0, 0.9), noise_floor=0.7, noise_share=0.15)
 
 

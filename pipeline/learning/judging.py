@@ -12,6 +12,7 @@ from pipeline.database.queue import Method
 from pipeline.evaluation import contest, entrants, trials
 from pipeline.evaluation.contest import Results
 from pipeline.filler import load_filler
+from pipeline.home import Home
 from pipeline.learning import verdicts
 from pipeline.learning.lesson import EXAM_DAYS, Lesson
 from pipeline.learning.verdicts import Verdict
@@ -20,8 +21,7 @@ from pipeline.training.run import OnStep
 _COVERS_PER_DAY = 6
 _LEAST_GAIN = 0.01
 _MOST_CHANCE = 0.05
-_ENOUGH_COVERAGE = 0.87
-_MOST_COVERAGE_LOST = 0.02
+_COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
 
 
 def score(lesson: Lesson, candidate: str, on_step: OnStep) -> Results:
@@ -51,9 +51,10 @@ def objection(results: Results, candidate: str, current: str) -> str | None:
     for rival in (current, entrants.BARNES):
         if shortfall := _shortfall(results, candidate, rival):
             return shortfall
-    least = min(_ENOUGH_COVERAGE, results.scores[current]["within_90"] - _MOST_COVERAGE_LOST)
-    coverage = results.scores[candidate].get("within_90", 0)
-    return None if coverage >= least else f"its 90% interval holds only {coverage:.0%}"
+    coverage, before = (results.scores[x].get("within_90", 0) for x in (candidate, current))
+    allowed = max(_COVERAGE_TOLERANCE, abs(before - _COVERAGE) + _MOST_COVERAGE_LOST)
+    is_honest = abs(coverage - _COVERAGE) <= allowed
+    return None if is_honest else f"its 90% interval holds {coverage:.0%}"
 
 
 def _shortfall(results: Results, candidate: str, rival: str) -> str | None:
@@ -69,12 +70,12 @@ def _shortfall(results: Results, candidate: str, rival: str) -> str | None:
 
 
 def decide(lesson: Lesson, candidate: str, results: Results) -> Verdict:
-    home, refusal = lesson.home, objection(results, candidate, lesson.current)
-    with home.writing():
-        if not refusal and kept_models.current(home) != lesson.current:
-            refusal = "another model was promoted while it was being made"
-        if not refusal:
-            kept_models.promote(home, kept_models.path_of(home, candidate))
+    refusal = objection(results, candidate, lesson.current)
+    with lesson.home.writing():
+        home = Home.open(lesson.home.path)
+        chosen = kept_models.configured(home), kept_models.current(home)
+        if chosen != (lesson.parent, lesson.current):
+            refusal = "another model was chosen while it was being made"
         verdict = Verdict(
             at=days.now(),
             candidate=candidate,
@@ -84,7 +85,10 @@ def decide(lesson: Lesson, candidate: str, results: Results) -> Verdict:
             scores=results.scores,
             refusal=refusal,
         )
+        # First, so that no crash can leave a promotion unexplained.
         verdicts.add(home, verdict)
+        if not refusal:
+            kept_models.promote(home, kept_models.path_of(home, candidate))
     return verdict
 
 

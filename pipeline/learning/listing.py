@@ -16,13 +16,13 @@ Scores = dict[str, dict[str, float]]
 
 def describe_models(home: Home) -> str:
     current, past = kept_models.current(home), verdicts.read(home)
-    shipped = {kept_models.model_name(path): path for path in weights.shipped().values()}
-    models = kept_models.kept(home) | shipped
+    shipped = kept_models.shipped()
+    models = shipped | kept_models.kept(home)
     order = {verdict.candidate: index for index, verdict in enumerate(past)}
     blocks = []
     for name in sorted(models, key=lambda x: order.get(x, -1)):
         try:
-            lines = [*_origin(models[name], name in shipped), *_scores(name, models[name], past)]
+            lines = [*_origin(models[name], shipped.get(name)), *_scores(name, models[name], past)]
         except ModelError as error:
             lines = [str(error)]
         blocks.append("\n    ".join([f"{name}{' (current)' * (name == current)}", *lines]))
@@ -34,10 +34,10 @@ def figures(scores: dict[str, float]) -> str:
     return f"MAE {scores['mae']:.3f}, MSE {scores['mse']:.3f}{interval}"
 
 
-def _origin(path: Path, is_shipped: bool) -> Iterator[str]:
+def _origin(path: Path, shipped: Path | None) -> Iterator[str]:
     record = weights.record(path)
     if data := record.get("data"):
-        made = f"Shipped as {path.stem!r}; trained" if is_shipped else "Trained"
+        made = f"Shipped as {shipped.stem!r}; trained" if shipped else "Trained"
         if parent := record.get("parent"):
             made = f"Fine-tuned from {parent['name']}"
         instrument = data["instrument"] or "no instrument named"

@@ -12,6 +12,7 @@ from pipeline.errors import NothingToLearnError
 from pipeline.home import Home
 from pipeline.learning import judging, verdicts
 from pipeline.learning.lesson import Lesson
+from pipeline.learning.listing import describe_models
 from tests.support.files import DAY, day, netcdf
 from tests.support.ingesting import ingest
 from tests.support.service import command, published, rows
@@ -74,13 +75,19 @@ def test_a_bad_candidate_is_refused(home, tmp_path):
     assert verdict.refusal in command(home.path, "models", "list").stdout
 
 
-def test_an_operators_choice_during_the_run_is_not_overruled(new_home, tmp_path):
+@pytest.mark.parametrize("by_setting", [False, True])
+def test_an_operators_choice_during_the_run_is_not_overruled(
+    new_home, tmp_path, monkeypatch, by_setting
+):
     home = stocked(new_home(settings=f'model = "{biased(tmp_path / "a.safetensors")}"'), tmp_path)
     lesson, candidate = Lesson.of(home), kept_models.keep(home, weights.find("history"))
     results = judging.score(lesson, candidate, lambda *_: None)
-    chosen = kept_models.promote(home, weights.find("paper"))
-    assert "another model was promoted" in judging.decide(lesson, candidate, results).refusal
-    assert kept_models.current(home) == chosen
+    if by_setting:
+        monkeypatch.setenv("NO2FILL_MODEL", "paper")
+    else:
+        kept_models.promote(home, weights.find("paper"))
+    assert "another model was chosen" in judging.decide(lesson, candidate, results).refusal
+    assert kept_models.current(Home.open(home.path)).startswith("paper-")
 
 
 def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp_path, monkeypatch):
@@ -91,7 +98,8 @@ def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp
     assert "The model stays: a candidate was judged" in learning.weekly_learning(home.path)
     next_week = days.now() + timedelta(days=7)
     monkeypatch.setattr(days, "now", lambda: next_week)
-    learning.weekly_learning(home.path)
+    assert f"no day has been measured since {day(43)}" in learning.weekly_learning(home.path)
+    learning.weekly_learning(stocked(home, tmp_path, 45).path)
     assert len(verdicts.read(home)) == 2
 
 
@@ -117,3 +125,14 @@ def test_a_promotion_holds_until_the_setting_changes_and_a_bad_one_changes_nothi
     with (home.path / "no2fill.toml").open("a") as settings:
         settings.write('model = "paper"')
     assert kept_models.current(Home.open(home.path)).startswith("paper-")
+
+
+def test_every_listed_name_can_be_promoted_and_that_mends_a_damaged_copy(home):
+    for name, path in kept_models.shipped().items():
+        kept_models.promote(home, kept_models.find(home, name))
+        kept_models.path_of(home, name).write_bytes(b"cut")
+        assert "not a whole weights file" in describe_models(home)
+        kept_models.promote(home, kept_models.find(home, name))
+        assert (
+            kept_models.path_of(home, kept_models.current(home)).read_bytes() == path.read_bytes()
+        )

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from models import weights, windows
 from models.colours import imitate_natural_colour
+from models.history import smoothing
 from models.history.model import HistoryModel
 from models.history.past import HISTORY_DAYS, Past
 from models.interface import Measurements, complete
@@ -91,11 +92,17 @@ def test_no_prior_can_harm_the_shipped_model(model):
         np.testing.assert_array_equal(with_prior.no2, fill(model, seen).no2)
 
 
-def test_the_windows_of_a_large_grid_leave_no_seam(model, monkeypatch):
-    _, seen = town_days(20, (50, 700))
-    in_windows = fill(model, seen)
-    monkeypatch.setattr(windows, "_BLOCK_CELLS", 1024)
-    assert 0 < np.abs(fill(model, seen).no2 - in_windows.no2).max() < 1e13
+@pytest.mark.parametrize("days", [1, 20])
+def test_a_large_grid_has_no_seam_even_where_nothing_was_measured(model, monkeypatch, days):
+    _, seen = town_days(days, (32, 900))
+    seen[:, :, 200:] = np.nan if days == 1 else seen[:, :, 200:]
+    in_blocks = fill(model, seen)
+    for module in (windows, smoothing):
+        monkeypatch.setattr(module, "_BLOCK_CELLS", 1024)
+    whole = fill(model, seen)
+    np.testing.assert_allclose(in_blocks.no2, whole.no2, rtol=0, atol=1e12)
+    np.testing.assert_allclose(in_blocks.sigma, whole.sigma, rtol=0, atol=1e12)
+    assert 0.5e15 < np.median(in_blocks.no2[..., 800:]) < 2e15
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

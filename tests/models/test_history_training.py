@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -114,6 +115,27 @@ def test_fine_tuning_takes_up_the_prior(tmp_path):
     shipped = weights.load_networks(weights.find("history"))
     network = trained(replace(town(), prior=rgb), replace(FINE_TUNING, steps=3), tmp_path, shipped)
     assert network.prior_stem.weight.any()
+
+
+def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path):
+    """Sigma is against the true field, which these much noisier footprints cannot show."""
+    noise = np.random.default_rng(0).normal(0, 1, town().no2.shape).astype("f4")
+    noisy = replace(town(), no2=town().no2 + noise)
+    parent = weights.load_networks(weights.find("history"))
+    parent.head.bias.data[:2] += torch.tensor([0.3, -1.0])
+    recipe = replace(FINE_TUNING, steps=40, rate=0.003)
+    before, tethered, free = (
+        validate(HistoryModel(network), noisy)["later days"]
+        for network in (
+            parent,
+            trained(
+                replace(noisy, footprint_cells=(2, 4)), recipe, tmp_path / "a", deepcopy(parent)
+            ),
+            trained(noisy, recipe, tmp_path / "b", deepcopy(parent)),
+        )
+    )
+    assert abs(tethered["bias"]) < 0.5 * before["bias"]
+    assert tethered["within_90"] < before["within_90"] + 0.07 < free["within_90"]
 
 
 def test_a_series_without_gaps_is_refused(tmp_path):

@@ -59,3 +59,8 @@ def test_unusable_weights_are_named(tmp_path):
     safetensors.torch.save_file({"x": torch.ones(1)}, tmp_path / "foreign")
     with pytest.raises(ModelError, match="no model that this version"):
         weights.load(tmp_path / "foreign")
+    network = weights.load_networks(weights.find("history"))
+    network.head.bias.data[0] = torch.nan
+    (tmp_path / "nan").write_bytes(weights.serialise(network, {}))
+    with pytest.raises(ModelError, match="not finite"):
+        weights.load(tmp_path / "nan")

@@ -33,7 +33,7 @@ def daily(fields, instrument="TROPOMI", grid=SMALL):
 
 def learnt(last, instrument="TROPOMI", grid=SMALL):
     data = {"first_day": str(DAY), "last_day": str(day(last)), "instrument": instrument}
-    return replace(ZERO, name="mine", learnt_from=data | {"grid": grid.model_dump()})
+    return replace(ZERO, name="mine", learnt_from=[data | {"grid": grid.model_dump()}])
 
 
 FIELDS = [field(seed) for seed in range(30)]
@@ -59,6 +59,25 @@ def test_scores_are_means_over_all_hidden_cells():
     plan = trials.plan(daily(FIELDS), [ZERO], truth=daily(truth))
     scores = contest.run([ZERO], plan, lambda *_: None).scores["zero"]
     assert scores == {"cells": 5040, "mae": 1.5, "mse": 4.5, "bias": -1.5, "mae_polluted": 3}
+
+
+def test_a_hidden_measurements_own_error_widens_the_interval():
+    class ZeroWithinThree(DayByDay):
+        def estimate(self, days, _):
+            return np.zeros_like(days.no2), np.full_like(days.no2, 3e15)
+
+    entrant = Entrant("zero", Filler(ZeroWithinThree(None), None))
+
+    def within(value, stated):
+        series = daily([x * 0 + np.float32(value) for x in FIELDS])
+        noisy = replace(
+            series, read=lambda *x: replace(m := series.read(*x), sigma=m.no2 * 0 + stated)
+        )
+        results = contest.run([entrant], trials.plan(noisy, [entrant]), lambda *_: None)
+        return results.scores["zero"]["within_90"]
+
+    # 1.645 x 5 is 8.2.
+    assert (within(8.1e15, 4e15), within(8.3e15, 4e15), within(8.1e15, np.nan)) == (1, 0, 0)
 
 
 def test_cells_that_the_input_holds_are_never_scored_against_a_truth():

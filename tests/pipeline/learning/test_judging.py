@@ -12,7 +12,8 @@ DAILY = np.linspace(0.8, 1.2, 14)[:, None] * np.ones(10)
 ONE_LUCKY_DAY = DAILY * np.where(np.arange(14) == 13, 0, 1.01)[:, None]
 
 
-def errors(misses, sigma=1.0):
+def errors(misses, sigma=None):
+    sigma = sigma or np.quantile(misses, 0.9) / 1.6449
     scored = Errors()
     for each in 1e15 * misses:
         scored.add(Maps(each, np.full_like(each, 1e15 * sigma), each < 0), np.zeros_like(each))
@@ -27,7 +28,8 @@ def errors(misses, sigma=1.0):
         (errors(0.9 * DAILY), DAILY, 0.8 * DAILY, f"its MSE is not 1% below that of {BARNES}"),
         (errors(DAILY), DAILY * ([0] * 9 + [5]), 2 * DAILY, "its MAE is above that of old"),
         (errors(ONE_LUCKY_DAY), DAILY, 2 * DAILY, "its lead over old could be chance"),
-        (errors(0.9 * DAILY, 0.55), DAILY, 2 * DAILY, "its 90% interval holds only 50%"),
+        (errors(0.9 * DAILY, 0.55), DAILY, 2 * DAILY, "its 90% interval holds 50%"),
+        (errors(0.9 * DAILY, 1000), DAILY, 2 * DAILY, "its 90% interval holds 100%"),
         (errors(0.5 * DAILY[:6]), DAILY[:6], DAILY[:6], "only 6 day(s) could be scored"),
     ],
 )
@@ -35,3 +37,12 @@ def test_only_a_clear_winner_meets_no_objection(candidate, current, barnes, expe
     scored = {"new": candidate, "old": errors(current), BARNES: errors(barnes)}
     results = Results([day(x) for x in range(len(current))], 14, scored, [])
     assert objection(results, "new", "old") == expected
+
+
+def test_the_covers_of_one_day_count_as_one_draw():
+    mixed = DAILY * np.where(np.arange(14) % 2, 0.95, 1.02)[:, None]
+    scored = {"new": mixed, "old": DAILY, BARNES: 2 * DAILY}
+    sixfold = {name: errors(np.tile(x, (6, 1))) for name, x in scored.items()}
+    mixed_days, apart = [day(x % 14) for x in range(84)], [day(x) for x in range(84)]
+    assert objection(Results(apart, 84, sixfold, []), "new", "old") is None
+    assert "could be chance" in objection(Results(mixed_days, 84, sixfold, []), "new", "old")
