@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from models.interface import Floats
+from models.interface import Measurements
 from pipeline import cf, days
 from pipeline.grid import MOROCCO
 from pipeline.regrid.swath import regrid_footprints
@@ -25,18 +25,21 @@ FIRST_DAY = date(2024, 3, 1)
 def write_simulated_morocco(case: Path, prior: Path, count: int) -> None:
     period = days.between(FIRST_DAY, FIRST_DAY + (count - 1) * days.ONE_DAY)
     lon, lat = np.meshgrid(MOROCCO.lons, MOROCCO.lats)
-    seen = np.stack([_simulated_day(day, case / "granule") for day in period])
-    truth = np.where(np.isnan(seen), [no2_molecules_cm2(day, lon, lat) for day in period], np.nan)
+    seen = Measurements.stack([_simulated_day(day, case / "granule") for day in period])
+    fields = [no2_molecules_cm2(day, lon, lat) for day in period]
     axes = {"time": np.array(period, "datetime64[ns]"), "lat": MOROCCO.lats, "lon": MOROCCO.lons}
-    for name, values in (("input", seen), ("truth", truth)):
-        attributes = {"units": cf.UNITS, "instrument": SIMULATED_GOME2}
-        xr.DataArray(values, axes, name="no2", attrs=attributes).to_netcdf(case / f"{name}.nc")
+    for name, layers in (
+        ("input", {"no2": seen.no2, "no2_sigma": seen.sigma}),
+        ("truth", {"no2": np.where(np.isnan(seen.no2), fields, np.nan)}),
+    ):
+        variables = {x: (list(axes), y, {"units": cf.UNITS}) for x, y in layers.items()}
+        xr.Dataset(variables, axes, {"instrument": SIMULATED_GOME2}).to_netcdf(case / f"{name}.nc")
     shutil.copyfile(prior, case / "prior.tif")
 
 
-def _simulated_day(day: date, scratch: Path) -> Floats:
+def _simulated_day(day: date, scratch: Path) -> Measurements:
     parts = []
     for overpass in overpasses(MOROCCO, days.midnight(day), days.midnight(day + days.ONE_DAY)):
         scratch.write_bytes(simulate(overpass))
         parts.append(read_granule(scratch, Screening()).footprints)
-    return regrid_footprints(Footprints.join(parts), MOROCCO).no2
+    return regrid_footprints(Footprints.join(parts), MOROCCO)

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,10 +17,11 @@ from benchmarks.simulated import FIRST_DAY, write_simulated_morocco
 from models import weights
 from pipeline import days, kept_models
 from pipeline.home import Home
-from pipeline.learning import judging, verdicts
+from pipeline.learning import judging
 from pipeline.learning.lesson import Lesson
 
-ARCHIVE_DAYS, LATER_DAYS = 365, 90
+# Three weeks running, from when the home is a year old.
+ARCHIVE_DAYS, LATER_DAYS = (365, 372, 379), 90
 
 
 def no2fill(*arguments: object) -> None:
@@ -38,23 +40,32 @@ def try_a_bad_candidate(home: Home, path: Path) -> None:
 
 def main(prior: Path, case: Path) -> None:
     os.environ["NO2FILL_HOME"] = str(case / "home")
-    write_simulated_morocco(case, prior, ARCHIVE_DAYS + LATER_DAYS)
-    xr.load_dataset(case / "input.nc").isel(time=slice(ARCHIVE_DAYS)).to_netcdf(case / "archive.nc")
+    write_simulated_morocco(case, prior, ARCHIVE_DAYS[-1] + LATER_DAYS)
     try:
         no2fill("prior", "import", prior)
-        no2fill("ingest", case / "archive.nc")
-        started = time.monotonic()
-        no2fill("models", "learn")
-        print(f"That took {time.monotonic() - started:.0f} s.")
+        for start, stop in pairwise((0, *ARCHIVE_DAYS)):
+            with xr.open_dataset(case / "input.nc") as measured:
+                measured.isel(time=slice(start, stop)).to_netcdf(case / "new.nc")
+            no2fill("ingest", case / "new.nc")
+            started = time.monotonic()
+            no2fill("models", "learn")
+            print(f"That took {time.monotonic() - started:.0f} s.", flush=True)
     finally:
         no2fill("stop")
     home = Home.open(case / "home")
-    candidate = kept_models.path_of(home, verdicts.read(home)[0].candidate)
     try_a_bad_candidate(home, case / "bad.safetensors")
+    no2fill("models", "list")
     no2fill(
         *("evaluate", case / "input.nc", "--truth", case / "truth.nc", "--prior", prior),
-        *("--model", "history", "--model", candidate, "--out", case),
-        *("--first", FIRST_DAY + ARCHIVE_DAYS * days.ONE_DAY),
+        *(
+            "--model",
+            "history",
+            "--model",
+            kept_models.path_of(home, kept_models.current(home)),
+            "--out",
+            case,
+        ),
+        *("--first", FIRST_DAY + ARCHIVE_DAYS[-1] * days.ONE_DAY),
     )
 
 

@@ -20,6 +20,8 @@ from pipeline.training.run import OnStep
 
 _COVERS_PER_DAY = 6
 _LEAST_GAIN = 0.01
+# The footprints' own noise is about three quarters of an MSE, and no model can lower that part.
+_LEAST_GOME2_GAIN = _LEAST_GAIN / 4
 _MOST_CHANCE = 0.05
 _COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
 
@@ -42,14 +44,16 @@ def score(lesson: Lesson, candidate: str, on_step: OnStep) -> Results:
     return contest.run(field, trials.Plan(lesson.exam_days * _COVERS_PER_DAY, every), on_step)
 
 
-def objection(results: Results, candidate: str, current: str) -> str | None:
+def objection(
+    results: Results, candidate: str, current: str, gain: float = _LEAST_GAIN
+) -> str | None:
     """Why the candidate is no clear winner, if it is none."""
     if candidate == current:
         return "it is the current model already"
     if 2 * (scored := len({*results.days})) < EXAM_DAYS:
         return f"only {scored} day(s) could be scored"
     for rival in (current, entrants.BARNES):
-        if shortfall := _shortfall(results, candidate, rival):
+        if shortfall := _shortfall(results, candidate, rival, gain):
             return shortfall
     coverage, before = (results.scores[x].get("within_90", 0) for x in (candidate, current))
     allowed = max(_COVERAGE_TOLERANCE, abs(before - _COVERAGE) + _MOST_COVERAGE_LOST)
@@ -57,10 +61,10 @@ def objection(results: Results, candidate: str, current: str) -> str | None:
     return None if is_honest else f"its 90% interval holds {coverage:.0%}"
 
 
-def _shortfall(results: Results, candidate: str, rival: str) -> str | None:
+def _shortfall(results: Results, candidate: str, rival: str, gain: float) -> str | None:
     own, other = results.scores[candidate], results.scores[rival]
-    if own["mse"] > (1 - _LEAST_GAIN) * other["mse"]:
-        return f"its MSE is not {_LEAST_GAIN:.0%} below that of {rival}"
+    if own["mse"] > (1 - gain) * other["mse"]:
+        return f"its MSE is not {100 * gain:g}% below that of {rival}"
     if own["mae"] > other["mae"]:
         return f"its MAE is above that of {rival}"
     # Cells share their errors, and so do the covers of one day. Only days count as draws.
@@ -70,7 +74,8 @@ def _shortfall(results: Results, candidate: str, rival: str) -> str | None:
 
 
 def decide(lesson: Lesson, candidate: str, results: Results) -> Verdict:
-    refusal = objection(results, candidate, lesson.current)
+    gain = _LEAST_GOME2_GAIN if lesson.daily.is_gome2 else _LEAST_GAIN
+    refusal = objection(results, candidate, lesson.current, gain)
     with lesson.home.writing():
         home = Home.open(lesson.home.path)
         chosen = kept_models.configured(home), kept_models.current(home)

@@ -31,7 +31,7 @@ def describe_models(home: Home) -> str:
 
 def figures(scores: dict[str, float]) -> str:
     interval = f", {scores['within_90']:.0%} in the 90% interval" if "within_90" in scores else ""
-    return f"MAE {scores['mae']:.3f}, MSE {scores['mse']:.3f}{interval}"
+    return f"MAE {scores['mae']:.4f}, MSE {scores['mse']:.4f}{interval}"
 
 
 def _origin(path: Path, shipped: Path | None) -> Iterator[str]:

@@ -57,7 +57,7 @@ def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(new_home, tm
     error = np.abs(published(home, day(45)).no2 - TRUTH[45]).mean()
     listed = command(home.path, "models", "list").stdout
     assert f"{new} (current)\n    Fine-tuned from {old} on the home (TROPOMI), {DAY}" in listed
-    assert f"{day(43)}: MAE {verdict.scores[old]['mae']:.3f}" in listed
+    assert f"{day(43)}: MAE {verdict.scores[old]['mae']:.4f}" in listed
     assert f"{SHIPPED}\n    Shipped as 'history'" in listed
 
     command(home.path, "models", "promote", old)
