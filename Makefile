@@ -24,7 +24,10 @@ test: install
 # Retrains the default model on the reference data. One thread, since the weights depend on the count.
 weights: install
 	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc \
-		--steps 32000 --no-hold-out --out models/shipped/history.safetensors
+		--no-hold-out --steps 32000 --smooth --out build/smooth.safetensors
+	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc \
+		--no-hold-out --steps 8000 --gome2-share 0.4 --from build/smooth.safetensors \
+		--out models/shipped/history.safetensors
 
 # Needs uv. Keeps the versions that are already pinned, where they still fit.
 pins:

@@ -131,7 +131,7 @@ def table(scores: dict[str, dict[str, dict[str, float]]]) -> str:
 
 
 def main(training: Path, folder: Path, steps: int = STEPS, rows: list[Row] = ROWS) -> str:
-    base, kept = HistoryRecipe(steps, prior_share=0), folder / "scores.json"
+    base, kept = HistoryRecipe(steps, prior_share=0, smooth=True), folder / "scores.json"
     scores = json.loads(kept.read_text()) if kept.exists() else {}
     with of_file(training / "no2.nc", Options()) as file:
         daily = replace(file, prior=Prior.read(training / "prior.tif", file.grid))

@@ -81,6 +81,12 @@ def train(
         bool, typer.Option(help="Keep later days and a block of ground for scoring.")
     ] = Recipe.hold_out,
     seed: Seed = Recipe.seed,
+    start: Annotated[
+        str | None, typer.Option("--from", help="history: go on from this model, at a lower rate.")
+    ] = None,
+    smooth: Annotated[
+        bool | None, typer.Option("--smooth", help="history: an easier GOME-2 view, to start on.")
+    ] = None,
     adversarial_weight: Annotated[
         float | None, typer.Option(min=0, max=1, help="paper: 0 trains on squared error alone.")
     ] = None,
@@ -98,11 +104,14 @@ def train(
     check_output(out, (".safetensors",))
     chosen = _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
     of_paper = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
-    if of_paper and model != "paper":
-        raise typer.BadParameter(f"--{min(of_paper).replace('_', '-')} needs --model paper")
+    of_history = _given(**{"from": start, "smooth": smooth})
+    for kind, own in (("paper", of_paper), ("history", of_history)):
+        if own and model != kind:
+            raise typer.BadParameter(f"--{min(own).replace('_', '-')} needs --model {kind}")
 
     from flows.progress import stage_bars
-    from models.history.recipe import OWN_DAYS_ONLY, HistoryRecipe
+    from models import weights
+    from models.history.recipe import CONTINUING_RATE, OWN_DAYS_ONLY, HistoryRecipe
     from pipeline.sources.options import Options
     from pipeline.training.history import train_history
     from pipeline.training.paper import train_paper
@@ -114,7 +123,10 @@ def train(
             record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
         else:
             recipe = OWN_DAYS_ONLY if daily.is_gome2 else HistoryRecipe()
-            record = train_history(daily, out, replace(recipe, **chosen), on_step)
+            recipe = replace(recipe, **chosen, smooth=bool(smooth))
+            if parent := weights.find(start) if start else None:
+                recipe = replace(recipe, rate=CONTINUING_RATE)
+            record = train_history(daily, out, recipe, on_step, parent)
     print(json.dumps(record, indent=2))
 
 

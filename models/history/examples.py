@@ -14,7 +14,6 @@ from torch.nn import functional
 
 from models.device import best_device
 from models.errors import ModelError
-from models.hiding import hide
 from models.history.features import Features
 from models.history.network import reduce_prior
 from models.history.past import HISTORY_DAYS, Past
@@ -95,11 +94,7 @@ class HistorySampler:
         view, device = self.views[name], best_device()
         choice = self._choose(name, cells, random)
         earlier, ages = self._history(view, choice.days, random)
-        shown, truth = (x[choice.days, *choice.box] for x in (view.shown, view.truth))
-        shown = np.where(choice.covers, np.float32("nan"), shown)
-        _, truth = hide(
-            np.where(np.isnan(shown), truth, shown), np.isnan(shown), view.footprint_cells
-        )
+        shown, truth = view.under(choice.covers, choice.days, choice.box, random)
         maps = [torch.tensor(x) for x in (view.shown[earlier, *choice.box], shown, truth)]
         if self.recipe.other_instrument_share and random.random() < _OFFSET_SHARE:
             offset = random.uniform(0, _MOST_OFFSET)

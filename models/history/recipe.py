@@ -22,8 +22,12 @@ class HistoryRecipe:
     # Ground is drawn by this power of its variance, since most error is where NO2 varies most.
     variance_power: float = 0.4
     detail_weight: float = 3.0
+    # An easier GOME-2 view to start on: its field is smoothed, and gaps cut through its footprints.
+    smooth: bool = False
 
 
+# For weights that are trained already.
+CONTINUING_RATE = 0.002
 # The simulated views need a fine and quiet field to start from, which GOME-2's is not.
 OWN_DAYS_ONLY = HistoryRecipe(gome2_share=0, plume_share=0, other_instrument_share=0)
 FINE_TUNING = replace(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from models.hiding import hide
 from models.history.views import View
 from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements, Model, complete
 from models.metrics import Errors
@@ -47,13 +46,10 @@ class Exam:
             maps = view.shown[earlier, *self.box]
             shown = np.full((lead_days + 1, *maps.shape[1:]), np.nan, np.float32)
             shown[lead_days - ages[earlier]] = maps * UNIT_MOLECULES_CM2
-            cover = np.isnan(view.shown[random.integers(len(ages)), *self.box]) | np.isnan(
-                shown[-1]
-            )
-            shown[-1, cover] = np.nan
-            known = np.where(cover, view.truth[day, *self.box] * UNIT_MOLECULES_CM2, shown[-1])
-            truth = np.full_like(known, np.nan)
-            truth[self.ground] = hide(known, cover, view.footprint_cells)[1][self.ground]
+            cover = np.isnan(view.shown[None, random.integers(len(ages)), *self.box])
+            today, hidden = view.under(cover, np.array([day]), self.box, random)
+            shown[-1], truth = today[0] * UNIT_MOLECULES_CM2, np.full_like(hidden[0], np.nan)
+            truth[self.ground] = hidden[0][self.ground] * UNIT_MOLECULES_CM2
             yield shown, truth[None]
 
 

@@ -1,7 +1,7 @@
 """The training series as it was measured, and as other instruments and regions would show it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -11,12 +11,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
+from models.hiding import hide
 from models.history.plumes import ERA_DAYS, simulate_plumes
 from models.history.recipe import HistoryRecipe
 from models.interface import Floats
 from models.training.footprints import GOME2, Instrument, enlarge, through_footprints, zoom_to_gome2
 from models.training.series import Series, moments
+from models.windows import Box
 
 # About OMI's, on a grid of 0.25 degrees. Its views are marked on their own measurements, whose
 # neighbours share part of their noise, as in any gridded product.
@@ -27,13 +30,32 @@ _NOISY = Instrument(footprint_cells=(2.0, 0.9), noise_floor=0.7, noise_share=0.1
 class View:
     """What a model is shown of each day, and what it is marked on, in 1e15 molecules/cm2.
 
-    Days of different eras are unrelated, so none is another's history.
+    Days of different eras are unrelated, so none is another's history. With an `instrument`, the
+    day to fill is measured anew around its gaps, so that no footprint has seen into one.
     """
 
     shown: Floats
     truth: Floats
     footprint_cells: tuple[int, int] = (0, 0)
     era_days: int = 10**9
+    instrument: Instrument | None = None
+
+    def under(
+        self,
+        covers: NDArray[np.bool_],
+        days: NDArray[np.int64],
+        box: Box,
+        random: np.random.Generator,
+    ) -> tuple[Floats, Floats]:
+        """What is shown of the days, and what is scored; each is NaN elsewhere."""
+        truth = self.truth[days, *box]
+        shown = np.where(
+            covers, np.float32("nan"), truth if self.instrument else self.shown[days, *box]
+        )
+        if self.instrument:
+            clear = torch.from_numpy(shown)[:, None]
+            shown = through_footprints(clear, random, self.instrument)[:, 0].numpy()
+        return hide(np.where(np.isnan(shown), truth, shown), np.isnan(shown), self.footprint_cells)
 
     @cached_property
     def moments(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -81,22 +103,32 @@ def make_views(
     def seen_by(instrument: Instrument, cube: Floats) -> Floats:
         return kept(through_footprints(day, random, instrument) for day in _days(cube))
 
+    def as_gome2(cube: Floats) -> View:
+        if recipe.smooth:
+            return View(seen_by(GOME2, fine := finer(cube)), fine)
+        # Interpolation would flatten the peaks that a footprint misses, and sigma with them.
+        fine = kept(
+            functional.interpolate(x, (rows, columns), mode="nearest-exact") for x in _days(cube)
+        )
+        return View(seen_by(GOME2, fine), fine, instrument=GOME2)
+
     own = series.no2
     if own[0][series.withheld].size:
         own = kept(series.tiles([x], np.s_[:, :]) for x in range(len(own)))
     views = {"measured": View(own, own, series.footprint_cells)}
     if recipe.gome2_share or recipe.other_instrument_share:
-        fine, noisy, coarse = finer(own), seen_by(_NOISY, own), own[:, ::2, ::2]
-        views["GOME-2"] = View(seen_by(GOME2, fine), fine)
+        noisy, coarse = seen_by(_NOISY, own), own[:, ::2, ::2]
+        views["GOME-2"] = as_gome2(own)
+        fine = finer(own)
         views |= {"noisier": View(noisy, noisy), "finer": View(fine, fine)}
         views["coarser"] = View(coarse, coarse)
     if recipe.plume_share:
         plumes = simulate_plumes(series.day_numbers, series.shape, random)
         heavy = kept(day + torch.from_numpy(x) for day, x in zip(_days(own), plumes, strict=True))
-        fine, noisy = finer(heavy), seen_by(_NOISY, heavy)
+        noisy = seen_by(_NOISY, heavy)
         views["plumes"] = View(heavy, heavy, era_days=ERA_DAYS)
         views["plumes, noisier"] = View(noisy, noisy, era_days=ERA_DAYS)
-        views["plumes, GOME-2"] = View(seen_by(GOME2, fine), fine, era_days=ERA_DAYS)
+        views["plumes, GOME-2"] = replace(as_gome2(heavy), era_days=ERA_DAYS)
     return views
 
 

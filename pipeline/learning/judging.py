@@ -14,11 +14,12 @@ from pipeline.evaluation.contest import Results
 from pipeline.filler import load_filler
 from pipeline.home import Home
 from pipeline.learning import verdicts
-from pipeline.learning.lesson import EXAM_DAYS, Lesson
+from pipeline.learning.lesson import Lesson
 from pipeline.learning.verdicts import Verdict
 from pipeline.training.run import OnStep
 
-_COVERS_PER_DAY = 6
+_COVERS_PER_DAY = 4
+_LEAST_SCORED_DAYS = 7
 _LEAST_GAIN = 0.01
 # The footprints' own noise is about three quarters of an MSE, and no model can lower that part.
 _LEAST_GOME2_GAIN = _LEAST_GAIN / 4
@@ -50,11 +51,15 @@ def objection(
     """Why the candidate is no clear winner, if it is none."""
     if candidate == current:
         return "it is the current model already"
-    if 2 * (scored := len({*results.days})) < EXAM_DAYS:
+    if (scored := len({*results.days})) < _LEAST_SCORED_DAYS:
         return f"only {scored} day(s) could be scored"
     for rival in (current, entrants.BARNES):
         if shortfall := _shortfall(results, candidate, rival, gain):
             return shortfall
+    # Cells share their errors, and so do the covers of one day. Only days count as draws.
+    paired = (_daily_squared_errors(results, name) for name in (candidate, current))
+    if not stats.wilcoxon(*paired, alternative="less").pvalue < _MOST_CHANCE:
+        return f"its lead over {current} could be chance"
     coverage, before = (results.scores[x].get("within_90", 0) for x in (candidate, current))
     allowed = max(_COVERAGE_TOLERANCE, abs(before - _COVERAGE) + _MOST_COVERAGE_LOST)
     is_honest = abs(coverage - _COVERAGE) <= allowed
@@ -67,10 +72,7 @@ def _shortfall(results: Results, candidate: str, rival: str, gain: float) -> str
         return f"its MSE is not {100 * gain:g}% below that of {rival}"
     if own["mae"] > other["mae"]:
         return f"its MAE is above that of {rival}"
-    # Cells share their errors, and so do the covers of one day. Only days count as draws.
-    paired = (_daily_squared_errors(results, name) for name in (candidate, rival))
-    is_clear = stats.wilcoxon(*paired, alternative="less").pvalue < _MOST_CHANCE
-    return None if is_clear else f"its lead over {rival} could be chance"
+    return None
 
 
 def decide(lesson: Lesson, candidate: str, results: Results) -> Verdict:

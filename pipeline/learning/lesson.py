@@ -17,8 +17,9 @@ from pipeline.home import Home
 from pipeline.training.history import train_history
 from pipeline.training.run import OnStep
 
-EXAM_DAYS = 14
-_LEAST_LEARNT_DAYS = 28
+_LEAST_DAYS = 42
+# Or a third of the days. In fewer, the noise of GOME-2 hides a real lead.
+_EXAM_DAYS = 28
 # Bounds the cost, however old the home is, and still covers every season twice.
 _MOST_DAYS = 730
 
@@ -42,12 +43,12 @@ class Lesson:
             daily = of_home(home.path)
             daily = replace(daily, days=daily.days[-_MOST_DAYS:])
             measured = [day for day, _ in daily.measured()]
-        if len(measured) < (needed := _LEAST_LEARNT_DAYS + EXAM_DAYS):
+        if len(measured) < _LEAST_DAYS:
             raise NothingToLearnError(
-                f"learning needs {needed} measured days, and the home has {len(measured)}"
+                f"learning needs {_LEAST_DAYS} measured days, and the home has {len(measured)}"
             )
         names = kept_models.configured(home), kept_models.current(home)
-        lesson = cls(home, daily, measured[-EXAM_DAYS:], *names)
+        lesson = cls(home, daily, measured[-min(_EXAM_DAYS, len(measured) // 3) :], *names)
         lesson._check_models()
         return lesson
 
@@ -71,7 +72,7 @@ class Lesson:
             learnt = weights.training_data(self._path(name))
             if any(has_learnt(learnt, self.daily.grid, day) for day in self.exam_days):
                 raise NothingToLearnError(
-                    f"{name} was trained on some of the latest {EXAM_DAYS} days, "
+                    f"{name} was trained on some of the latest {len(self.exam_days)} days, "
                     "so there are none to judge a candidate on yet"
                 )
 

@@ -38,7 +38,7 @@ def _origin(path: Path, shipped: Path | None) -> Iterator[str]:
     record = weights.record(path)
     if data := record.get("data"):
         made = f"Shipped as {shipped.stem!r}; trained" if shipped else "Trained"
-        if parent := record.get("parent"):
+        if (parent := record.get("parent")) and not shipped:
             made = f"Fine-tuned from {parent['name']}"
         instrument = data["instrument"] or "no instrument named"
         yield f"{made} on {data['name']} ({instrument}), {data['first_day']} to {data['last_day']}"

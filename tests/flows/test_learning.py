@@ -41,11 +41,16 @@ def models_of(home):
     return [name for (name,) in rows(home, "select model from no2.days order by day")]
 
 
-def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(new_home, tmp_path):
+def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(
+    new_home, prefect_access, tmp_path
+):
     poor = biased(tmp_path / "poor.safetensors")
     home = stocked(new_home(settings=f'model = "{poor}"'), tmp_path)
     old = kept_models.current(home)
-    assert f"is promoted over {old}" in command(home.path, "models", "learn", "--steps", 50).stdout
+    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
+    server = {name: prefect_access.client_environment[name] for name in names}
+    learnt = command(home.path, "models", "learn", "--steps", 50, **server)
+    assert f"is promoted over {old}" in learnt.stdout
     (verdict,) = verdicts.read(home)
     new = verdict.candidate
     assert list(verdict.scores) == [new, old, "Barnes interpolation"]

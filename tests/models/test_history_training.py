@@ -85,6 +85,21 @@ def test_on_gome2_no_scored_cell_shares_a_footprint_with_a_shown_one(tmp_path):
     assert not torch.max_pool2d(shown, (5, 9), 1, (2, 4))[batch.truth.isfinite()].any()
 
 
+def test_no_simulated_footprint_has_seen_into_the_gaps_that_hide_a_day(tmp_path):
+    view = make_views(town(), HistoryRecipe(), tmp_path, lambda *_: None)["GOME-2"]
+    covers, box = np.zeros((1, 64, 64), bool), np.s_[40:104, 60:124]
+    covers[:, 20:50, 20:50] = True
+    raised = view.truth.copy()
+    raised[:, *box][:, covers[0]] += 100
+    (shown, scored), (also_shown, higher) = (
+        x.under(covers, np.array([3]), box, np.random.default_rng(0))
+        for x in (view, replace(view, truth=raised))
+    )
+    np.testing.assert_array_equal(shown, also_shown)
+    assert np.nanmean(higher - scored) > 50
+    assert np.nanmax(view.truth) == np.nanmax(town().no2)
+
+
 def test_simulated_sources_stay_for_an_era_and_no_longer():
     days = np.array([*range(20), *range(60, 80), *range(ERA_DAYS, ERA_DAYS + 20)])
     maps = np.array(list(simulate_plumes(days, (128, 128), np.random.default_rng(0))))

@@ -8,7 +8,7 @@ import torch
 from benchmarks.table4 import RECIPE
 from models import weights
 from models.errors import ModelError
-from models.history.recipe import HistoryRecipe
+from models.history.recipe import CONTINUING_RATE, HistoryRecipe
 from pipeline.daily import Prior, of_file
 from pipeline.kept_models import model_name
 from pipeline.sources.options import Options
@@ -29,9 +29,11 @@ def test_the_shipped_scores_are_those_of_the_shipped_weights():
 
 def test_make_weights_has_the_shipped_recipe():
     record = weights.record(weights.find("history"))
-    steps = record["recipe"]["steps"]
-    assert record["recipe"] == asdict(HistoryRecipe(steps, hold_out=False))
-    assert f"--steps {steps} --no-hold-out" in (weights.SHIPPED.parents[1] / "Makefile").read_text()
+    recipe = HistoryRecipe(8000, hold_out=False, rate=CONTINUING_RATE, gome2_share=0.4)
+    assert record["recipe"] == asdict(recipe)
+    assert record["parent"]["name"].startswith("smooth-")
+    options = "--no-hold-out --steps 8000 --gome2-share 0.4 --from build/smooth.safetensors"
+    assert options in (weights.SHIPPED.parents[1] / "Makefile").read_text()
 
 
 def test_the_shipped_model_is_table_4s_adversarial_row():
@@ -47,7 +49,8 @@ def test_the_shipped_models_were_trained_on_the_training_year(shared, tmp_path, 
         prior = Prior.read(shared / "accuracy/train/prior.tif", file.grid)
         daily = replace(file, prior=prior if name == "paper" else None)
         with prepared(daily, tmp_path / "a.safetensors", RECIPE, lambda *_: None) as run:
-            assert weights.training_data(weights.find(name)) == [run.inputs["data"]]
+            stages = {"history": 2, "paper": 1}[name]
+            assert weights.training_data(weights.find(name)) == [run.inputs["data"]] * stages
 
 
 def test_unusable_weights_are_named(tmp_path):
