@@ -25,7 +25,7 @@ FIRST_DAY = date(2024, 3, 1)
 def write_simulated_morocco(case: Path, prior: Path, count: int) -> None:
     period = days.between(FIRST_DAY, FIRST_DAY + (count - 1) * days.ONE_DAY)
     lon, lat = np.meshgrid(MOROCCO.lons, MOROCCO.lats)
-    seen = Measurements.stack([_simulated_day(day, case / "granule") for day in period])
+    seen = Measurements.stack([simulated_day(day, case / "granule") for day in period])
     fields = [no2_molecules_cm2(day, lon, lat) for day in period]
     axes = {"time": np.array(period, "datetime64[ns]"), "lat": MOROCCO.lats, "lon": MOROCCO.lons}
     for name, layers in (
@@ -37,7 +37,7 @@ def write_simulated_morocco(case: Path, prior: Path, count: int) -> None:
     shutil.copyfile(prior, case / "prior.tif")
 
 
-def _simulated_day(day: date, scratch: Path) -> Measurements:
+def simulated_day(day: date, scratch: Path) -> Measurements:
     parts = []
     for overpass in overpasses(MOROCCO, days.midnight(day), days.midnight(day + days.ONE_DAY)):
         scratch.write_bytes(simulate(overpass))

@@ -50,8 +50,8 @@ def compare(count: int, folder: Path) -> Iterator[tuple[str, float, float | None
         return min(seconds(*command) for _ in range(3))
 
     yield "ingest", seconds(NO2FILL, "ingest", granules), seconds(*BY_HAND, "ingest", granules, url)
-    ours = f"select * from no2.at_point(-7.55, 33.55, '{FIRST}', '{last}')"  # noqa: S608
-    theirs = f"select st_value(rast, {POINT}) from by_hand where st_intersects(rast, {POINT})"  # noqa: S608
+    ours = f"select * from no2.at_point(-7.55, 33.55, '{FIRST}', '{last}')"
+    theirs = f"select st_value(rast, {POINT}) from by_hand where st_intersects(rast, {POINT})"
     peer = best("psql", url, "-c", theirs)
     yield "at_point through psql", best("psql", url, "-c", ours), peer
     yield "at_point through sql", best(NO2FILL, "sql", ours), peer

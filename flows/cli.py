@@ -9,7 +9,13 @@ from typing import Annotated
 
 import typer
 
-from flows import home_model_commands, model_commands, prior_commands
+from flows import (
+    analyst_commands,
+    health_commands,
+    home_model_commands,
+    model_commands,
+    prior_commands,
+)
 from flows.arguments import (
     Day,
     Instrument,
@@ -34,6 +40,9 @@ app = typer.Typer(
 app.add_typer(model_commands.app)
 app.add_typer(home_model_commands.app, name="models")
 app.add_typer(prior_commands.app, name="prior")
+app.add_typer(analyst_commands.zones, name="zones")
+app.add_typer(analyst_commands.layers, name="layers")
+app.add_typer(health_commands.app)
 
 _DEMO_FOLDER = "demo"
 

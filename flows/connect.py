@@ -26,6 +26,8 @@ def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access |
             os.environ.pop(name, None)
     os.environ.update(access.client_environment if access else NO_ANALYTICS)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", console_level)
+    # Otherwise each run can end with a warning that its last events are still being sent.
+    os.environ.setdefault("PREFECT_LOGGING_ROOT_LEVEL", "ERROR")
     # A proxy would be sent the logins meant for this machine's own servers.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":

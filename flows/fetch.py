@@ -7,11 +7,12 @@ from pathlib import Path
 from filelock import Timeout
 from prefect import flow
 
-from flows import tasks
+from flows import runs, tasks
 from flows.maps import Run, make_maps, running
 from pipeline import days, fetching
 from pipeline.database import catalogue, published
 from pipeline.errors import No2fillError, UnavailableError
+from pipeline.health import failures
 from pipeline.home import Home
 from pipeline.sources.data_store import DataStore
 
@@ -21,11 +22,18 @@ _WINDOW = timedelta(days=10)
 @flow(persist_result=False)
 def poll(home: Path) -> str:
     """Fetch what has appeared since the last complete search, and look back for late granules."""
+    opened = Home.open(home)
     try:
-        polling = Home.open(home).lock("poll").acquire(blocking=False)
+        polling = opened.lock("poll").acquire(blocking=False)
     except Timeout:
+        runs.name_run(opened, runs.IDLE)
         return "An earlier poll is still running."
-    with polling, running(home, bars=False) as run, DataStore(run.stores.home.settings) as store:
+    with (
+        polling,
+        failures.counted(opened, "poll"),
+        running(home, bars=False) as run,
+        DataStore(opened.settings) as store,
+    ):
         stores, now = run.stores, days.now()
         fetching.check_can_fetch(stores.home)
         make_maps(run)
@@ -44,7 +52,7 @@ def backfill(home: Path, first: date, last: date) -> str:
     """Fetch a period, both days included, and name the days that could not be had."""
     if first > last:
         raise No2fillError(f"the first day, {first}, is after the last, {last}")
-    with running(home) as run, DataStore(run.stores.home.settings) as store:
+    with running(home, is_named=True) as run, DataStore(run.stores.home.settings) as store:
         fetching.check_can_fetch(run.stores.home)
         unlisted = set(days.between(first, last))
         bar = run.progress.add_task("Period", total=len(unlisted))
@@ -76,6 +84,7 @@ def _fetch(
     products = tasks.search(run.stores, store, *window)
     listed = {product.start.date() for product in products}
     wanted = fetching.not_yet_downloaded(run.stores, products, retry_refused)
+    run.report.fetched_before += len(products) - len(wanted)
     if not wanted:
         return _Fetched(listed, complete=True)
     bar = run.progress.add_task("Granules", total=len(wanted))
@@ -83,6 +92,7 @@ def _fetch(
         downloads = tasks.download(store, wanted, folder, lambda: run.progress.advance(bar))
         outcomes = tasks.read_downloads(run.stores, downloads.files)
     run.progress.remove_task(bar)
+    run.report.fetched += len(downloads.files)
     for product, reason in downloads.failures.items():
         run.report.miss(f"a granule is missing: {reason}", [product.start.date()])
     for product, of_product in outcomes.items():

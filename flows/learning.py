@@ -6,11 +6,13 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger
 
+from flows import runs
 from flows.progress import stage_bars
-from flows.tasks import stage
+from flows.stages import stage
 from pipeline import days
 from pipeline.daily import of_home
 from pipeline.errors import NothingToLearnError
+from pipeline.health import failures
 from pipeline.home import Home
 from pipeline.learning import verdicts
 from pipeline.learning.listing import figures
@@ -29,6 +31,7 @@ def learn(home: Path, steps: int | None = None) -> str:
     opened = Home.open(home)
     with opened.lock("learning"), stage_bars() as on_step:
         lesson = Lesson.of(opened)
+        runs.name_run(opened, f"judged on {lesson.exam_days[0]} to {lesson.exam_days[-1]}")
         wanted = steps or opened.settings.learning_steps
         candidate = stage(Lesson.train).with_options(name="fine-tune")(lesson, wanted, on_step)
         results = stage(judging.score)(lesson, candidate, on_step)
@@ -49,13 +52,14 @@ def learn(home: Path, steps: int | None = None) -> str:
 def weekly_learning(home: Path) -> str:
     """Learn, unless a candidate was judged this week or there is nothing new to learn from."""
     opened = Home.open(home)
-    try:
-        with opened.lock("learning"):
+    with opened.lock("learning"), failures.counted(opened, "learning"):
+        try:
             if past := verdicts.read(opened):
                 _check_is_due(opened, past[-1])
             return learn.fn(home)
-    except NothingToLearnError as error:
-        summary = f"The model stays: {error}."
+        except NothingToLearnError as error:
+            summary = f"The model stays: {error}."
+    runs.name_run(opened, runs.IDLE)
     get_run_logger().info(summary)
     return summary
 

@@ -11,12 +11,15 @@ from prefect import flow, get_run_logger
 from pydantic import BaseModel, Field
 from rich.progress import Progress, Task
 
-from flows import tasks
+from flows import artifacts, runs, tasks
 from flows.progress import progress_bars
 from flows.report import IncompleteError, Report
+from flows.stages import timing
 from pipeline import days
-from pipeline.database import published, publishing, queue
+from pipeline.database import layers, published, publishing, queue
+from pipeline.errors import No2fillError
 from pipeline.filler import current_method
+from pipeline.health import skill
 from pipeline.sources.discovery import find_files
 from pipeline.sources.options import Options
 from pipeline.stores import Stores, open_stores
@@ -59,7 +62,7 @@ def ingest(home: Path, files: Files, options: Options) -> str:
 @flow(persist_result=False, flow_run_name="{first} to {last}")
 def refill(home: Path, first: date, last: date) -> str:
     """Make a period's maps again with the current model and prior."""
-    with running(home) as run:
+    with running(home, is_named=True) as run:
         with run.stores.home.writing(), run.stores.engine.begin() as connection:
             method = current_method(run.stores.home)
             for day in published.mapped_days(connection, first, last):
@@ -89,12 +92,33 @@ def make_maps(run: Run) -> None:
 
 
 @contextmanager
-def running(home: Path, bars: bool = True) -> Iterator[Run]:
-    with open_stores(home) as stores, progress_bars(bars) as progress:
-        report = Report()
+def running(home: Path, bars: bool = True, is_named: bool = False) -> Iterator[Run]:
+    """What was published before a failure is scored and shown too."""
+    report = Report()
+    with open_stores(home) as stores, progress_bars(bars) as progress, timing(report.seconds):
         progress.add_task("Days", visible=False)
-        yield Run(stores, progress, progress.tasks[-1], report)
+        try:
+            yield Run(stores, progress, progress.tasks[-1], report)
+        except No2fillError:
+            _conclude(stores, report, None if is_named else "failed")
+            raise
         publishing.finalise(stores.engine, stores.home)
-    get_run_logger().info(report.summary)
+        _conclude(stores, report, None if is_named else runs.IDLE)
+    if not bars and not report.is_idle:
+        # No command is there to report on a scheduled run.
+        print(report.summary, flush=True)
     if report.problems:
         raise IncompleteError("\n".join(report.problems), report.summary)
+
+
+def _conclude(stores: Stores, report: Report, idle_name: str | None) -> None:
+    runs.name_run(stores.home, idle_name if report.is_idle or not idle_name else report.title)
+    with stores.home.writing():
+        with stores.engine.begin() as connection:
+            layers.refresh(connection, stores.home)
+        if due := skill.unscored(stores):
+            tasks.score(stores, due)
+    if not report.is_idle:
+        get_run_logger().info(report.summary)
+        with stores.engine.connect() as connection:
+            artifacts.attach(connection, stores.home, report)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger
 
+from flows import runs
 from flows.progress import progress_bars
-from flows.tasks import stage
+from flows.stages import stage
 from pipeline import prior
 from pipeline.errors import BadInputError, No2fillError, ProductError
+from pipeline.health import failures
 from pipeline.home import Home
 from pipeline.seviri import mosaic, slots
 from pipeline.seviri.scenes import Scenes, open_scenes
@@ -29,6 +31,7 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
         raise No2fillError(
             f"{wanted} scenes cannot be had, at one a day, from prior_days = {settings.prior_days}"
         )
+    runs.name_run(opened, f"scenes to {min(last or newest, newest)}")
     with open_scenes(opened) as kept:
         order = slots.in_order_of_choice(
             opened.grid, min(last or newest, newest), settings.prior_days, kept
@@ -55,9 +58,12 @@ def monthly_prior(home: Path) -> str:
     origin = prior.origin(opened, name) if (name := opened.record.prior) else None
     if origin and not origin.is_due:
         summary = f"The prior stays: {origin.source}."
+        runs.name_run(opened, runs.IDLE)
         get_run_logger().info(summary)
+        failures.forget(opened, "prior")
         return summary
-    return build_prior.fn(home)
+    with failures.counted(opened, "prior"):
+        return build_prior.fn(home)
 
 
 def _gather(

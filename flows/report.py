@@ -24,6 +24,24 @@ class Report:
     inputs: list[Outcome] = field(default_factory=list)
     changes: dict[date, Change] = field(default_factory=dict)
     missed: dict[str, set[date]] = field(default_factory=dict)
+    fetched: int = 0
+    fetched_before: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.inputs or self.changes or self.missed)
+
+    @property
+    def mapped(self) -> list[date]:
+        return sorted(day for day, x in self.changes.items() if x in ("published", "revised"))
+
+    @property
+    def title(self) -> str:
+        if concerned := [*self.changes] or [day for x in self.missed.values() for day in x]:
+            first, last = min(concerned), max(concerned)
+            return str(first) if first == last else f"{first} to {last}"
+        return "no map changed"
 
     def note(self, changes: Mapping[date, Change]) -> None:
         self.changes |= {day: each for day, each in changes.items() if each != "unchanged"}

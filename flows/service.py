@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 def serve(home: Home) -> None:
     check_can_fetch(home)
     with Server(home, WORKER).as_this_process():
-        with connecting(home, "INFO") as access:
+        with connecting(home, "WARNING") as access:
             from flows.schedule import serve_flows  # noqa: PLC0415
             from pipeline.filler import current_method  # noqa: PLC0415
 
@@ -23,10 +23,6 @@ def serve(home: Home) -> None:
             with open_stores(home.path):
                 current_method(home)
         if access:
-            logger.info(
-                "Prefect UI: %s. Log in as admin:PASSWORD, with the password in %s",
-                access.ui_url,
-                home.servers / "prefect-ui.password",
-            )
+            logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
         logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
         serve_flows(home)

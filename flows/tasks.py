@@ -4,23 +4,19 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from pathlib import Path
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-
+from flows.stages import stage
 from pipeline import fetching
 from pipeline.admission import Outcome, open_intake
 from pipeline.database import catalogue, publishing
 from pipeline.database.publishing import Change, FilledDay
 from pipeline.database.queue import Pending
 from pipeline.filling import fill_pending
+from pipeline.health import skill
 from pipeline.regrid.merge import MeasuredDay, measure
 from pipeline.sources.data_store import DataStore
 from pipeline.sources.eumdac_calls import Product
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
-
-# The stores remember what is done, so Prefect need not hash arguments or keep results.
-stage = task(cache_policy=NO_CACHE, persist_result=False)
 
 
 @stage
@@ -68,3 +64,6 @@ fill = stage(fill_pending).with_options(name="fill")
 @stage
 def publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
     return {each.day: publishing.publish(stores.engine, stores.home, each) for each in filled}
+
+
+score = stage(skill.score)

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -33,6 +33,7 @@ class Outcome:
     reaches_grid: bool = True
     # Another gridded file of the same revision has some of its days.
     tied: bool = False
+    pixels: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Intake:
         archive.keep(entry, copy)
         catalogue.register(self.connection, entry)
         tied = not is_granule and catalogue.has_equal_rival(self.connection, entry)
-        return Outcome(name, "new", reaches_grid=bool(entry.days), tied=tied)
+        return Outcome(name, "new", reaches_grid=bool(entry.days), tied=tied, pixels=entry.pixels)
 
     def _copy(self, path: Path, name: str, digest: str) -> Path:
         """The copy is what gets read, so that the home keeps just what it checked."""

@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from filelock import FileLock
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline import settings
 from pipeline.errors import BadInputError, HomeError
@@ -60,6 +60,7 @@ class Record(BaseModel):
     contents: Contents | None = None
     prior: str | None = None
     promotion: Promotion | None = None
+    layers: list[str] = Field(default_factory=list)
     # Shared with the database and the Zarr store for as long as they are in step with the inputs.
     generation: str | None = None
 

@@ -53,11 +53,12 @@ def configured(home: Home) -> str:
 
 
 def current(home: Home) -> str:
-    """The model last promoted, if the `model` setting is what it was then."""
-    promotion = home.record.promotion
-    if promotion and promotion.setting == home.settings.model:
-        return promotion.model
-    return configured(home)
+    return _promoted(home) or configured(home)
+
+
+def current_name(home: Home) -> str:
+    """As `current`, but nothing is loaded or kept."""
+    return _promoted(home) or model_name(weights.find(home.settings.model, home.path))
 
 
 def find(home: Home, name: str) -> Path:
@@ -71,6 +72,12 @@ def promote(home: Home, source: Path) -> str:
     name = keep(home, source)
     home.update(promotion=Promotion(model=name, setting=home.settings.model))
     return name
+
+
+def _promoted(home: Home) -> str | None:
+    """The model last promoted, if the `model` setting is what it was then."""
+    promotion = home.record.promotion
+    return promotion.model if promotion and promotion.setting == home.settings.model else None
 
 
 def _place(home: Home, name: str) -> Path:

@@ -43,6 +43,12 @@ class Settings(BaseSettings, Screening):
     prior_scenes: int = Field(default=8, ge=1)
     prior_days: int = Field(default=30, ge=1, le=366)
     seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
+    stale_days: int = Field(default=1, ge=0)
+    satellites: tuple[Literal["Metop-A", "Metop-B", "Metop-C"], ...] = ("Metop-B", "Metop-C")
+    least_free_gb: float = Field(default=2, ge=0)
+    alert_block: str | None = Field(default=None, pattern=r"^[-a-z0-9]+/[-a-z0-9]+$")
+    keep_runs_days: float = Field(default=30, gt=0, le=36500)
+    sql_timeout_seconds: float = Field(default=120, ge=0.1, le=86400)
     database_url: SecretStr | None = None
     zarr_url: str | None = None
     eumetsat_url: str = Field(default="https://api.eumetsat.int", pattern=r"^https?://[^@]+$")

@@ -14,6 +14,7 @@ from pipeline.cube import Cube
 from pipeline.database import catalogue, queue
 from pipeline.database.connection import open_database
 from pipeline.home import Home
+from pipeline.zones import keeping
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ def open_stores(path: Path) -> Iterator[Stores]:
             if home.record.generation is None or generations != (home.record.generation,) * 2:
                 _queue_everything(stores)
             prior.restore_store(home)
+            with engine.begin() as connection:
+                keeping.restore(connection, home)
         yield stores
 
 

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -11,6 +12,7 @@ import psycopg2
 import pytest
 
 from flows.connect import finish_reporting
+from pipeline import days
 from pipeline.days import midnight
 from pipeline.home import Home
 from pipeline.servers import postgres, prefect_server
@@ -18,6 +20,7 @@ from pipeline.servers.shutdown import stop_all
 from pipeline.stores import open_stores
 from tests.support.faulty_store import EditableHoldings, FaultyStore
 from tests.support.files import DAY, SMALL, day
+from tests.support.webhook import receiving
 
 # Before any test imports Prefect: nothing inherited may point a test at a real service.
 for name in [
@@ -119,3 +122,30 @@ def stand_in(monkeypatch):
         for variable, value in variables.items():
             monkeypatch.setenv(variable, value)
         yield store
+
+
+@pytest.fixture
+def set_day(stand_in, monkeypatch):
+    """Moves the clocks of the service and the Data Store to an evening."""
+
+    def move(offset):
+        stand_in.holdings.clock = lambda: days.midnight(day(offset)) + timedelta(hours=20)
+        monkeypatch.setattr(days, "now", stand_in.holdings.clock)
+        stand_in.requests.clear()
+
+    monkeypatch.setenv("NO2FILL_EUMETSAT_ATTEMPTS", "1")
+    return move
+
+
+@pytest.fixture
+def external(prefect_access):
+    return {
+        x: prefect_access.client_environment[x]
+        for x in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
+    }
+
+
+@pytest.fixture
+def inbox(prefect):
+    with receiving() as opened:
+        yield opened

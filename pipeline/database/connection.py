@@ -8,13 +8,14 @@ import psycopg2
 from sqlalchemy import URL, Connection, Engine, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from pipeline.database import layers
 from pipeline.errors import HomeError, ServerError, SettingsError
 from pipeline.home import Home
 from pipeline.servers import postgres
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 # Stated here so that an up-to-date database is opened without importing Alembic.
-LATEST_REVISION = "0001"
+LATEST_REVISION = "0002"
 
 _CONNECT_SECONDS = 15
 
@@ -83,6 +84,8 @@ def _prepare(connection: Connection, home: Home) -> None:
             """),
             {"id": home.id} | home.grid.model_dump(),
         )
+    if revision != LATEST_REVISION:
+        layers.refresh(connection, home)
 
 
 def _migrate(connection: Connection) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date
-from io import StringIO
+from io import BytesIO, StringIO
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Engine, Row, text
@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Engine, Row, text
 from models.interface import Maps
 from pipeline import days, journal
 from pipeline.database import catalogue, queue
+from pipeline.database.blocks import encode_blocks
 from pipeline.database.queue import Method
 from pipeline.database.raster import encode_tiles
 from pipeline.home import Home
@@ -42,6 +43,7 @@ def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:
                 return "unchanged"
             _retire(connection, old, causes, withdrawn=not has_map)
         if not has_map:
+            connection.execute(text("delete from no2.skill where day = :day"), {"day": filled.day})
             return "withdrawn"
         was_final = old is not None and not old.provisional
         _insert(
@@ -106,3 +108,6 @@ def _insert(connection: Connection, home: Home, filled: FilledDay, provisional: 
     rows = "".join(f"{filled.day}\t{number}\t{tile.hex()}\n" for number, tile in tiles)
     cursor: Any = connection.connection.cursor()
     cursor.copy_expert("copy no2.maps (day, tile, rast) from stdin", StringIO(rows), 2**18)
+    blocks = BytesIO(encode_blocks(filled.day, filled.maps))
+    cursor.copy_expert("copy no2.blocks from stdin (format binary)", blocks, 2**18)
+    connection.execute(text("select no2.sum_zones(:day, :day)"), {"day": filled.day})

@@ -1,10 +1,11 @@
 """The days on which entrants are tried: what they are shown of each, and what is held back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models.hiding import hide
 from models.interface import Floats, Measurements
@@ -97,14 +98,26 @@ def _under_gaps(
     """Each day is hidden under the gaps of another of `measured`, chosen at random."""
     for day, shown in whole:
         random = np.random.default_rng([seed, day.toordinal()])
-        for index in random.permutation(len(measured))[:_TRIES_PER_DAY]:
-            cover = np.isnan(daily.read(measured[index], measured[index]).no2[0])
-            seen, truth = hide(shown.no2[-1], cover, daily.footprint_cells)
-            if np.isfinite(seen).any() and np.isfinite(truth).any():
-                noise = np.nan_to_num(shown.sigma[-1])
-                shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
-                yield Trial(day, shown, truth, noise)
-                break
+        others = (measured[x] for x in random.permutation(len(measured))[:_TRIES_PER_DAY])
+        covers = (np.isnan(daily.read(other, other).no2[0]) for other in others)
+        if trial := first_scorable(day, shown, covers, daily.footprint_cells):
+            yield trial
+
+
+def first_scorable(
+    day: date,
+    shown: Measurements,
+    covers: Iterable[NDArray[np.bool_]],
+    footprint_cells: tuple[int, int],
+) -> Trial | None:
+    """Hides the last of `shown`, in place, under the first cover that leaves cells to score."""
+    for cover in covers:
+        seen, truth = hide(shown.no2[-1], cover, footprint_cells)
+        if np.isfinite(seen).any() and np.isfinite(truth).any():
+            noise = np.nan_to_num(shown.sigma[-1])
+            shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
+            return Trial(day, shown, truth, noise)
+    return None
 
 
 def _against_truth(whole: Iterator[tuple[date, Measurements]], truth: Daily) -> Iterator[Trial]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import netCDF4
@@ -23,6 +24,7 @@ def create(
     """`path` appears only if the block succeeds."""
     with replacing(path) as partial, netCDF4.Dataset(partial, "w") as file:
         file.setncatts(cf.CONVENTIONS | {key: text for key, text in attributes.items() if text})
+        file.history = f"Written by no2fill {version('no2fill')}"
         seconds = np.array([(time - days.midnight(days.ORIGIN)).total_seconds() for time in times])
         time_attributes = cf.TIME | {"units": f"seconds since {days.ORIGIN}"}
         for name, values in (("time", seconds), ("lat", lats), ("lon", lons)):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from sqlalchemy import Connection
 
@@ -12,6 +13,7 @@ from models.interface import UNIT_MOLECULES_CM2
 from pipeline.database.published import read_day
 from pipeline.files import replacing
 from pipeline.home import Home
+from pipeline.outputs.coastline import coastlines
 
 UNIT_LABEL = "10\u00b9\u2075 molecules/cm\u00b2"
 _PANEL_INCHES = 4.2
@@ -30,7 +32,7 @@ def plot_day(connection: Connection, home: Home, day: date, path: Path) -> None:
         ("Filled", no2, no2),
         ("Sigma", sigma, np.nan_to_num(sigma)),
     )
-    images = []
+    images, coast = [], coastlines(grid)
     for panel, (title, values, scale) in zip(panels, contents, strict=True):
         colours = colormaps["viridis" if values is sigma else "YlOrRd"].with_extremes(bad="0.7")
         image = panel.imshow(
@@ -42,6 +44,8 @@ def plot_day(connection: Connection, home: Home, day: date, path: Path) -> None:
             vmin=0,
             vmax=max(np.percentile(scale, 99.8), 0.1),
         )
+        ink = "white" if values is sigma else "0.15"
+        panel.add_collection(LineCollection(coast, colors=ink, linewidths=0.6), autolim=False)
         panel.set(title=title, xlabel="Longitude")
         images.append(image)
     panels[0].set_ylabel("Latitude")

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Access:
     ui_url: str
+    how_to_log_in: str
     # USER:PASSWORD, which the UI asks for as one string.
     login: str = field(repr=False)
     client_environment: dict[str, str] = field(repr=False)
@@ -64,7 +65,8 @@ def start(home: Home) -> Access:
             address = ["--host", LOOPBACK, "--port", str(server.port)]
             command = [sys.executable, "-m", "prefect", "server", "start", *address]
             server.spawn(command, cwd=folder, env=inherited | client | own)
-    return Access(ui_url, login, client)
+    how = f"log in as admin:PASSWORD, with the password in {home.servers}/prefect-ui.password"
+    return Access(ui_url, how, login, client)
 
 
 def wait(home: Home) -> None:

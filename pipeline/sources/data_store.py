@@ -74,6 +74,10 @@ class DataStore:
         """`path` appears only once it is whole and matches the product's checksum."""
         self._retrying(self._download_once, product, path)
 
+    def try_opening(self, product: Product) -> None:
+        """Start a download and drop it. Nothing else shows whether its licence is accepted."""
+        self._retrying(self._call, product.collection, eumdac_calls.try_opening, product.id)
+
     def _download_once(self, product: Product, path: Path) -> None:
         with replacing(path) as partial:
             self._call(product.collection, eumdac_calls.download, product.id, partial)

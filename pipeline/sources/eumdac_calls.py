@@ -107,6 +107,11 @@ def download(collection: Collection, product_id: str, path: Path) -> None:
         shutil.copyfileobj(stream, file)
 
 
+def try_opening(collection: Collection, product_id: str) -> None:
+    with collection.datastore.get_product(str(collection), product_id).open() as stream:
+        stream.read(1)
+
+
 @cache
 def _collection(account: Account, collection_id: str) -> Collection:
     return _data_store(account).get_collection(collection_id)

@@ -23,13 +23,14 @@ MILLISECONDS_PER_DAY = 86_400_000
 RING = "BDCA"
 BACK_SCAN = 3
 TIME_TYPE = np.dtype([("Day", "<i4"), ("MillisecondOfDay", "<i4")])
+HEADER = "META_DATA"
+TROPOSPHERIC_FLAG = "DETAILED_RESULTS/NO2/NO2Tropo_Flag"
+COLUMNS = {"tropospheric": "TOTAL_COLUMNS/NO2Tropo", "total": "DETAILED_RESULTS/NO2/VCDCorrected"}
 
-_COLUMNS = {"tropospheric": "TOTAL_COLUMNS/NO2Tropo", "total": "DETAILED_RESULTS/NO2/VCDCorrected"}
 _KINDS = {"O3MNTO": "near-real-time", "O3MOTO": "offline"}
 _SATELLITE_IDS = {"M01": "B", "M02": "A", "M03": "C"}
 _OLDEST_FORMAT = 2
 _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS = 3
-_HEADER = "META_DATA"
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,22 @@ def read_granule(path: Path, screening: Screening) -> Granule:
     with open_hdf5(path) as file:
         kind, version = _identify(file)
         footprints, counts = _read_footprints(file, version, screening)
-        revision = file.text(_HEADER, "Revision")
+        revision = file.text(HEADER, "Revision")
         return Granule(
             kind=kind,
             revision=int(revision) if revision.isdecimal() else 0,
-            instrument=SIMULATED_GOME2 if file.text(_HEADER, "Simulated") else GOME2,
-            satellite=_satellite(path.name, file),
+            instrument=SIMULATED_GOME2 if file.text(HEADER, "Simulated") else GOME2,
+            satellite=satellite(path.name, file),
             footprints=footprints,
             counts=counts,
         )
 
 
 def _identify(file: Hdf5) -> tuple[str, int]:
-    found = [file.text(_HEADER, key) for key in ("InstrumentID", "ProcessingLevel", "ProductType")]
+    found = [file.text(HEADER, key) for key in ("InstrumentID", "ProcessingLevel", "ProductType")]
     if found[:2] != ["GOME", "02"] or found[2] not in _KINDS:
         raise BadInputError(f"it is not a GOME-2 NTO or OTO product; its header says {found}")
-    version = file.text(_HEADER, "ProductFormatVersion")
+    version = file.text(HEADER, "ProductFormatVersion")
     if not version[:1].isdecimal() or int(version[0]) < _OLDEST_FORMAT:
         raise BadInputError(f"its format version is {version!r}; versions from 2 on are read")
     return _KINDS[found[2]], int(version[0])
@@ -72,7 +73,7 @@ def _read_footprints(
     file: Hdf5, version: int, screening: Screening
 ) -> tuple[Footprints, dict[str, int]]:
     time, has_time = _read_time(file)
-    no2, sigma = _read_column(file, _COLUMNS[screening.quantity], version)
+    no2, sigma = _read_column(file, COLUMNS[screening.quantity], version)
     lon, lat = (
         np.stack([file.read(f"GEOLOCATION/{axis}{corner}") for corner in RING], 1)
         for axis in ("Longitude", "Latitude")
@@ -88,10 +89,10 @@ def _read_footprints(
         "back scan": (scan >= 0) & (scan < BACK_SCAN),
         "cloud": (cloud >= 0) & (cloud <= screening.max_cloud_fraction),
         "no value": abs(no2) <= units.LARGEST_MOLECULES_CM2,
-        "quality flags": _unflagged(_no2_quality_flags(file), screening.quality_flags_mask),
+        "quality flags": _unflagged(no2_quality_flags(file), screening.quality_flags_mask),
     }
     if screening.tropo_flag_mask:
-        flags = file.read("DETAILED_RESULTS/NO2/NO2Tropo_Flag")
+        flags = file.read(TROPOSPHERIC_FLAG)
         tests["tropospheric flag"] = _unflagged(flags, screening.tropo_flag_mask)
     if len(time) and not (has_time & has_corners).any():
         raise BadInputError("none of its pixels has both a possible time and possible corners")
@@ -141,8 +142,8 @@ def _read_measured(file: Hdf5, name: str) -> tuple[Doubles, str]:
     return np.where(np.isfinite(stored) & ~is_fill, stored, np.nan), file.text(name, "Unit")
 
 
-def _no2_quality_flags(file: Hdf5) -> NDArray[Any]:
-    species = file.texts(f"{_HEADER}/MainSpecies")
+def no2_quality_flags(file: Hdf5) -> NDArray[Any]:
+    species = file.texts(f"{HEADER}/MainSpecies")
     if "NO2" not in species:
         raise BadInputError(f"it has no NO2 fit window, only {', '.join(species)}")
     flags = file.read("DETAILED_RESULTS/QualityFlags")
@@ -153,7 +154,7 @@ def _unflagged(flags: NDArray[Any], mask: int) -> NDArray[np.bool_]:
     return np.asarray(flags.astype(np.int64) & mask == 0)
 
 
-def _satellite(file_name: str, file: Hdf5) -> str | None:
+def satellite(file_name: str, file: Hdf5) -> str | None:
     named = re.search(r"METOP([ABC])", file_name.upper())
-    letter = named[1] if named else _SATELLITE_IDS.get(file.text(_HEADER, "SatelliteID"))
+    letter = named[1] if named else _SATELLITE_IDS.get(file.text(HEADER, "SatelliteID"))
     return letter and f"Metop-{letter}"

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
+from rio_cogeo import cog_validate
 
 from pipeline import days, prior
 from pipeline.grid import MOROCCO
@@ -26,14 +27,6 @@ from tests.support.service import COMMAND, command, eventually, rows, snapshot
 def embedded(tmp_path):
     yield tmp_path / "home"
     command(tmp_path / "home", "stop")
-
-
-@pytest.fixture
-def external(prefect_access):
-    return {
-        x: prefect_access.client_environment[x]
-        for x in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
-    }
 
 
 def table(result):
@@ -78,6 +71,10 @@ def test_exports_and_pictures(home, external, tmp_path):
     np.testing.assert_array_equal(np.where(observed, no2, np.nan), field())
     np.testing.assert_array_equal(np.isnan(sigma), observed)
     command(home.path, "plot", DAY, tmp_path / "a.png")
+    assert cog_validate(tmp_path / "a.tif", strict=True) == (True, [], [])
+    command(home.path, "export", DAY, day(1), tmp_path / "out.nc")
+    checker = [COMMAND.with_name("compliance-checker"), "--test=cf:1.10", "--criteria=strict"]
+    subprocess.run([*checker, tmp_path / "out.nc"], check=True)
     assert len(np.unique(matplotlib.image.imread(tmp_path / "a.png")[..., 0])) > 100
     missing = command(home.path, "export", day(1), tmp_path / "b.tif", expect=1)
     assert f"no map for {day(1)}; this home's maps run from {DAY}" in missing.stderr
@@ -180,6 +177,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
                 for each in api("deployments", **own)
                 for x in each["schedules"]
             } == {(900, True), ("0 3 1-5 * *", True), ("0 1 * * 0", True)}
+            assert sum(len(each["schedules"]) for each in api("deployments", **own)) == 4
             assert not any(each["paused"] for each in api("deployments", **own))
         finally:
             assert command(home.path, "stop").stdout == "Stopped the worker.\n"

@@ -1,10 +1,7 @@
-from datetime import timedelta
-
 import pytest
 
 from flows.fetch import backfill, poll
 from flows.report import IncompleteError
-from pipeline import days
 from pipeline.errors import AccountError, UnavailableError
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
 from tests.support.faulty_store import product_id
@@ -12,19 +9,6 @@ from tests.support.files import DAY, SMALL, day, passes
 from tests.support.service import published, rows
 
 pytestmark = pytest.mark.usefixtures("prefect")
-
-
-@pytest.fixture
-def set_day(stand_in, monkeypatch):
-    """Moves the clocks of the service and the Data Store to an evening."""
-
-    def move(offset):
-        stand_in.holdings.clock = lambda: days.midnight(day(offset)) + timedelta(hours=20)
-        monkeypatch.setattr(days, "now", stand_in.holdings.clock)
-        stand_in.requests.clear()
-
-    monkeypatch.setenv("NO2FILL_EUMETSAT_ATTEMPTS", "1")
-    return move
 
 
 def products(first, last):

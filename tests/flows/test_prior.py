@@ -7,7 +7,7 @@ import xarray as xr
 
 from flows.fetch import backfill
 from flows.prior import build_prior, monthly_prior
-from pipeline import days, prior
+from pipeline import prior
 from pipeline.errors import AccountError, HomeError, No2fillError, UnavailableError
 from pipeline.seviri import mosaic, slots
 from pipeline.simulator import ground, seviri_mask, seviri_native
@@ -23,16 +23,10 @@ ORDER = slots.in_order_of_choice(SMALL, day(9), 10, ())
 
 
 @pytest.fixture
-def evening(stand_in, monkeypatch):
+def evening(set_day):
     """Moves both clocks to an evening, at first that of the tenth day."""
-
-    def move(offset):
-        stand_in.holdings.clock = lambda: days.midnight(day(offset)) + timedelta(hours=20)
-        monkeypatch.setattr(days, "now", stand_in.holdings.clock)
-        stand_in.requests.clear()
-
-    move(9)
-    return move
+    set_day(9)
+    return set_day
 
 
 @pytest.fixture

@@ -14,7 +14,19 @@ from pipeline.database.published import read_day
 from pipeline.home import Home
 
 COMMAND = Path(sys.executable).with_name("no2fill")
-TABLES = ("home", "granules", "granule_days", "downloads", "pending", "days", "maps", "revisions")
+TABLES = (
+    "home",
+    "granules",
+    "granule_days",
+    "downloads",
+    "pending",
+    "days",
+    "maps",
+    "revisions",
+    "blocks",
+    "skill",
+    "latest_map",
+)
 
 
 def command(home, *arguments, expect=0, **variables):

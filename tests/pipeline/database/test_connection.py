@@ -1,15 +1,46 @@
-import pytest
-from alembic.script import ScriptDirectory
+import dataclasses
+from io import StringIO
 
-from pipeline.database.connection import LATEST_REVISION, MIGRATIONS
+import pytest
+from alembic.command import upgrade
+from alembic.config import Config
+from alembic.script import ScriptDirectory
+from sqlalchemy import make_url
+
+from pipeline.database.connection import LATEST_REVISION, MIGRATIONS, engine_for
 from pipeline.errors import HomeError, No2fillError
 from pipeline.home import Home
+from tests.support.files import DAY, field
+from tests.support.publishing import put, varied
 from tests.support.service import rows
 
 
 def test_the_stated_revision_is_alembics_head(home):
     assert ScriptDirectory(str(MIGRATIONS)).get_current_head() == LATEST_REVISION
     assert rows(home, "table no2.alembic_version") == [(LATEST_REVISION,)]
+
+
+def test_maps_of_the_first_revision_open_whole(stores, new_home):
+    put(stores, DAY, dataclasses.replace(varied(), sigma=field()))
+    old = new_home()
+    engine = engine_for(make_url(old.settings.database_url.get_secret_value()))
+    with engine.begin() as connection, stores.engine.connect() as source:
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        upgrade(settings, "0001")
+        for table in ("home", "days", "maps"):
+            source.connection.cursor().copy_expert(
+                f"copy no2.{table} to stdout", copy := StringIO()
+            )
+            copy.seek(0)
+            connection.connection.cursor().copy_expert(f"copy no2.{table} from stdin", copy)
+        connection.exec_driver_sql("update no2.home set id = %s", (old.id,))
+    engine.dispose()
+    query = "select b::text from no2.blocks b order by block"
+    assert rows(old, query) == rows(stores.home, query)
+    assert rows(old, "select count(*), min(first_day) from no2.blocks, no2.latest_map") == [
+        (30, DAY)
+    ]
 
 
 def test_a_database_refuses_another_home(home, tmp_path, monkeypatch):

@@ -5,29 +5,22 @@ import pytest
 from rasterio.io import MemoryFile
 
 from models.interface import Maps
-from pipeline.database import catalogue
 from pipeline.database.analyst import query_to_csv
-from pipeline.database.publishing import FilledDay, publish
-from pipeline.database.queue import Method
 from pipeline.errors import ServerError
 from pipeline.grid import Grid
+from pipeline.home import Home
 from pipeline.stores import open_stores
 from tests.support.files import DAY, SMALL, day, field
+from tests.support.publishing import put
 from tests.support.service import published, rows
 
 MAPS = Maps(field(gaps=0), abs(field(1)), np.isfinite(field(2)))
 
 
-def put(stores, when):
-    with stores.engine.begin() as connection:
-        catalogue.record_contents(connection, stores.home.accept_instrument("TROPOMI"))
-    publish(stores.engine, stores.home, FilledDay(when, MAPS, [], Method("m", None), 0, "basis"))
-
-
 @pytest.fixture
 def sql(stores):
-    put(stores, DAY)
-    put(stores, day(2))
+    put(stores, DAY, MAPS)
+    put(stores, day(2), MAPS)
 
     def run(query):
         output = StringIO()
@@ -86,7 +79,7 @@ def test_an_edge_belongs_to_the_cell_to_its_south_east(home, sql):
 def test_at_point_on_a_grid_across_180(new_home):
     home = new_home(Grid(**SMALL.model_dump() | {"west": 175}))
     with open_stores(home.path) as stores:
-        put(stores, DAY)
+        put(stores, DAY, MAPS)
     np.testing.assert_equal(at(home, -179.95, 35.95), cell(0, 50))
 
 
@@ -126,3 +119,23 @@ def test_the_read_only_role_cannot_write(home, sql, query):
     with pytest.raises(ServerError, match="read-only|permission denied"):
         sql(query)
     assert rows(home, "select count(*) from no2.maps") == [(8,)]
+
+
+def test_the_role_follows_its_timeout_setting(stores, sql, monkeypatch):
+    assert sql("show statement_timeout").split()[1] == "2min"
+    monkeypatch.setenv("NO2FILL_SQL_TIMEOUT_SECONDS", "0.3")
+    with pytest.raises(ServerError, match="statement timeout"):
+        query_to_csv(stores.engine, Home.open(stores.home.path), "select pg_sleep(9)", StringIO())
+
+
+def test_all_that_analysts_see_has_a_comment(sql):
+    query = """
+        select relname || '.' || attname from pg_class c join pg_attribute on attrelid = c.oid
+        where relnamespace = 'no2'::regnamespace and relkind in ('r', 'v') and attnum > 0
+            and coalesce(obj_description(c.oid, 'pg_class'), '') not like 'Internal%'
+            and num_nulls(obj_description(c.oid, 'pg_class'), col_description(c.oid, attnum)) > 0
+        union all
+        select proname from pg_proc
+        where pronamespace = 'no2'::regnamespace and obj_description(oid, 'pg_proc') is null
+    """
+    assert sql(query).split()[1:] == []

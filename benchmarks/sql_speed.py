@@ -1,0 +1,89 @@
+"""Times analysts' queries as the read-only role, on years of simulated maps, beside textbook ones.
+
+usage: python -m benchmarks.sql_speed ZONES_FILE YEARS
+"""
+
+import sys
+import time
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from sqlalchemy import Connection
+
+from models.interface import Maps
+from pipeline import days
+from pipeline.database import catalogue
+from pipeline.database.publishing import FilledDay, publish
+from pipeline.database.queue import Method
+from pipeline.database.reader import as_reader
+from pipeline.home import Home
+from pipeline.servers.shutdown import stop_all
+from pipeline.stores import Stores, open_stores
+from pipeline.zones import keeping
+from pipeline.zones.reading import ZoneOptions, read_zones
+
+LAST = date(2025, 12, 31)
+YEAR = "'2025-01-01', '2025-12-31'"
+IN_YEAR = "day between '2025-01-01' and '2025-12-31'"
+POINT = "st_point(-7.6, 33.6, 4326)"
+QUERIES = {
+    "A year at a point: `at_point`": f"select * from no2.at_point(-7.6, 33.6, {YEAR})",
+    "The same with `ST_Value`": f"""
+        select day, st_value(rast, 1, {POINT}), st_value(rast, 2, {POINT}),
+            st_value(rast, 3, {POINT})
+        from no2.maps where {IN_YEAR} and st_intersects(st_convexhull(rast), {POINT})""",
+    "A year of every zone: `zone_days`": f"select * from no2.zone_days where {IN_YEAR}",
+    "The same with `in_area`": f"select name, a.* from no2.zones, no2.in_area(geom, {YEAR}) a",
+    "The same with `ST_Clip`": f"""
+        select name, day, (st_summarystatsagg(st_clip(rast, 1, geom, true), 1, true)).mean
+        from no2.maps join no2.zones on st_intersects(st_convexhull(rast), geom)
+        where {IN_YEAR} group by name, day""",
+    "A month's mean map: `mean_map`": "select st_width(no2.mean_map('2025-12-01', '2025-12-31'))",
+    "The same with `ST_Union`": """
+        select st_width(st_union(rast, 1, 'MEAN')) from no2.maps
+        where day >= '2025-12-01' group by tile""",
+    "A year's mean map: `mean_map`": f"select st_width(no2.mean_map({YEAR}))",
+}
+
+
+def store(stores: Stores, count: int) -> None:
+    random, shape = np.random.default_rng(0), stores.home.grid.shape
+    with stores.engine.begin() as connection:
+        catalogue.record_contents(connection, stores.home.accept_instrument("simulated noise"))
+    for day in days.between(LAST - (count - 1) * days.ONE_DAY, LAST):
+        no2, sigma, chance = random.random((3, *shape), np.float32)
+        maps = Maps(1e15 * no2, 1e15 * sigma, chance < 0.5)  # noqa: PLR2004
+        publish(stores.engine, stores.home, FilledDay(day, maps, [], Method("none", None), 0, ""))
+
+
+def milliseconds(connection: Connection, query: str) -> float:
+    """The median of up to 21 runs, rows fetched; no more start after five seconds."""
+    times: list[float] = []
+    while len(times) < 21 and sum(times) < 5:  # noqa: PLR2004
+        start = time.perf_counter()
+        connection.exec_driver_sql(query).all()
+        times.append(time.perf_counter() - start)
+    return 1000 * float(np.median(times))
+
+
+def main(zones: Path, years: int) -> None:
+    with TemporaryDirectory() as folder:
+        home = Home.open(Path(folder))
+        try:
+            with open_stores(home.path) as stores:
+                keeping.add(stores.engine, home, read_zones(zones, ZoneOptions()), replace=False)
+                store(stores, round(365.25 * years))
+                with stores.engine.begin() as connection:
+                    connection.exec_driver_sql("analyze")
+                with as_reader(stores.engine, home) as connection:
+                    connection.exec_driver_sql("set statement_timeout = 0")
+                    for name, query in QUERIES.items():
+                        print(f"| {name} | {milliseconds(connection, query):,.1f} |", flush=True)
+        finally:
+            stop_all(home)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

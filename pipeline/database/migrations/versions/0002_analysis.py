@@ -1,0 +1,15 @@
+"""Areas, periods, zones, layers and the daily skill."""
+
+from pathlib import Path
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    for script in sorted(Path(__file__).with_suffix("").glob("*.sql")):
+        op.get_bind().exec_driver_sql(
+            script.read_text("utf-8"), execution_options={"no_parameters": True}
+        )

@@ -1,0 +1,1 @@
+"""Whether the maps of today can be trusted."""

@@ -1,0 +1,124 @@
+"""What a new operator needs to know before the first run. Nothing is ingested."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from sqlalchemy import text
+
+from models import weights
+from models.device import best_device
+from models.errors import ModelError
+from models.interface import UNIT_MOLECULES_CM2, Measurements, complete
+from pipeline import days, kept_models
+from pipeline.daily import of_file
+from pipeline.database.connection import open_database
+from pipeline.database.reader import as_reader
+from pipeline.errors import No2fillError, ProductError
+from pipeline.health.assumptions import Finding, Findings, examine, plausible_columns
+from pipeline.health.concerns import free_gb
+from pipeline.home import Home
+from pipeline.seviri import slots
+from pipeline.sources.data_store import DataStore
+from pipeline.sources.discovery import is_zip, unzip
+from pipeline.sources.eumdac_calls import CLOUD_MASKS, GRANULES, SCENES
+from pipeline.sources.formats import Format, detect
+from pipeline.sources.options import Options
+
+_SEARCHED = timedelta(days=7)
+
+
+def attempt(topic: str, steps: Callable[[], Findings]) -> Findings:
+    """One part's failure is a finding, and the other parts go on."""
+    try:
+        yield from steps()
+    except (No2fillError, ModelError, OSError) as error:
+        yield Finding("FAIL", topic, " ".join(str(error).split()))
+
+
+def account(home: Home, granule: Path) -> Findings:
+    """Downloads the newest granule over the grid to `granule`, if it can be had."""
+    with DataStore(home.settings) as store:
+        listed = store.search(home.grid, days.now() - _SEARCHED, days.now())
+        yield Finding("ok", "credentials", "EUMETSAT accepts the key and secret")
+
+        def newest() -> Findings:
+            if not listed:
+                raise ProductError(f"no granule over the grid in the last {_SEARCHED.days} days")
+            store.download(listed[-1], granule)
+            yield Finding("ok", "licence", f"{GRANULES}: downloaded {listed[-1].id}")
+
+        yield from attempt("licence", newest)
+        if home.settings.prior_monthly and slots.is_in_view(home.grid):
+            for collection in (SCENES, CLOUD_MASKS):
+                yield from attempt("licence", partial(_licence, home, store, collection))
+
+
+def _licence(home: Home, store: DataStore, collection: str) -> Findings:
+    day = slots.last_day_out(home.grid, home.settings.seviri_delay_hours)
+    midday = slots.midday(day, home.grid)
+    if listed := store.listed(collection, midday, midday + timedelta(minutes=10)):
+        store.try_opening(listed[0])
+        yield Finding("ok", "licence", f"{collection}: a download starts")
+    else:
+        yield Finding("note", "licence", f"{collection}: nothing of {midday:%F %R} to try it on")
+
+
+def database(home: Home) -> Findings:
+    query = text("""
+        select split_part(current_setting('server_version'), ' ', 1), postgis_lib_version(),
+            has_table_privilege('no2.maps', 'insert')
+                and current_setting('transaction_read_only') = 'off'
+    """)
+    with open_database(home) as engine, engine.connect() as connection:
+        server, postgis, can_write = connection.execute(query).one()
+        words = f"PostgreSQL {server}, PostGIS {postgis}, {'not ' * (not can_write)}writable"
+        yield Finding.of(can_write, "database", words)
+        with as_reader(engine, home) as reader:
+            yield Finding("ok", "database", f"analysts log in as {reader.engine.url.username}")
+
+
+def disk(home: Home) -> Findings:
+    free, least = free_gb(home), home.settings.least_free_gb
+    yield Finding.of(free >= least, "disk", f"{free:g} GB free; least_free_gb is {least:g}")
+
+
+def device(home: Home) -> Findings:
+    name = kept_models.current(home)
+    model = weights.load(kept_models.path_of(home, name))
+    level = np.full((model.history_days + 1, 64, 64), UNIT_MOLECULES_CM2, np.float32)
+    level[-1, 16:48, 16:48] = np.nan
+    filled = complete(model, Measurements.of(level), None).no2
+    is_cuda = best_device().type == "cuda"
+    where = (
+        torch.cuda.get_device_name() if is_cuda else f"the CPU, {torch.get_num_threads()} thread(s)"
+    )
+    holds = np.allclose(filled, UNIT_MOLECULES_CM2, rtol=0.5)
+    yield Finding.of(
+        holds, "device", f"{name} {'fills' if holds else 'spoils'} a test map on {where}"
+    )
+
+
+def contents(home: Home, path: Path, options: Options) -> Findings:
+    """Of a granule or a gridded file, or of each in a zip archive."""
+    with home.scratch() as folder:
+        for each in unzip(path, folder) if is_zip(path) else [path]:
+            yield Finding("ok", "file", ascii(each.name)[1:-1])
+            if detect(each) is Format.GRANULE:
+                yield from examine(each, home.settings.screening)
+            else:
+                yield from _gridded(home, each, options)
+
+
+def _gridded(home: Home, path: Path, options: Options) -> Findings:
+    with of_file(path, options) as daily:
+        yield Finding.of(
+            daily.grid.overlaps(home.grid), "grid", f"{daily.grid}; must meet the home's"
+        )
+        yield Finding.of(daily.instrument, "instrument", daily.instrument or "pass --instrument")
+        yield Finding("ok", "days", f"{len(daily.days)}, {min(daily.days)} to {max(daily.days)}")
+        _, no2 = next(daily.measured(), (None, daily.read(daily.days[0], daily.days[0]).no2))
+        yield plausible_columns(no2, home.settings.quantity)

@@ -1,0 +1,1 @@
+"""Named areas for analysts."""

@@ -1,0 +1,95 @@
+"""The home's own copy of its zones, which the database follows."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection, Engine, text
+
+from pipeline.errors import BadInputError, HomeError
+from pipeline.files import write_text
+from pipeline.home import Home
+
+_NAME = "zones.json"
+
+
+def add(engine: Engine, home: Home, zones: Mapping[str, bytes], replace: bool) -> list[str]:
+    """Returns the names that were left out for being off the grid."""
+    with home.writing(), engine.begin() as connection:
+        kept = _read(home)
+        changed = [name for name, shape in zones.items() if kept.get(name, shape) != shape]
+        if changed and not replace:
+            raise BadInputError(
+                f"the zone {changed[0]!r} exists with another shape; pass --replace, or rename it"
+            )
+        off_grid = _follow(connection, kept | dict(zones))
+        if len(off_grid) == len(zones):
+            raise BadInputError(
+                f"none of its shapes is on the grid ({home.grid}); check its CRS, and that "
+                "longitude comes first"
+            )
+        kept |= {name: shape for name, shape in zones.items() if name not in off_grid}
+        _follow(connection, kept)
+        _write(home, kept)
+    return off_grid
+
+
+def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
+    with home.writing(), engine.begin() as connection:
+        kept = _read(home)
+        for name in set(names):
+            if kept.pop(name, None) is None:
+                raise HomeError(f"there is no zone named {name!r}; no2.zones lists them")
+        _follow(connection, kept)
+        _write(home, kept)
+
+
+def restore(connection: Connection, home: Home) -> None:
+    """For a new database, or one whose last change was cut short. Call while `writing`."""
+    _follow(connection, _read(home))
+
+
+def _follow(connection: Connection, zones: Mapping[str, bytes]) -> list[str]:
+    """Make the database hold these zones, but for those off the grid, which are returned."""
+    held = {
+        x.name: x.source for x in connection.execute(text("select name, source from no2.zones"))
+    }
+    wanted = {name: hashlib.sha256(shape).hexdigest() for name, shape in zones.items()}
+    if outdated := [name for name, source in held.items() if wanted.get(name) != source]:
+        query = text("delete from no2.zones where name = any(:names)")
+        connection.execute(query, {"names": outdated})
+    new = [name for name, source in wanted.items() if held.get(name) != source]
+    off_grid = [name for name in new if not _insert(connection, name, zones[name], wanted[name])]
+    if new:
+        query = text("select no2.sum_zones('-infinity', 'infinity', :names)")
+        connection.execute(query, {"names": new})
+    return off_grid
+
+
+def _insert(connection: Connection, name: str, shape: bytes, source: str) -> bool:
+    query = text("""
+        with placed as materialized (
+            select geom, array(select no2.covers(geom, :name)) as covers
+            from no2.as_shape(st_geomfromwkb(:shape)) geom
+        ), zone as (
+            insert into no2.zones select :name, geom, no2.share_on_grid(geom, covers), :source
+            from placed where cardinality(covers) > 0
+        )
+        insert into no2.zone_covers select c.* from placed, unnest(covers) c
+    """)
+    return bool(
+        connection.execute(query, {"name": name, "shape": shape, "source": source}).rowcount
+    )
+
+
+def _read(home: Home) -> dict[str, bytes]:
+    path = home.path / _NAME
+    try:
+        stored = json.loads(path.read_bytes()) if path.exists() else {}
+        return {name: bytes.fromhex(shape) for name, shape in stored.items()}
+    except ValueError as error:
+        raise HomeError(f"{path} is damaged; restore it, or delete it and load again") from error
+
+
+def _write(home: Home, zones: Mapping[str, bytes]) -> None:
+    write_text(home.path / _NAME, json.dumps({name: x.hex() for name, x in zones.items()}))

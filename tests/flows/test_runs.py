@@ -1,0 +1,121 @@
+"""What operators see in Prefect."""
+
+import shutil
+from datetime import timedelta
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+
+from flows import runs
+from flows.connect import finish_reporting
+from flows.fetch import poll
+from flows.report import IncompleteError
+from pipeline import days
+from tests.support.files import DAY, day, field, granules, netcdf, passes
+from tests.support.ingesting import ingest
+from tests.support.service import rows
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+
+def own_runs(home):
+    own = FlowRunFilter(tags={"all_": [runs.tag(home)]})
+    with get_client(sync_client=True) as client:
+        return client.read_flow_runs(flow_run_filter=own, sort=FlowRunSort.EXPECTED_START_TIME_ASC)
+
+
+def artifacts(run):
+    with get_client(sync_client=True) as client:
+        found = client.request(
+            "POST",
+            "/artifacts/filter",
+            json={"artifacts": {"flow_run_id": {"any_": [str(run.id)]}}},
+        )
+    return {each["key"]: each for each in found.json()}
+
+
+def test_polls_are_named_and_reported_and_an_idle_one_is_quiet(home, stand_in, set_day, capsys):
+    set_day(1)
+    poll(home.path)
+    set_day(2)
+    stand_in.holdings.replaced[passes(day(2), home.grid)[0]] = b"BUFR and so on"
+    with pytest.raises(IncompleteError):
+        poll(home.path)
+    assert "published: 2025-06-03" in capsys.readouterr().out
+    poll(home.path)
+    assert capsys.readouterr().out == ""
+    first, second, idle = own_runs(home)
+    assert [x.name for x in (first, second, idle)] == [f"{DAY} to {day(1)}", str(day(2)), runs.IDLE]
+    assert artifacts(idle) == {}
+    report = artifacts(second)["report"]["data"]
+    before = sum(len(passes(day(n), home.grid)) for n in (0, 1))
+    today = "granules g join no2.granule_days on granule = g.id where day = :day"
+    ((cloudy,),) = rows(home, f"select sum((pixels->'cloud')::int) from {today}", day=day(2))
+    for expected in (
+        f"| fetched from the Data Store | {len(passes(day(2), home.grid))} |",
+        f"| skipped: fetched before | {before} |",
+        "| refused | 1 |",
+        "it is BUFR",
+        f"| cloud | {cloudy} |",
+        f"| {day(2)} | ",
+        *(
+            f"| {stage} | "
+            for stage in ("search", "download", "regrid", "fill", "publish", "score")
+        ),
+    ):
+        assert expected in report
+
+
+def test_old_runs_are_pruned_with_their_artifacts(home, new_home, tmp_path, monkeypatch):
+    other, path, now = new_home(), netcdf(tmp_path / "a.nc", [field()]), days.now()
+    for each in (home, other):
+        ingest(each, path)
+    (kept,) = own_runs(home)
+    with get_client(sync_client=True) as client:
+        idle = client.create_flow_run(
+            poll, name=runs.IDLE, tags=kept.tags, state=kept.state.fresh_copy()
+        )
+    for later, left in ((0, [kept.id, idle.id]), (2, [kept.id]), (31, [])):
+        monkeypatch.setattr(days, "now", lambda later=later: now + timedelta(later))
+        runs.prune(home)
+        assert [run.id for run in own_runs(home)] == left
+        assert len(artifacts(kept)) == 2 * bool(left)
+    assert len(artifacts(*own_runs(other))) == 2
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_a_browser_shows_the_picture_and_names_as_text(home, prefect_access, tmp_path):
+    names = ["![a](x) <img src=x> | `b` __c__.nc", "www.example.org a\\|b.nc"]
+    for name in names:
+        (tmp_path / name).write_text(name)
+    with pytest.raises(IncompleteError):
+        ingest(home, *granules(tmp_path / "in"), *(tmp_path / name for name in names))
+    finish_reporting()
+    (run,) = own_runs(home)
+    only_loopback = [
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--no-proxy-server",
+    ]
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=only_loopback
+        )
+        page = browser.new_page()
+        page.goto(prefect_access.ui_url)
+        page.locator("input[type=password]").fill(prefect_access.login)
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Logout")).to_be_visible()
+        page.goto(f"{prefect_access.ui_url}/runs/flow-run/{run.id}")
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("before-and-after", exact=True).click()
+        picture = page.locator("img[src^='data:image/png']")
+        expect(picture).to_be_visible()
+        expect(picture).to_have_js_property("naturalWidth", 1260)
+        page.go_back()
+        page.get_by_text("report", exact=True).click()
+        expect(page.get_by_role("cell", name=names[0], exact=True)).to_be_visible()
+        assert page.locator("table a, table img").count() == 0

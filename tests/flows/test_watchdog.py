@@ -1,0 +1,88 @@
+import pytest
+
+from flows.fetch import poll
+from flows.watchdog import watchdog
+from pipeline.errors import ServerError, UnavailableError
+from pipeline.grid import MOROCCO
+from pipeline.health import failures
+from pipeline.simulator.stand_in import SEARCH, Reply
+from tests.support.files import day, passes
+from tests.support.service import rows
+
+
+@pytest.fixture
+def home(new_home, inbox):
+    return new_home(MOROCCO, f'alert_block = "{inbox.block}"')
+
+
+@pytest.fixture
+def news(home, inbox):
+    """The watchdog runs twice, since the second run must add nothing."""
+
+    def watch():
+        watchdog(home.path)
+        watchdog(home.path)
+        return inbox.subjects()
+
+    return watch
+
+
+def test_an_outage_and_a_dead_service_each_alert_once_and_clear(home, stand_in, set_day, news):
+    set_day(0)
+    poll(home.path)
+    assert news() == []
+    stand_in.fail(SEARCH, lambda _: Reply(429, b""), times=3)
+    for expected in ([], [], ["no2fill alert: failing poll"]):
+        with pytest.raises(UnavailableError):
+            poll(home.path)
+        assert news() == expected
+    poll(home.path)
+    assert news() == ["no2fill cleared: failing poll"]
+    set_day(2)
+    assert news() == ["no2fill alert: stale, polling"]
+    poll(home.path)
+    assert news() == ["no2fill cleared: stale, polling"]
+
+
+def test_a_silent_satellite(home, stand_in, set_day, news):
+    stand_in.holdings.withheld.update(
+        x for n in (1, 2, 3) for x in passes(day(n)) if x.satellite == "C"
+    )
+    for offset, expected in (
+        (2, []),
+        (3, ["no2fill alert: silent Metop-C"]),
+        (4, ["no2fill cleared: silent Metop-C"]),
+    ):
+        set_day(offset)
+        poll(home.path)
+        assert news() == expected
+
+
+def test_a_poll_that_is_catching_up_is_not_stale(home, news):
+    rows(home, "insert into no2.granules (id, name, state) values ('a', 'a', 'accepted')")
+    with failures.counted(home, "poll"):
+        assert news() == []
+    assert news() == ["no2fill alert: stale"]
+
+
+def test_an_alert_that_fails_is_sent_later_and_its_url_is_not_shown(home, inbox, news, caplog):
+    inbox.status = 500
+    with caplog.at_level("DEBUG"), pytest.raises(ServerError, match=r"alert \(HTTP 500\)$"):
+        watchdog(home.path)
+    assert inbox.secret not in caplog.text
+    inbox.status = 200
+    assert news() == ["no2fill alert: stale"]
+
+
+def test_nothing_clears_while_the_database_is_down(home, news, monkeypatch):
+    assert news() == ["no2fill alert: stale"]
+    with monkeypatch.context() as patch:
+        patch.setenv("NO2FILL_DATABASE_URL", "postgresql://a:b@127.0.0.1:9/c")
+        assert news() == ["no2fill alert: database"]
+    assert news() == ["no2fill cleared: database"]
+
+
+def test_a_block_that_does_not_exist_is_named(home, monkeypatch):
+    monkeypatch.setenv("NO2FILL_ALERT_BLOCK", "slack-webhook/nobody")
+    with pytest.raises(ServerError, match="no block 'slack-webhook/nobody'"):
+        watchdog(home.path)

@@ -1,0 +1,21 @@
+"""Maps put straight into the database."""
+
+import numpy as np
+
+from models.interface import Maps
+from pipeline.database import catalogue
+from pipeline.database.publishing import FilledDay, publish
+from pipeline.database.queue import Method
+from tests.support.files import SMALL, field
+
+
+def varied(seed=0, shape=SMALL.shape):
+    sigma = 1e14 + abs(field(seed + 1, shape, gaps=0)) / 5
+    return Maps(field(seed, shape, gaps=0), sigma, np.isfinite(field(seed + 2, shape)))
+
+
+def put(stores, when, maps, instrument="TROPOMI"):
+    with stores.engine.begin() as connection:
+        catalogue.record_contents(connection, stores.home.accept_instrument(instrument))
+    basis = str(hash(maps.no2.tobytes()))
+    publish(stores.engine, stores.home, FilledDay(when, maps, [], Method("m", None), 0, basis))
