@@ -47,6 +47,7 @@ def plot_day(connection: Connection, home: Home, day: date, path: Path) -> None:
         ink = "white" if values is sigma else "0.15"
         panel.add_collection(LineCollection(coast, colors=ink, linewidths=0.6), autolim=False)
         panel.set(title=title, xlabel="Longitude")
+        panel.locator_params(nbins=6)
         images.append(image)
     panels[0].set_ylabel("Latitude")
     for image, under, extend in ((images[1], panels[:2], "both"), (images[2], panels[2:], "max")):

@@ -52,7 +52,7 @@ def test_polls_are_named_and_reported_and_an_idle_one_is_quiet(home, stand_in, s
     assert artifacts(idle) == {}
     report = artifacts(second)["report"]["data"]
     before = sum(len(passes(day(n), home.grid)) for n in (0, 1))
-    today = "granules g join no2.granule_days on granule = g.id where day = :day"
+    today = "no2.granules g join no2.granule_days on granule = g.id where day = :day"
     ((cloudy,),) = rows(home, f"select sum((pixels->'cloud')::int) from {today}", day=day(2))
     for expected in (
         f"| fetched from the Data Store | {len(passes(day(2), home.grid))} |",
