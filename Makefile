@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test weights pins
+.PHONY: install demo test faults weights pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.servers.binaries
@@ -20,6 +20,10 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# The long run of the fault harness: 200 kills, and ten rounds of most other faults.
+faults: install
+	$(BIN)/pytest tests/faults --fault-rounds 10 $(ARGS)
 
 # Retrains the default model on the reference data. One thread, since the weights depend on the count.
 weights: install

@@ -2,6 +2,7 @@
 
 import sys
 import unicodedata
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,13 +15,18 @@ if TYPE_CHECKING:
 zones = typer.Typer(help="Named areas, with a mean for every day.", no_args_is_help=True)
 layers = typer.Typer(help="Tables of one map each, for QGIS.", no_args_is_help=True)
 
+_NAMES_SHOWN = 5
+
 Period = Annotated[str, typer.Argument(metavar="DAY | MONTH", help="YYYY-MM-DD, or YYYY-MM.")]
 
 
 @zones.command()
 def load(
     file: InputFile,
-    name_field: Annotated[str | None, typer.Option(help="The field that names zones.")] = None,
+    name_field: Annotated[
+        list[str] | None,
+        typer.Option(help="The field that names zones; repeat it to join several."),
+    ] = None,
     layer: Annotated[str | None, typer.Option(help="For a GeoPackage with several.")] = None,
     crs: Annotated[str | None, typer.Option(help="In place of the file's, as EPSG:26191.")] = None,
     encoding: Annotated[str | None, typer.Option(help="A shapefile's, such as cp1256.")] = None,
@@ -34,27 +40,38 @@ def load(
     from pipeline.zones.reading import ZoneOptions, read_zones
 
     try:
-        shapes = read_zones(file, ZoneOptions(name_field, layer, crs, encoding, merge))
+        shapes = read_zones(file, ZoneOptions(name_field or (), layer, crs, encoding, merge))
         home = open_home()
         with open_database(home) as engine:
-            off_grid = keeping.add(engine, home, shapes, replace)
+            off_grid = keeping.add(engine, home, shapes, replace, _file_name(file))
     except BadInputError as error:
         raise NamedInputError(f"{file}: {error}") from None
-    print(f"{len(shapes) - len(off_grid)} zone(s) loaded; see no2.zones and no2.zone_days.")
+    loaded = [name for name in shapes if name not in off_grid]
+    # Those with accents first, since a wrong encoding shows in them.
+    shown = "; ".join(sorted(loaded, key=str.isascii)[:_NAMES_SHOWN])
+    print(f"{len(loaded)} zone(s) loaded: {shown}{'; ...' * (len(loaded) > _NAMES_SHOWN)}")
     if off_grid:
         sys.exit(f"no2fill: refused for being off the grid: {', '.join(off_grid)}")
 
 
 @zones.command("remove")
-def remove_zones(names: list[str]) -> None:
-    """Remove zones by name."""
+def remove_zones(
+    names: Annotated[list[str] | None, typer.Argument()] = None,
+    file: Annotated[Path | None, typer.Option(help="All that were loaded from this file.")] = None,
+) -> None:
+    """Remove zones."""
+    if not names and not file:
+        raise typer.BadParameter("give names, or --file")
+
     from pipeline.database.connection import open_database
     from pipeline.zones import keeping
 
     home = open_home()
+    chosen = {unicodedata.normalize("NFC", name) for name in names or ()}
+    chosen.update(keeping.loaded_from(home, _file_name(file)) if file else ())
     with open_database(home) as engine:
-        keeping.remove(engine, home, [unicodedata.normalize("NFC", name) for name in names])
-    print(f"{len(set(names))} zone(s) removed.")
+        keeping.remove(engine, home, chosen)
+    print(f"{len(chosen)} zone(s) removed.")
 
 
 @layers.command()
@@ -81,6 +98,10 @@ def remove_layer(period: Period) -> None:
     with open_database(home) as engine:
         tables.remove(engine, home, layer)
     print(f"no2.{layer.table} is removed.")
+
+
+def _file_name(path: Path) -> str:
+    return path.name.encode(errors="replace").decode()
 
 
 def _layer(period: str) -> "Layer":

@@ -15,6 +15,7 @@ from flows import (
     home_model_commands,
     model_commands,
     prior_commands,
+    recovery_commands,
 )
 from flows.arguments import (
     Day,
@@ -43,6 +44,7 @@ app.add_typer(prior_commands.app, name="prior")
 app.add_typer(analyst_commands.zones, name="zones")
 app.add_typer(analyst_commands.layers, name="layers")
 app.add_typer(health_commands.app)
+app.add_typer(recovery_commands.app)
 
 _DEMO_FOLDER = "demo"
 
@@ -129,7 +131,8 @@ def refill(first: Day, last: Day) -> None:
     print(maps.refill(home.path, first, last))
 
 
-@app.command()
+# A saved query can start with a -- comment.
+@app.command(context_settings={"ignore_unknown_options": True})
 def sql(query: str) -> None:
     """Run a query as the read-only role, and print CSV."""
     from pipeline.database.analyst import query_to_csv
@@ -138,6 +141,10 @@ def sql(query: str) -> None:
     home = open_home()
     with open_database(home) as engine:
         query_to_csv(engine, home, query, sys.stdout)
+    if home.record.contents is None:
+        demo_home = home.path / _DEMO_FOLDER
+        hint = f" The demo's are in NO2FILL_HOME={demo_home}." * demo_home.exists()
+        print(f"The home {home.path} has no maps yet.{hint}", file=sys.stderr)
 
 
 @app.command()

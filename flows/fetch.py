@@ -13,7 +13,6 @@ from pipeline import days, fetching
 from pipeline.database import catalogue, published
 from pipeline.errors import No2fillError, UnavailableError
 from pipeline.health import failures
-from pipeline.home import Home
 from pipeline.sources.data_store import DataStore
 
 _WINDOW = timedelta(days=10)
@@ -22,16 +21,16 @@ _WINDOW = timedelta(days=10)
 @flow(persist_result=False)
 def poll(home: Path) -> str:
     """Fetch what has appeared since the last complete search, and look back for late granules."""
-    opened = Home.open(home)
+    opened = runs.begin(home)
     try:
         polling = opened.lock("poll").acquire(blocking=False)
     except Timeout:
-        runs.name_run(opened, runs.IDLE)
+        runs.name_run(runs.IDLE)
         return "An earlier poll is still running."
     with (
         polling,
         failures.counted(opened, "poll"),
-        running(home, bars=False) as run,
+        running(opened, bars=False) as run,
         DataStore(opened.settings) as store,
     ):
         stores, now = run.stores, days.now()
@@ -52,7 +51,10 @@ def backfill(home: Path, first: date, last: date) -> str:
     """Fetch a period, both days included, and name the days that could not be had."""
     if first > last:
         raise No2fillError(f"the first day, {first}, is after the last, {last}")
-    with running(home, is_named=True) as run, DataStore(run.stores.home.settings) as store:
+    with (
+        running(runs.begin(home), is_named=True) as run,
+        DataStore(run.stores.home.settings) as store,
+    ):
         fetching.check_can_fetch(run.stores.home)
         unlisted = set(days.between(first, last))
         bar = run.progress.add_task("Period", total=len(unlisted))

@@ -28,10 +28,10 @@ def learn(home: Path, steps: int | None = None) -> str:
     from pipeline.learning import judging  # noqa: PLC0415
     from pipeline.learning.lesson import Lesson  # noqa: PLC0415
 
-    opened = Home.open(home)
+    opened = runs.begin(home)
     with opened.lock("learning"), stage_bars() as on_step:
         lesson = Lesson.of(opened)
-        runs.name_run(opened, f"judged on {lesson.exam_days[0]} to {lesson.exam_days[-1]}")
+        runs.name_run(f"judged on {lesson.exam_days[0]} to {lesson.exam_days[-1]}")
         wanted = steps or opened.settings.learning_steps
         candidate = stage(Lesson.train).with_options(name="fine-tune")(lesson, wanted, on_step)
         results = stage(judging.score)(lesson, candidate, on_step)
@@ -51,7 +51,7 @@ def learn(home: Path, steps: int | None = None) -> str:
 @flow(persist_result=False)
 def weekly_learning(home: Path) -> str:
     """Learn, unless a candidate was judged this week or there is nothing new to learn from."""
-    opened = Home.open(home)
+    opened = runs.begin(home)
     with opened.lock("learning"), failures.counted(opened, "learning"):
         try:
             if past := verdicts.read(opened):
@@ -59,7 +59,7 @@ def weekly_learning(home: Path) -> str:
             return learn.fn(home)
         except NothingToLearnError as error:
             summary = f"The model stays: {error}."
-    runs.name_run(opened, runs.IDLE)
+    runs.name_run(runs.IDLE)
     get_run_logger().info(summary)
     return summary
 

@@ -20,6 +20,7 @@ from pipeline.database import layers, published, publishing, queue
 from pipeline.errors import No2fillError
 from pipeline.filler import current_method
 from pipeline.health import skill
+from pipeline.home import Home
 from pipeline.sources.discovery import find_files
 from pipeline.sources.options import Options
 from pipeline.stores import Stores, open_stores
@@ -50,7 +51,7 @@ class Files(BaseModel):
 @flow(persist_result=False)
 def ingest(home: Path, files: Files, options: Options) -> str:
     """Take in granules and gridded files, and publish the days that they bear on."""
-    with running(home) as run:
+    with running(runs.begin(home)) as run:
         bar = run.progress.add_task("Files", total=files.count)
         for batch in days.batches(files.paths, _FILES_PER_TASK):
             outcomes = tasks.read(run.stores, batch, options, lambda: run.progress.advance(bar))
@@ -62,7 +63,7 @@ def ingest(home: Path, files: Files, options: Options) -> str:
 @flow(persist_result=False, flow_run_name="{first} to {last}")
 def refill(home: Path, first: date, last: date) -> str:
     """Make a period's maps again with the current model and prior."""
-    with running(home, is_named=True) as run:
+    with running(runs.begin(home), is_named=True) as run:
         with run.stores.home.writing(), run.stores.engine.begin() as connection:
             method = current_method(run.stores.home)
             for day in published.mapped_days(connection, first, last):
@@ -92,10 +93,10 @@ def make_maps(run: Run) -> None:
 
 
 @contextmanager
-def running(home: Path, bars: bool = True, is_named: bool = False) -> Iterator[Run]:
+def running(home: Home, bars: bool = True, is_named: bool = False) -> Iterator[Run]:
     """What was published before a failure is scored and shown too."""
     report = Report()
-    with open_stores(home) as stores, progress_bars(bars) as progress, timing(report.seconds):
+    with open_stores(home.path) as stores, progress_bars(bars) as progress, timing(report.seconds):
         progress.add_task("Days", visible=False)
         try:
             yield Run(stores, progress, progress.tasks[-1], report)
@@ -112,7 +113,8 @@ def running(home: Path, bars: bool = True, is_named: bool = False) -> Iterator[R
 
 
 def _conclude(stores: Stores, report: Report, idle_name: str | None) -> None:
-    runs.name_run(stores.home, idle_name if report.is_idle or not idle_name else report.title)
+    if idle_name:
+        runs.name_run(idle_name if report.is_idle else report.title)
     with stores.home.writing():
         with stores.engine.begin() as connection:
             layers.refresh(connection, stores.home)

@@ -11,7 +11,6 @@ from flows.stages import stage
 from pipeline import prior
 from pipeline.errors import BadInputError, No2fillError, ProductError
 from pipeline.health import failures
-from pipeline.home import Home
 from pipeline.seviri import mosaic, slots
 from pipeline.seviri.scenes import Scenes, open_scenes
 
@@ -22,7 +21,7 @@ _MOST_UNUSABLE = 4
 @flow(persist_result=False)
 def build_prior(home: Path, last: date | None = None, scenes: int | None = None) -> str:
     """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
-    opened = Home.open(home)
+    opened = runs.begin(home)
     slots.check_in_view(opened.grid)
     settings, before = opened.settings, opened.record.prior
     newest = slots.last_day_out(opened.grid, settings.seviri_delay_hours)
@@ -31,7 +30,7 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
         raise No2fillError(
             f"{wanted} scenes cannot be had, at one a day, from prior_days = {settings.prior_days}"
         )
-    runs.name_run(opened, f"scenes to {min(last or newest, newest)}")
+    runs.name_run(f"scenes to {min(last or newest, newest)}")
     with open_scenes(opened) as kept:
         order = slots.in_order_of_choice(
             opened.grid, min(last or newest, newest), settings.prior_days, kept
@@ -54,11 +53,11 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
 @flow(persist_result=False)
 def monthly_prior(home: Path) -> str:
     """Build a new prior, unless the current one is recent or was imported."""
-    opened = Home.open(home)
+    opened = runs.begin(home)
     origin = prior.origin(opened, name) if (name := opened.record.prior) else None
     if origin and not origin.is_due:
         summary = f"The prior stays: {origin.source}."
-        runs.name_run(opened, runs.IDLE)
+        runs.name_run(runs.IDLE)
         get_run_logger().info(summary)
         failures.forget(opened, "prior")
         return summary

@@ -1,12 +1,15 @@
 """A home's runs in the Prefect UI: their names, and how long they stay."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.runtime import flow_run
 
+from flows import dead_runs
 from pipeline import days
 from pipeline.home import Home
 
@@ -21,13 +24,23 @@ def tag(home: Home) -> str:
     return f"no2fill-{home.id[:8]}"
 
 
-def name_run(home: Home, name: str | None) -> None:
-    """Also marks the run as this home's. None leaves its name as it is."""
+def begin(path: Path) -> Home:
+    """Open the home, mark this run as its own and alive, and close its runs that have died."""
+    home = Home.open(path)
+    dead_runs.mark_alive(home, UUID(flow_run.id))
     with get_client(sync_client=True) as client:
-        client.update_flow_run(flow_run.id, name=name, tags={*flow_run.tags, tag(home)})
+        client.update_flow_run(flow_run.id, tags={*flow_run.tags, tag(home)})
+    dead_runs.close_marked(home)
+    return home
+
+
+def name_run(name: str) -> None:
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(flow_run.id, name)
 
 
 def prune(home: Home) -> None:
+    dead_runs.close_unmarked(home, tag(home))
     kept = timedelta(days=home.settings.keep_runs_days)
     own: dict[str, Any] = {"tags": {"all_": [tag(home)]}, "state": {"type": {"any_": _ENDED}}}
     for age, which in ((kept, own), (_IDLE_KEPT, own | {"name": {"any_": [IDLE]}})):

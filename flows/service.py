@@ -1,12 +1,15 @@
 """Starts and stops the whole service."""
 
 import logging
+from contextlib import nullcontext
 
 from flows.connect import connecting
 from pipeline.fetching import check_can_fetch
 from pipeline.home import Home
+from pipeline.servers import prefect_server
 from pipeline.servers.process import Server
 from pipeline.servers.shutdown import WORKER
+from pipeline.servers.supervision import supervising
 from pipeline.stores import open_stores
 
 logger = logging.getLogger(__name__)
@@ -25,4 +28,6 @@ def serve(home: Home) -> None:
         if access:
             logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
         logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
-        serve_flows(home)
+        # Runs start the embedded database themselves, but without Prefect there are no runs.
+        with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
+            serve_flows(home)

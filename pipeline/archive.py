@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from pipeline.errors import HomeError
 from pipeline.files import checksum, move, write_text
 from pipeline.home import Home
 from pipeline.sources.options import Options
@@ -68,7 +69,12 @@ class Archive:
 
     def entries(self) -> Iterator[Entry]:
         for path in sorted((self.home.path / "inputs").glob("*/[!.]*.json")):
-            yield Entry.model_validate_json(path.read_bytes())
+            try:
+                yield Entry.model_validate_json(path.read_bytes())
+            except ValidationError:
+                raise HomeError(
+                    f"{path} is damaged; restore it, or delete it and ingest the folder beside it"
+                ) from None
 
     def _folder(self, input_id: str) -> Path:
         return self.home.path / "inputs" / input_id[:2] / input_id

@@ -14,6 +14,8 @@ from pipeline import cf, days
 from pipeline.home import Home
 from pipeline.zarr_store import array, consolidate, create_axes, open_owned
 
+NAME = "no2.zarr"
+
 _MEASURED = ("measured", "measured_sigma", "weight")
 _FILLED = ("no2", "no2_sigma", "observed")
 # A chunk costs about as much to handle whether it holds one day or eight.
@@ -26,10 +28,11 @@ class Cube:
     """A day's place is its distance from a fixed origin, so days can be written in any order."""
 
     home: Home
+    name: str = NAME
 
     @classmethod
-    def open(cls, home: Home) -> Self:
-        cube = cls(home)
+    def open(cls, home: Home, name: str = NAME) -> Self:
+        cube = cls(home, name)
         group = cube._group()
         if "Conventions" not in group.attrs:
             _create_arrays(group, home)
@@ -58,25 +61,35 @@ class Cube:
         for run in days.runs(measured):
             cells = Measurements.stack([measured[day] for day in run])
             _write(group, run[0], _MEASURED, (cells.no2, cells.sigma, cells.weight))
+        self.describe({cf.FIRST_DAY: str(min([*measured, *self.period[:1]]))})
+
+    def describe(self, more: cf.Attributes | None = None) -> None:
         contents = self.home.record.contents
-        first = min([*measured, *self.period[:1]])
-        consolidate(group, (cf.describe(contents) if contents else {}) | {cf.FIRST_DAY: str(first)})
+        consolidate(self._group(), (cf.describe(contents) if contents else {}) | (more or {}))
 
     def write_filled(self, first: date, maps: Maps) -> None:
         _write(self._group(), first, _FILLED, (maps.no2, maps.sigma, maps.observed.view(np.uint8)))
 
     def read_measured(self, first: date, last: date) -> Measurements:
         """Both days included. Days that the store lacks come back empty."""
-        group = self._group()
-        start, stop = _index(first), _index(last) + 1
-        cells = Measurements.empty((stop - start, *self.home.grid.shape))
-        for name, target in zip(_MEASURED, (cells.no2, cells.sigma, cells.weight), strict=True):
-            stored = np.asarray(array(group, name)[max(start, 0) : max(stop, 0)])
-            target[max(-start, 0) :][: len(stored)] = stored
+        cells = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
+        self._read(first, _MEASURED, (cells.no2, cells.sigma, cells.weight))
         return cells
 
+    def read_filled(self, first: date, last: date) -> Maps:
+        empty = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
+        maps = Maps(empty.no2, empty.sigma, empty.weight > 0)
+        self._read(first, _FILLED, (maps.no2, maps.sigma, maps.observed))
+        return maps
+
+    def _read(self, first: date, names: Sequence[str], targets: Sequence[NDArray[Any]]) -> None:
+        group, start = self._group(), _index(first)
+        for name, target in zip(names, targets, strict=True):
+            stored = np.asarray(array(group, name)[max(start, 0) : max(start + len(target), 0)])
+            target[max(-start, 0) :][: len(stored)] = stored
+
     def _group(self) -> zarr.Group:
-        return open_owned(self.home, "no2.zarr")
+        return open_owned(self.home, self.name)
 
 
 def _index(day: date) -> int:

@@ -13,6 +13,10 @@ class HomeError(No2fillError):
     """The home, or one of its stores, cannot do what was asked."""
 
 
+class UnreadableStoreError(HomeError):
+    pass
+
+
 class ServerError(No2fillError):
     pass
 

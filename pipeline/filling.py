@@ -26,12 +26,17 @@ def fill_pending(
         for run in days.runs(method_days):
             window, maps = filler.fill(run, stores.cube.read_measured)
             stores.cube.write_filled(run[0], maps)
-            digests = [_digest(window[index]) for index in range(len(window.no2))]
+            digests = [digest(window[index]) for index in range(len(window.no2))]
             for index, day in enumerate(run):
-                basis = hashlib.sha256(b"".join(digests[index : index + history + 1])).hexdigest()
-                filled.append(FilledDay(day, maps[index], satellites[day], method, history, basis))
+                own = basis(digests[index : index + history + 1])
+                filled.append(FilledDay(day, maps[index], satellites[day], method, history, own))
     return sorted(filled, key=lambda each: each.day)
 
 
-def _digest(day: Measurements) -> bytes:
+def digest(day: Measurements) -> bytes:
     return hashlib.sha256(day.no2.tobytes() + day.sigma.tobytes() + day.weight.tobytes()).digest()
+
+
+def basis(digests: Sequence[bytes]) -> str:
+    """Of the days that a map depends on."""
+    return hashlib.sha256(b"".join(digests)).hexdigest()

@@ -128,7 +128,7 @@ class Home:
             if (wanted := getattr(self.settings, name)) != recorded:
                 raise HomeError(
                     f"this home's maps were made with {name} = {recorded!r}, but the setting is "
-                    f"now {wanted!r}; set it back, or use a new home"
+                    f"now {wanted!r}; set it back, or remake them with `no2fill rebuild`"
                 )
 
     def accept_instrument(self, instrument: str) -> Contents:

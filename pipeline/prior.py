@@ -26,6 +26,8 @@ from pipeline.zarr_store import consolidate, create_axes, open_owned
 # Red, green, blue and a fourth band that is 0 where the ground is unknown.
 Picture = NDArray[np.uint8]
 
+STORE = "prior.zarr"
+
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 # Reflectance, bytes, reflectance x 10,000, and 16 bits.
 _WHITES = (1, 255, 10_000, 65_535)
@@ -74,9 +76,13 @@ def as_rgb(picture: Picture) -> Floats:
     return np.where(picture[3], picture[:3].astype(np.float32) / 255, np.nan).astype(np.float32)
 
 
+def name_of(picture: Picture) -> str:
+    return hashlib.sha256(picture.tobytes()).hexdigest()[:12]
+
+
 def install(home: Home, picture: Picture, made: Origin) -> str:
     """Keep the picture and make it the prior of the maps to come. Returns its name."""
-    name = hashlib.sha256(picture.tobytes()).hexdigest()[:12]
+    name = name_of(picture)
     grid = home.grid.for_prior
     size = {"count": 4, "height": grid.rows, "width": grid.columns, "dtype": "uint8"}
     with home.writing():
@@ -108,7 +114,7 @@ def origin(home: Home, name: str) -> Origin:
 
 def restore_store(home: Home) -> None:
     name = home.record.prior
-    if name and open_owned(home, "prior.zarr").attrs.get("prior") != name:
+    if name and open_owned(home, STORE).attrs.get("prior") != name:
         _write_store(home, name)
 
 
@@ -148,7 +154,7 @@ def _warp(raster: DatasetReader, grid: Grid) -> Floats:
 
 
 def _write_store(home: Home, name: str) -> None:
-    group = open_owned(home, "prior.zarr")
+    group = open_owned(home, STORE)
     # Until it is whole, the store is no prior's.
     group.update_attributes({"prior": None})
     create_axes(group, home.grid.for_prior)

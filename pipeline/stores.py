@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 
 from pipeline import journal, prior
 from pipeline.archive import Archive
@@ -34,22 +34,27 @@ def open_stores(path: Path) -> Iterator[Stores]:
             with engine.connect() as connection:
                 generations = catalogue.generation(connection), stores.cube.generation
             if home.record.generation is None or generations != (home.record.generation,) * 2:
-                _queue_everything(stores)
+                _start_generation(stores)
             prior.restore_store(home)
             with engine.begin() as connection:
                 keeping.restore(connection, home)
         yield stores
 
 
-def _queue_everything(stores: Stores) -> None:
+def queue_everything(connection: Connection, home: Home, cause: str) -> None:
+    """Each day is to be made with the model and prior that it had."""
+    for entry in Archive(home).entries():
+        catalogue.register(connection, entry, cause)
+    for day, method in journal.latest_methods(home).items():
+        queue.pin(connection, day, method, cause)
+
+
+def _start_generation(stores: Stores) -> None:
     """A store is new or was swapped. Left as it is, it would give maps from half the inputs."""
     home, generation = stores.home, uuid4().hex
     home.update(generation=generation)
     with stores.engine.begin() as connection:
-        for entry in Archive(home).entries():
-            catalogue.register(connection, entry, cause="store replaced")
-        for day, method in journal.latest_methods(home).items():
-            queue.pin(connection, day, method, "store replaced")
+        queue_everything(connection, home, "store replaced")
         if contents := home.record.contents:
             catalogue.record_contents(connection, contents)
         catalogue.set_generation(connection, generation)

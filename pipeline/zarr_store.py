@@ -1,14 +1,17 @@
 """What the two Zarr stores share: an owner, CF axes and consolidated metadata."""
 
+import shutil
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+import fsspec
 import numpy as np
 import zarr
 
 from pipeline import cf
-from pipeline.errors import HomeError
+from pipeline.errors import HomeError, UnreadableStoreError
 from pipeline.grid import Grid
 from pipeline.home import Home
 
@@ -20,8 +23,8 @@ def open_owned(home: Home, name: str) -> zarr.Group:
     try:
         group = zarr.open_group(f"{home.zarr_url}/{name}", mode="a", use_consolidated=False)
     except (ImportError, ValueError) as error:
-        raise HomeError(
-            f"cannot open {name}; check it, and the zarr_url setting: {error}"
+        raise UnreadableStoreError(
+            f"cannot open {name}; check the zarr_url setting, or run `no2fill rebuild`: {error}"
         ) from None
     if not group.attrs and next(group.keys(), None) is None:
         group.update_attributes({"home": home.id, "format": FORMAT})
@@ -32,10 +35,39 @@ def open_owned(home: Home, name: str) -> zarr.Group:
     return group
 
 
+def check_replaceable(home: Home, name: str) -> None:
+    """A store too damaged to name its owner is taken for ours only inside the home."""
+    try:
+        open_owned(home, name)
+    except UnreadableStoreError:
+        if home.settings.zarr_url:
+            raise HomeError(
+                f"cannot tell whose {name} at zarr_url is; check that setting, and delete the "
+                "store if it is this home's"
+            ) from None
+
+
+def delete(home: Home, name: str) -> None:
+    if "://" not in home.zarr_url:
+        # fsspec would take brackets and stars in a folder's name for a pattern.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(f"{home.zarr_url}/{name}")
+        return
+    files, path = fsspec.url_to_fs(f"{home.zarr_url}/{name}")
+    if files.exists(path):
+        files.rm(path, recursive=True)
+
+
+def replace(home: Home, source: str, target: str) -> None:
+    delete(home, target)
+    files, folder = fsspec.url_to_fs(home.zarr_url)
+    files.mv(f"{folder}/{source}", f"{folder}/{target}", recursive=True)
+
+
 def array(group: zarr.Group, name: str) -> "zarr.Array[Any]":
     member = group.get(name)
     if not isinstance(member, zarr.Array):
-        raise HomeError(f"the Zarr store has lost {name}; delete the store and it will be remade")
+        raise HomeError(f"the Zarr store has lost {name}; run `no2fill rebuild`")
     return member
 
 

@@ -44,6 +44,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fault-rounds", type=int, default=1)
+    parser.addoption("--fault-seed", type=int, default=0)
+
+
 @pytest.fixture(scope="session")
 def shared():
     path = Path(__file__).parents[2] / "shared"

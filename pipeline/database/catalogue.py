@@ -86,7 +86,7 @@ def record_contents(connection: Connection, contents: Contents) -> None:
         text("""
             update no2.home set (instrument, quantity, simulated, screening) =
                 (:instrument, :quantity, :simulated, :screening)
-            where instrument is null
+            where screening is distinct from cast(:screening as jsonb)
         """),
         {
             "instrument": contents.instrument,

@@ -17,6 +17,13 @@ from pipeline.home import Home
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
+_CLEAR_CELLS = """
+    delete from no2.maps where day = :day;
+    delete from no2.blocks where day = :day;
+    delete from no2.zone_sums where day = :day;
+    update no2.days set observed_share = :share where day = :day
+"""
+
 
 @dataclass(frozen=True)
 class FilledDay:
@@ -31,26 +38,33 @@ class FilledDay:
 
 def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:
     with engine.begin() as connection:
-        causes = queue.take(connection, filled.day)
-        query = text("select * from no2.days where day = :day")
-        old = connection.execute(query, {"day": filled.day}).first()
-        has_map = bool(filled.maps.observed.any())
-        if old is None and not has_map:
-            return "empty"
-        if old is not None:
-            same = (old.basis, Method(old.model, old.prior)) == (filled.basis, filled.method)
-            if same and old.satellites == filled.satellites:
-                return "unchanged"
-            _retire(connection, old, causes, withdrawn=not has_map)
-        if not has_map:
-            connection.execute(text("delete from no2.skill where day = :day"), {"day": filled.day})
-            return "withdrawn"
-        was_final = old is not None and not old.provisional
-        _insert(
-            connection, home, filled, not was_final and filled.day >= _horizon(connection, home)
-        )
-        journal.append(home, filled.day, filled.method)
-        return "revised" if was_final else "published"
+        return write(connection, home, filled)
+
+
+def write(connection: Connection, home: Home, filled: FilledDay, anew: bool = False) -> Change:
+    """`anew` also writes the cells of a day that has not changed, in case they are damaged."""
+    causes, key = queue.take(connection, filled.day), {"day": filled.day}
+    old = connection.execute(text("select * from no2.days where day = :day"), key).first()
+    has_map = bool(filled.maps.observed.any())
+    if old is None and not has_map:
+        return "empty"
+    if old is not None:
+        same = (old.basis, Method(old.model, old.prior)) == (filled.basis, filled.method)
+        if same and old.satellites == filled.satellites:
+            if anew:
+                connection.execute(text(_CLEAR_CELLS), key | {"share": _observed_share(filled)})
+                _insert_cells(connection, home, filled)
+                journal.append(home, filled.day, filled.method)
+            return "unchanged"
+        _retire(connection, old, causes, withdrawn=not has_map)
+    if not has_map:
+        connection.execute(text("delete from no2.skill where day = :day"), key)
+        return "withdrawn"
+    was_final = old is not None and not old.provisional
+    _insert(connection, filled, not was_final and filled.day >= _horizon(connection, home))
+    _insert_cells(connection, home, filled)
+    journal.append(home, filled.day, filled.method)
+    return "revised" if was_final else "published"
 
 
 def finalise(engine: Engine, home: Home) -> None:
@@ -84,7 +98,7 @@ def _retire(connection: Connection, old: Row[Any], causes: list[str], withdrawn:
     )
 
 
-def _insert(connection: Connection, home: Home, filled: FilledDay, provisional: bool) -> None:
+def _insert(connection: Connection, filled: FilledDay, provisional: bool) -> None:
     connection.execute(
         text("""
             insert into no2.days (day, observed_share, provisional, satellites, model, prior,
@@ -95,7 +109,7 @@ def _insert(connection: Connection, home: Home, filled: FilledDay, provisional: 
         """),
         {
             "day": filled.day,
-            "share": float(filled.maps.observed.mean()),
+            "share": _observed_share(filled),
             "provisional": provisional,
             "satellites": filled.satellites,
             "model": filled.method.model,
@@ -104,6 +118,13 @@ def _insert(connection: Connection, home: Home, filled: FilledDay, provisional: 
             "basis": filled.basis,
         },
     )
+
+
+def _observed_share(filled: FilledDay) -> float:
+    return float(filled.maps.observed.mean())
+
+
+def _insert_cells(connection: Connection, home: Home, filled: FilledDay) -> None:
     tiles = enumerate(encode_tiles(filled.maps, home.grid))
     rows = "".join(f"{filled.day}\t{number}\t{tile.hex()}\n" for number, tile in tiles)
     cursor: Any = connection.connection.cursor()

@@ -54,6 +54,8 @@ def _create_role(owner: Engine, role: str, password: str, milliseconds: int) -> 
         alter role {role} set default_transaction_read_only = on;
         alter role {role} set statement_timeout = {milliseconds};
         alter role {role} set idle_in_transaction_session_timeout = '1h';
+        -- With the year first, 01/12/2026 is an error and not the 12th of January.
+        alter role {role} set datestyle = 'ISO, YMD';
         grant connect on database {database} to {role};
         grant usage on schema no2 to {role};
         grant select on all tables in schema no2 to {role};

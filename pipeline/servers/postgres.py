@@ -42,6 +42,10 @@ def start(home: Home, database: str = "no2fill") -> URL:
     return url
 
 
+def is_running(home: Home) -> bool:
+    return Server(home, _NAME).running
+
+
 def stop(home: Home) -> bool:
     with home.lock(_NAME):
         # SIGTERM would wait for every client to leave.

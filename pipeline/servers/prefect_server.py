@@ -69,6 +69,12 @@ def start(home: Home) -> Access:
     return Access(ui_url, how, login, client)
 
 
+def revive(home: Home) -> None:
+    if not (Server(home, _NAME).running and postgres.is_running(home)):
+        logger.warning("An embedded server has stopped, and is being started again.")
+        start(home)
+
+
 def wait(home: Home) -> None:
     server = Server(home, _NAME)
     server.wait_until(lambda: _is_healthy(server.port))

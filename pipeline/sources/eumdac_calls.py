@@ -94,9 +94,10 @@ def search(
         )
         for each in results
     ]
-    if len(products) < results.total_results:
+    # A page that shifts repeats one product, and can skip another.
+    if (listed := len({each.id for each in products})) < results.total_results:
         raise UnavailableError(
-            f"the Data Store listed {len(products)} of {results.total_results} products"
+            f"the Data Store listed {listed} of {results.total_results} products"
         )
     return products
 

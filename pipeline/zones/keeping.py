@@ -1,9 +1,9 @@
 """The home's own copy of its zones, which the database follows."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 from sqlalchemy import Connection, Engine, text
 
 from pipeline.errors import BadInputError, HomeError
@@ -13,25 +13,50 @@ from pipeline.home import Home
 _NAME = "zones.json"
 
 
-def add(engine: Engine, home: Home, zones: Mapping[str, bytes], replace: bool) -> list[str]:
+class Zone(BaseModel):
+    """`shape` is well-known binary."""
+
+    model_config = ConfigDict(frozen=True, ser_json_bytes="hex", val_json_bytes="hex")
+
+    file: str
+    shape: bytes
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.shape + self.file.encode()).hexdigest()
+
+
+_ZONES = TypeAdapter(dict[str, Zone])
+
+
+def add(
+    engine: Engine, home: Home, shapes: Mapping[str, bytes], replace: bool, file: str = ""
+) -> list[str]:
     """Returns the names that were left out for being off the grid."""
+    zones = {name: Zone(file=file, shape=shape) for name, shape in shapes.items()}
     with home.writing(), engine.begin() as connection:
         kept = _read(home)
-        changed = [name for name, shape in zones.items() if kept.get(name, shape) != shape]
+        changed = [name for name, x in zones.items() if kept.get(name, x).shape != x.shape]
         if changed and not replace:
             raise BadInputError(
                 f"the zone {changed[0]!r} exists with another shape; pass --replace, or rename it"
             )
-        off_grid = _follow(connection, kept | dict(zones))
+        off_grid = _follow(connection, kept | zones)
         if len(off_grid) == len(zones):
             raise BadInputError(
                 f"none of its shapes is on the grid ({home.grid}); check its CRS, and that "
                 "longitude comes first"
             )
-        kept |= {name: shape for name, shape in zones.items() if name not in off_grid}
+        kept |= {name: zone for name, zone in zones.items() if name not in off_grid}
         _follow(connection, kept)
         _write(home, kept)
     return off_grid
+
+
+def loaded_from(home: Home, file: str) -> list[str]:
+    if names := [name for name, zone in _read(home).items() if zone.file == file]:
+        return names
+    raise HomeError(f"no zone is from a file named {file!r}; no2.zones lists their files")
 
 
 def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
@@ -49,47 +74,46 @@ def restore(connection: Connection, home: Home) -> None:
     _follow(connection, _read(home))
 
 
-def _follow(connection: Connection, zones: Mapping[str, bytes]) -> list[str]:
+def _follow(connection: Connection, zones: Mapping[str, Zone]) -> list[str]:
     """Make the database hold these zones, but for those off the grid, which are returned."""
     held = {
         x.name: x.source for x in connection.execute(text("select name, source from no2.zones"))
     }
-    wanted = {name: hashlib.sha256(shape).hexdigest() for name, shape in zones.items()}
+    wanted = {name: zone.checksum for name, zone in zones.items()}
     if outdated := [name for name, source in held.items() if wanted.get(name) != source]:
         query = text("delete from no2.zones where name = any(:names)")
         connection.execute(query, {"names": outdated})
     new = [name for name, source in wanted.items() if held.get(name) != source]
-    off_grid = [name for name in new if not _insert(connection, name, zones[name], wanted[name])]
+    off_grid = [name for name in new if not _insert(connection, name, zones[name])]
     if new:
         query = text("select no2.sum_zones('-infinity', 'infinity', :names)")
         connection.execute(query, {"names": new})
     return off_grid
 
 
-def _insert(connection: Connection, name: str, shape: bytes, source: str) -> bool:
+def _insert(connection: Connection, name: str, zone: Zone) -> bool:
     query = text("""
         with placed as materialized (
             select geom, array(select no2.covers(geom, :name)) as covers
             from no2.as_shape(st_geomfromwkb(:shape)) geom
         ), zone as (
-            insert into no2.zones select :name, geom, no2.share_on_grid(geom, covers), :source
+            insert into no2.zones
+            select :name, geom, no2.share_on_grid(geom, covers), :file, :source
             from placed where cardinality(covers) > 0
         )
         insert into no2.zone_covers select c.* from placed, unnest(covers) c
     """)
-    return bool(
-        connection.execute(query, {"name": name, "shape": shape, "source": source}).rowcount
-    )
+    values = {"name": name, "source": zone.checksum} | zone.model_dump()
+    return bool(connection.execute(query, values).rowcount)
 
 
-def _read(home: Home) -> dict[str, bytes]:
+def _read(home: Home) -> dict[str, Zone]:
     path = home.path / _NAME
     try:
-        stored = json.loads(path.read_bytes()) if path.exists() else {}
-        return {name: bytes.fromhex(shape) for name, shape in stored.items()}
-    except ValueError as error:
-        raise HomeError(f"{path} is damaged; restore it, or delete it and load again") from error
+        return _ZONES.validate_json(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        raise HomeError(f"{path} is damaged; restore it, or delete it and load again") from None
 
 
-def _write(home: Home, zones: Mapping[str, bytes]) -> None:
-    write_text(home.path / _NAME, json.dumps({name: x.hex() for name, x in zones.items()}))
+def _write(home: Home, zones: dict[str, Zone]) -> None:
+    write_text(home.path / _NAME, _ZONES.dump_json(zones).decode())

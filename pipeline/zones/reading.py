@@ -23,6 +23,8 @@ LARGEST_BYTES = 2**28
 MOST_ZONES = 10_000
 
 _SHAPEFILE = "ESRI Shapefile"
+_SHAPEFILE_PARTS = (".shp", ".shx", ".dbf")
+_UTF8 = "UTF-8"
 _DRIVERS = ("GeoJSON", "GPKG", _SHAPEFILE)
 _NAME_FIELD = re.compile(r"(shape)?(name|nom)", re.IGNORECASE)
 _EDGE_PARTS = 1000
@@ -31,7 +33,7 @@ _TURN_DEGREES = 360
 
 @dataclass(frozen=True)
 class ZoneOptions:
-    name_field: str | None = None
+    name_fields: Sequence[str] = ()
     layer: str | None = None
     crs: str | None = None
     encoding: str | None = None
@@ -47,7 +49,7 @@ def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
             names, shapes, crs = _features(path.absolute(), options)
     except UnicodeDecodeError:
         raise BadInputError(
-            f"its text is not {options.encoding or 'UTF-8'}; save it as UTF-8, or for a shapefile "
+            f"its text is not {options.encoding or _UTF8}; save it as UTF-8, or for a shapefile "
             "pass --encoding, such as cp1252 for French or cp1256 for Arabic"
         ) from None
     except (DataSourceError, DataLayerError, shapely.GEOSException) as error:
@@ -59,11 +61,11 @@ def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
     for number, (name, shape) in enumerate(zip(names, _in_degrees(shapes, crs), strict=True), 1):
         if shape is None or not shapely.make_valid(shape).area:
             raise BadInputError(f"feature {number}, {name!r}, is not a polygon")
-        parts.setdefault(_clean(name, number), []).append(shape)
+        parts.setdefault(name, []).append(shape)
     if not options.merge and (repeated := [name for name, each in parts.items() if each[1:]]):
         raise BadInputError(
             f"several features are named {repeated[0]!r}; pass --merge to make one zone of each "
-            "name, or choose another --name-field"
+            "name, or --name-field once for each of the fields that tell them apart"
         )
     return {
         name: (shapely.GeometryCollection(each) if each[1:] else each[0]).wkb
@@ -71,29 +73,43 @@ def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
     }
 
 
-def _features(path: Path, options: ZoneOptions) -> tuple[Sequence[object], Any, CRS]:
-    if _is_zip(path) and (count := len(_members(path, ".shp"))) != 1:
-        raise BadInputError(f"it is a zip archive with {count} shapefiles, not one; unzip it")
-    source = f"/vsizip/{{{path}}}/{_members(path, '.shp')[0]}" if _is_zip(path) else str(path)
+def _features(path: Path, options: ZoneOptions) -> tuple[list[str], Any, CRS]:
+    source = _source(path)
     layers = [name for name, kind in pyogrio.list_layers(source) if kind]
     if options.layer not in layers and (options.layer or len(layers) != 1):
         raise BadInputError(f"pass --layer with one of its layers of shapes: {layers}")
     layer = options.layer or layers[0]
-    # Without a .cpg file, a shapefile's own mark of its code page is often wrong.
-    is_unmarked = path.suffix.lower() in (".shp", ".zip") and not _members(path, ".cpg")
-    encoding = options.encoding or ("UTF-8" if is_unmarked else None)
-    if encoding and path.suffix.lower() not in (".shp", ".zip"):
-        raise BadInputError("only a shapefile takes --encoding; save this file as UTF-8")
-    about = pyogrio.read_info(source, layer=layer, encoding=encoding)
+    about = pyogrio.read_info(source, layer=layer, encoding=options.encoding)
     if about["driver"] not in _DRIVERS:
         raise BadInputError(f"it is {about['driver']}, not GeoJSON, GeoPackage or a shapefile")
     if not 0 < about["features"] <= MOST_ZONES:
         raise BadInputError(f"it has {about['features']} features; 1 to {MOST_ZONES} are read")
-    field = _name_field(about, options.name_field)
-    _, _, shapes, (names,) = pyogrio.raw.read(
-        source, layer=layer, encoding=encoding, columns=[field], force_2d=True
+    encoding = options.encoding
+    if about["driver"] != _SHAPEFILE and encoding:
+        raise BadInputError("only a shapefile takes --encoding; save this file as UTF-8")
+    # Only a .cpg file is believed. The mark in a .dbf says Latin-1 for any Windows code page.
+    if about["driver"] == _SHAPEFILE and not (
+        _members(path, ".cpg") and about["encoding"] == _UTF8
+    ):
+        encoding = encoding or _UTF8
+        about = pyogrio.read_info(source, layer=layer, encoding=encoding)
+    fields = _name_fields(about, options.name_fields)
+    read, _, shapes, columns = pyogrio.raw.read(
+        source, layer=layer, encoding=encoding, columns=fields, force_2d=True
     )
-    return names.tolist(), shapely.from_wkb(shapes, on_invalid="fix"), _crs(about, options.crs)
+    by_field = dict(zip(read["fields"], columns, strict=True))
+    parts = zip(*(by_field[field].tolist() for field in fields), strict=True)
+    names = [", ".join(_clean(x, number) for x in each) for number, each in enumerate(parts, 1)]
+    return names, shapely.from_wkb(shapes, on_invalid="fix"), _crs(about, options.crs)
+
+
+def _source(path: Path) -> str:
+    if _is_zip(path) and (count := len(_members(path, ".shp"))) != 1:
+        raise BadInputError(f"it is a zip archive with {count} shapefiles, not one; unzip it")
+    needed = _SHAPEFILE_PARTS if _is_zip(path) or path.suffix.lower() in _SHAPEFILE_PARTS else ()
+    if lacking := [suffix for suffix in needed if not _members(path, suffix)]:
+        raise BadInputError(f"the shapefile's {' and '.join(lacking)} file is missing")
+    return f"/vsizip/{{{path}}}/{_members(path, '.shp')[0]}" if _is_zip(path) else str(path)
 
 
 def _is_zip(path: Path) -> bool:
@@ -110,15 +126,15 @@ def _members(path: Path, suffix: str) -> list[str]:
     return [str(x) for x in files if x.suffix.lower() == suffix and not x.name.startswith(".")]
 
 
-def _name_field(about: dict[str, Any], chosen: str | None) -> str:
+def _name_fields(about: dict[str, Any], chosen: Sequence[str]) -> list[str]:
     fields: list[str] = about["fields"].tolist()
+    if unknown := [name for name in chosen if name not in fields]:
+        raise BadInputError(f"it has no field {unknown[0]!r}, only {fields}")
     texts = [name for name, kind in zip(fields, about["dtypes"], strict=True) if kind == "object"]
-    likely = [chosen] if chosen else [*filter(_NAME_FIELD.fullmatch, texts)] or texts
-    if len(likely) != 1 or likely[0] not in fields:
-        raise BadInputError(
-            f"pass --name-field with the one of its fields that names zones: {fields}"
-        )
-    return likely[0]
+    likely = [*filter(_NAME_FIELD.fullmatch, texts)] or texts
+    if not chosen and len(likely) != 1:
+        raise BadInputError(f"pass --name-field with the field that names its zones: {fields}")
+    return list(dict.fromkeys(chosen or likely))
 
 
 def _crs(about: dict[str, Any], given: str | None) -> CRS:

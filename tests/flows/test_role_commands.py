@@ -75,15 +75,15 @@ def test_zones_and_layers_follow_an_ingest(home, prefect, tmp_path):
         json.dumps({"type": "FeatureCollection", "features": features})
     )
     result = command(home.path, "zones", "load", path, expect=1)
-    assert "1 zone(s) loaded" in result.stdout
+    assert "1 zone(s) loaded: Fès" in result.stdout
     assert "off the grid: Paris" in result.stderr
     assert command(home.path, "layers", "add", "2025-06").stdout == "no2.mean_2025_06\n"
     command(home.path, "layers", "add", "June", expect=2)
     ingest(home, netcdf(tmp_path / "a.nc", [field()]))
-    query = """
+    query = """-- As saved in a file.
         select name, l.first_day, m.first_day
         from no2.zone_days, no2.latest_map l, no2.mean_2025_06 m where no2 > 0
     """
     assert command(home.path, "sql", query).stdout.splitlines()[1:] == [f"Fès,{DAY},{DAY}"]
-    command(home.path, "zones", "remove", "Fès")
+    command(home.path, "zones", "remove", "--file", path)
     assert rows(home, "table no2.zone_days") == []

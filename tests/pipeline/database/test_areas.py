@@ -121,6 +121,8 @@ def test_an_area_on_a_grid_across_180(new_home):
             [shapely.box(178, 30, 180, 33), shapely.box(-180, 30, -179, 33)]
         )
         expected = exact_mean(MAPS.no2, shapely.box(178, 30, 181, 33), grid)
+        assert in_area(stores, shapely.box(178, 30, 190, 33)).share_on_grid == 0.5
+        assert in_area(stores, parts).share_on_grid == 1
         assert in_area(stores, parts).no2 == pytest.approx(expected, rel=2e-4)
 
 
@@ -132,7 +134,7 @@ def test_an_area_on_a_grid_across_180(new_home):
         (f"'{shapely.box(3e5, 3e5, 4e5, 4e5)}'", "not degrees"),
         ("'POINT (-7 33)'", "(?s)has no area.*at_point"),
         ("'POLYGON EMPTY'", "has no area"),
-        ("null", "has no area"),
+        ("null", "is NULL"),
     ],
 )
 @pytest.mark.parametrize("function", ["in_area", "area_mean"])

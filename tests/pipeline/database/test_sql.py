@@ -121,6 +121,11 @@ def test_the_read_only_role_cannot_write(home, sql, query):
     assert rows(home, "select count(*) from no2.maps") == [(8,)]
 
 
+def test_a_date_that_could_be_read_two_ways_is_an_error(sql):
+    with pytest.raises(ServerError, match="01/06/2025"):
+        sql("select * from no2.at_point(-7, 33, '01/06/2025', '05/06/2025')")
+
+
 def test_the_role_follows_its_timeout_setting(stores, sql, monkeypatch):
     assert sql("show statement_timeout").split()[1] == "2min"
     monkeypatch.setenv("NO2FILL_SQL_TIMEOUT_SECONDS", "0.3")

@@ -71,6 +71,25 @@ def test_a_shapefile_with_no_code_page_is_utf_8_or_says_what_to_pass(tmp_path):
     assert_same(read(tmp_path / "cp1256.shp", encoding="cp1256"))
 
 
+@pytest.mark.parametrize(("named", "code_page"), [("a.dbf", None), ("a.shp", "System")])
+def test_no_unknown_code_page_is_taken_for_latin_1(tmp_path, named, code_page):
+    mark = write(tmp_path / "a.shp", encoding="cp1256").with_suffix(".cpg")
+    mark.write_text(code_page) if code_page else mark.unlink()
+    with pytest.raises(BadInputError, match="--encoding"):
+        read(tmp_path / named)
+    assert_same(read(tmp_path / named, encoding="cp1256"))
+
+
+def test_fields_are_joined_and_missing_ones_named(tmp_path):
+    path = write(tmp_path / "a.shp", {"Fès": BOX}, fields=("A", "B"))
+    assert list(read(path, name_fields=["B", "A"])) == ["Fès, Fès"]
+    with pytest.raises(BadInputError, match="no field 'a'"):
+        read(path, name_fields=["a"])
+    path.with_suffix(".shx").unlink()
+    with pytest.raises(BadInputError, match=".shx file is missing"):
+        read(path)
+
+
 def test_a_missing_crs_is_not_guessed(tmp_path):
     (path := write(tmp_path / "a.shp", crs="EPSG:26191")).with_suffix(".prj").unlink()
     for options, problem in (({}, "states no CRS"), ({"crs": "EPSG:4326"}, "cannot be in WGS 84")):
@@ -83,8 +102,8 @@ def test_what_is_ambiguous_names_its_option(tmp_path):
     write(tmp_path / "layers.gpkg", layer="a")
     write(tmp_path / "layers.gpkg", layer="b")
     write(tmp_path / "fields.gpkg", fields=("NOM_FR", "NOM_AR"))
-    for name, option, value in (("layers", "layer", "b"), ("fields", "name_field", "NOM_AR")):
-        with pytest.raises(BadInputError, match=f"--{option.replace('_', '-')}.*{value}"):
+    for name, option, value in (("layers", "layer", "b"), ("fields", "name_fields", ["NOM_AR"])):
+        with pytest.raises(BadInputError, match=f"pass --{option[:4]}.*{value[0]}"):
             read(tmp_path / f"{name}.gpkg")
         assert_same(read(tmp_path / f"{name}.gpkg", **{option: value}))
     write(tmp_path / "twice.gpkg", [("a", shape) for shape in ZONES.values()])

@@ -7,6 +7,11 @@ as $$
 declare
     shape geometry := st_force2d(area);
 begin
+    if area is null then
+        raise 'the geometry is NULL' using
+            errcode = 'invalid_parameter_value',
+            hint = 'If it is a zone''s, compare the name with those in no2.zones.';
+    end if;
     if st_srid(shape) not in (0, 4326) and st_perimeter(shape) > 0 then
         -- An edge that is straight in its own CRS is curved in longitude and latitude.
         shape := st_transform(st_segmentize(shape, st_perimeter(shape) / 1000), 4326);
@@ -17,7 +22,9 @@ begin
     end if;
     if st_xmin(shape) < -360 or st_xmax(shape) > 360
             or st_ymin(shape) < -90.001 or st_ymax(shape) > 90.001 then
-        perform no2.refuse_off_grid('the area, whose coordinates are not degrees,');
+        raise 'the area''s coordinates are not degrees' using
+            errcode = 'invalid_parameter_value',
+            hint = 'Give it its SRID. For metres, use st_buffer(point::geography, metres)::geometry.';
     end if;
     -- Parts that overlap count once. The default method would leave their overlap out.
     shape := st_makevalid(st_setsrid(shape, 4326), 'method=structure keepcollapsed=false');
@@ -70,8 +77,12 @@ comment on function no2.covers is 'Internal.';
 create function no2.share_on_grid(shape geometry, covers no2.cover[]) returns real
 language sql stable parallel safe
 return (
-    select least(round((
-        sum(cell_km2) * 1e6 / st_area(st_transform(st_segmentize(shape, 0.02), 6933)))::numeric, 4), 1)
+    select least(round((sum(cell_km2) * 1e6 / (
+        -- Each part is centred, since the equal-area projection would wrap a longitude beyond 180.
+        select sum(st_area(st_transform(st_translate(
+            st_segmentize(geom, 0.02), -(st_xmin(geom) + st_xmax(geom)) / 2, 0), 6933)))
+        from st_dump(shape)
+    ))::numeric, 4), 1)
     from unnest(covers) c, unnest(c.km2) cell_km2
 );
 comment on function no2.share_on_grid is 'Internal.';

@@ -2,6 +2,7 @@ create table no2.zones (
     name text primary key,
     geom geometry(MultiPolygon, 4326) not null,
     share_on_grid real not null,
+    file text not null,
     source text not null
 );
 create index on no2.zones using gist (geom);
@@ -9,6 +10,7 @@ comment on table no2.zones is 'Named areas, from `no2fill zones load`.';
 comment on column no2.zones.name is 'As in the file, in Unicode''s composed form.';
 comment on column no2.zones.geom is 'In longitude and latitude.';
 comment on column no2.zones.share_on_grid is 'The share of the zone that the grid covers.';
+comment on column no2.zones.file is 'The name of the file that it was loaded from.';
 comment on column no2.zones.source is 'Internal: the checksum of the shape as it was loaded.';
 
 create table no2.zone_covers of no2.cover (

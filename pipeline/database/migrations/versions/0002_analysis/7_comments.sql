@@ -28,6 +28,8 @@ comment on column no2.days.day is 'The UTC day.';
 comment on column no2.days.model is 'The model that filled the gaps.';
 comment on column no2.days.updated_at is 'When the map was last written.';
 comment on column no2.days.instrument is 'What measured it.';
+comment on column no2.days.history_days is 'Internal: how many days back its model looks.';
+comment on column no2.days.basis is 'Internal: a checksum of the measurements behind the map.';
 comment on column no2.maps.day is 'The UTC day.';
 
 comment on column no2.revisions.id is 'In the order of the changes.';

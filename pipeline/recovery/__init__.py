@@ -1,0 +1,1 @@
+"""Checks the stores against the kept inputs, and remakes them."""

@@ -1,0 +1,33 @@
+"""Whether all that cannot be remade is whole."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, text
+
+from pipeline import journal, kept_models, prior
+from pipeline.archive import Archive
+from pipeline.errors import HomeError
+from pipeline.home import Home
+
+
+def damage(connection: Connection, home: Home) -> Iterator[str]:
+    archive, kept = Archive(home), set()
+    for entry in archive.entries():
+        kept.add(entry.input.id)
+        if not archive.is_intact(entry.input):
+            yield f"{archive.path(entry.input)} is missing or damaged"
+    accepted = text("select id, name from no2.granules where state = 'accepted' order by name")
+    for row in connection.execute(accepted):
+        if row.id not in kept:
+            yield f"the input {row.name} is in the database, but not in inputs/"
+    methods, models = set(journal.latest_methods(home).values()), kept_models.kept(home)
+    for name in sorted({method.model for method in methods}):
+        if name not in models or kept_models.model_name(models[name]) != name:
+            yield f"the model {name} is missing from models/, or damaged"
+    for name in sorted(filter(None, {home.record.prior, *(method.prior for method in methods)})):
+        try:
+            is_intact = prior.name_of(prior.load(home, name)) == name
+        except (HomeError, OSError):
+            is_intact = False
+        if not is_intact:
+            yield f"the prior {name} is missing from priors/, or damaged"

@@ -1,0 +1,91 @@
+"""Remakes every map from what the home keeps: in one transaction, and in a Zarr store aside."""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from uuid import uuid4
+
+from sqlalchemy import Connection, Engine, text
+
+from pipeline import prior, zarr_store
+from pipeline.archive import GRIDDED, Archive
+from pipeline.cube import NAME, Cube
+from pipeline.database import catalogue, layers, publishing, queue
+from pipeline.database.publishing import Change
+from pipeline.errors import BadInputError, HomeError
+from pipeline.filler import load_filler
+from pipeline.filling import fill_pending
+from pipeline.home import Contents, Home
+from pipeline.inspection import inspect_granule
+from pipeline.recovery import kept
+from pipeline.regrid.merge import measure
+from pipeline.stores import Stores, queue_everything
+from pipeline.zones import keeping
+
+_ASIDE = "rebuilding.zarr"
+
+
+def rebuild(
+    engine: Engine, home: Home, on_step: Callable[[str, int, int], None]
+) -> Counter[Change]:
+    with home.writing():
+        if (before := home.record.contents) is None:
+            raise HomeError(f"the home {home.path} holds no input to rebuild from")
+        contents = before.model_copy(update={"screening": home.settings.screening})
+        generation = uuid4().hex
+        for name in (NAME, prior.STORE):
+            zarr_store.check_replaceable(home, name)
+        zarr_store.delete(home, _ASIDE)
+        shutil.rmtree(home.path / "reduced-priors", ignore_errors=True)
+        load_filler.cache_clear()
+        try:
+            with engine.begin() as connection:
+                _prepare(connection, home, before, contents)
+                aside = Cube.open(home, _ASIDE)
+                changes = _remake(Stores(home, engine, aside), connection, on_step)
+                layers.refresh(connection, home, anew=True)
+                catalogue.set_generation(connection, generation)
+        except BaseException:
+            zarr_store.delete(home, _ASIDE)
+            raise
+        # From here on, a crash leaves the generations unequal, and the next run finishes the work.
+        home.update(contents=contents, generation=generation)
+        aside.describe()
+        aside.set_generation(generation)
+        zarr_store.replace(home, _ASIDE, NAME)
+        zarr_store.delete(home, prior.STORE)
+        prior.restore_store(home)
+    return changes
+
+
+def _prepare(connection: Connection, home: Home, before: Contents, contents: Contents) -> None:
+    if lost := list(kept.damage(connection, home)):
+        raise HomeError("\n".join(["nothing was replaced; restore these from a backup:", *lost]))
+    cause = "rebuild" if contents == before else "rebuild with new screening"
+    queue_everything(connection, home, cause)
+    queue.add(connection, connection.scalars(text("select day from no2.days")).all(), cause)
+    catalogue.record_contents(connection, contents)
+    keeping.restore(connection, home)
+    archive = Archive(home)
+    for entry in archive.entries() if contents != before else ():
+        if entry.input.kind != GRIDDED:
+            try:
+                _, rescreened = inspect_granule(home, archive.path(entry.input), entry.input.id)
+            except BadInputError as error:
+                raise HomeError(f"nothing was replaced: {entry.input.name}: {error}") from None
+            catalogue.register(connection, rescreened, cause)
+        elif contents.screening.quantity != before.screening.quantity:
+            raise HomeError(f"{entry.input.name} is gridded, so the quantity cannot be changed")
+
+
+def _remake(
+    stores: Stores, connection: Connection, on_step: Callable[[str, int, int], None]
+) -> Counter[Change]:
+    home, total, changes = stores.home, queue.length(connection), Counter[Change]()
+    while batch := queue.next_batch(connection, home.grid.days_per_batch):
+        measured = measure(home, catalogue.inputs_by_day(connection, [x.day for x in batch]))
+        stores.cube.write_measured({day: each.cells for day, each in measured.items()})
+        for filled in fill_pending(stores, batch, {x: y.satellites for x, y in measured.items()}):
+            changes[publishing.write(connection, home, filled, anew=True)] += 1
+        on_step("Days", changes.total(), total)
+    return changes

@@ -1,0 +1,133 @@
+"""Compares the kept inputs, Zarr and PostGIS, day by day. It changes nothing."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Engine, Row, text
+
+from models.interface import Maps, Measurements
+from pipeline import days, journal
+from pipeline.archive import Archive
+from pipeline.cube import Cube
+from pipeline.database import catalogue
+from pipeline.database.blocks import encode_blocks
+from pipeline.database.published import read_day
+from pipeline.database.queue import Method
+from pipeline.errors import HomeError
+from pipeline.filling import basis, digest
+from pipeline.home import Home
+from pipeline.recovery import kept
+from pipeline.regrid.merge import measure
+
+# Rounding differs between processors, so a moved home is not held to the last bit.
+_TOLERANCE_MOLECULES_CM2 = 1e12
+
+
+@dataclass
+class Verdict:
+    """`lost` takes a backup to mend. `faults`, each with its days, take only a rebuild."""
+
+    lost: list[str]
+    faults: dict[str, list[date]] = field(default_factory=dict)
+    mapped_days: int = 0
+
+
+def verify(engine: Engine, home: Home, on_step: Callable[[str, int, int], None]) -> Verdict:
+    with engine.connect() as connection:
+        verdict = Verdict(list(kept.damage(connection, home)))
+        known = {day for entry in Archive(home).entries() for day in entry.days}
+        known |= set(connection.scalars(text("select day from no2.days")))
+    period = days.between(min(known), max(known)) if known and not verdict.lost else []
+    audit = _Audit(home, Cube(home), journal.latest_methods(home))
+    for batch in days.batches(period, home.grid.days_per_batch):
+        # A batch at a time, so that the service can go on in between.
+        with home.writing(), engine.connect() as connection:
+            for day, fault in audit.batch(connection, batch):
+                verdict.faults.setdefault(fault, []).append(day)
+        on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
+    verdict.mapped_days = audit.mapped_days
+    return verdict
+
+
+@dataclass
+class _Audit:
+    home: Home
+    cube: Cube
+    methods: dict[date, Method]
+    mapped_days: int = 0
+
+    def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
+        query = text("""
+            select d.*, day in (select day from no2.pending) as is_pending,
+                (select count(*) from no2.maps m where m.day = d.day) as tiles,
+                (select count(*) from no2.zone_sums s where s.day = d.day)
+                    = (select count(*) from no2.zones) as has_zones
+            from (select * from unnest(cast(:days as date[])) day left join no2.days using (day)) d
+            order by day
+        """)
+        rows = connection.execute(query, {"days": list(batch)}).all()
+        lead = max(row.history_days or 0 for row in rows)
+        regridded = measure(self.home, catalogue.inputs_by_day(connection, batch))
+        try:
+            stored = self.cube.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
+            filled = self.cube.read_filled(batch[0], batch[-1])
+        # Each codec fails in its own way on a damaged chunk.
+        except (HomeError, RuntimeError, ValueError):
+            yield from ((day, "Zarr cannot be read") for day in batch)
+            return
+        digests = [digest(stored[index]) for index in range(len(stored.no2))]
+        for index, row in enumerate(rows):
+            at = lead + index
+            if row.is_pending:
+                yield row.day, "the map is waiting to be made; the next run does that"
+                continue
+            faults = [*_of_zarr(regridded[row.day].cells, stored[at], filled[index])]
+            if row.model is not None:
+                self.mapped_days += 1
+                if basis(digests[at - row.history_days : at + 1]) != row.basis:
+                    faults.append("the map is not from the measurements in Zarr")
+                faults += self._of_database(connection, row, filled[index])
+            elif filled[index].observed.any():
+                faults.append("PostGIS lacks the map")
+            yield from ((row.day, fault) for fault in faults)
+
+    def _of_database(self, connection: Connection, row: Row[Any], filled: Maps) -> Iterator[str]:
+        if row.tiles != len(self.home.grid.tiles):
+            yield "PostGIS lacks tiles"
+            return
+        published = read_day(connection, self.home.grid, row.day)
+        if not _agree(published.maps, filled):
+            yield "PostGIS and Zarr differ"
+        cursor: Any = connection.connection.cursor()
+        query = cursor.mogrify("select * from no2.blocks where day = %s order by block", [row.day])
+        cursor.copy_expert(f"copy ({query.decode()}) to stdout (format binary)", copy := BytesIO())
+        share = published.maps.observed.mean()
+        is_whole = row.has_zones and math.isclose(share, row.observed_share)
+        if not is_whole or copy.getvalue() != encode_blocks(row.day, published.maps):
+            yield "the series in SQL differ from the map"
+        if self.methods.get(row.day) != published.method:
+            self.methods = journal.latest_methods(self.home)
+        if self.methods.get(row.day) != published.method:
+            yield "published.jsonl names another model or prior"
+
+
+def _of_zarr(regridded: Measurements, stored: Measurements, filled: Maps) -> Iterator[str]:
+    if not _agree(regridded, stored):
+        yield "the measurements in Zarr are not those of the inputs"
+    observed = np.isfinite(stored.no2)
+    if (filled.observed != observed).any() or (filled.no2 != stored.no2)[observed].any():
+        yield "the map in Zarr alters measured cells"
+    elif (np.isfinite(filled.no2) != observed.any()).any():
+        yield "the map in Zarr has holes, or no measurement"
+
+
+def _agree(one: Maps | Measurements, other: Maps | Measurements) -> bool:
+    return all(
+        np.allclose(x, y, 0, 0 if x.dtype == bool else _TOLERANCE_MOLECULES_CM2, equal_nan=True)
+        for x, y in zip(vars(one).values(), vars(other).values(), strict=True)
+    )

@@ -1,0 +1,79 @@
+"""What the harness interrupts. Each runs in a process of its own, forked with its imports done."""
+
+import os
+import random
+import resource
+import sys
+
+import torch
+
+from flows import fetch, maps
+from flows.connect import finish_reporting
+from flows.prior import build_prior
+from models import weights
+from models.history.model import HistoryModel
+from pipeline import kept_models
+from pipeline.database.connection import open_database
+from pipeline.home import Home
+from pipeline.recovery.rebuilding import rebuild
+from pipeline.sources.options import Options
+from tests.support.files import DAY, day
+
+LAST = day(4)
+
+
+def ingest(home, files):
+    maps.ingest(home.path, maps.Files.under(files), Options())
+
+
+def backfill(home, _):
+    fetch.backfill(home.path, DAY, LAST)
+
+
+def prior(home, _):
+    build_prior(home.path, DAY, 1)
+    maps.refill(home.path, DAY, LAST)
+
+
+def promotion(home, _):
+    with home.writing():
+        kept_models.promote(home, weights.find("paper"))
+    maps.refill(home.path, DAY, LAST)
+
+
+def rebuilding(home, _):
+    with open_database(home) as engine:
+        rebuild(engine, home, lambda *_: None)
+
+
+def run(job, path, files, environment, handicap=None):
+    from prefect.settings import temporary_settings  # noqa: PLC0415
+
+    os.environ.update(environment)
+    os.dup2(os.open(path.parent / "jobs.log", os.O_CREAT | os.O_APPEND | os.O_WRONLY), 2)
+    with temporary_settings({x: y for x, y in environment.items() if x.startswith("PREFECT_")}):
+        home = Home.open(path)
+        if handicap:
+            handicap()
+        try:
+            job(home, files)
+        finally:
+            finish_reporting()
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def limit_files(size):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def exhaust_device(seed):
+    """Simulated: the error that CUDA would raise, at one of the first fills."""
+    estimate, left = HistoryModel.estimate, iter(range(random.Random(seed).randrange(3)))
+
+    def failing(*arguments):
+        if next(left, None) is None:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return estimate(*arguments)
+
+    HistoryModel.estimate = failing

@@ -1,0 +1,138 @@
+"""`--fault-rounds` sets how often each fault is tried, and `--fault-seed` when it strikes."""
+
+import random
+import signal
+from dataclasses import replace
+from functools import partial
+
+import pytest
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+
+from flows import runs
+from pipeline import days
+from pipeline.servers import postgres, prefect_server
+from pipeline.servers.process import Server
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
+from tests.faults import jobs
+from tests.faults.harness import Harness
+from tests.support.files import day, edited, granules
+from tests.support.service import rows
+
+KILLS_PER_ROUND = 4
+
+
+@pytest.fixture
+def harness(new_home, stand_in, external, tmp_path, prefect):
+    stand_in.holdings.clock = lambda: days.midnight(day(6))
+    files = [x for n in range(5) for x in granules(tmp_path / "in", day(n))]
+    yield (made := Harness(new_home, files, external))
+    for process in made.started:
+        process.kill()
+
+
+@pytest.fixture
+def rounds(request):
+    """A random generator for each."""
+    seed, count = (request.config.getoption(x) for x in ("fault_seed", "fault_rounds"))
+    return [random.Random(f"{seed} {request.node.name} {n}") for n in range(count)]
+
+
+@pytest.fixture
+def only_long(rounds):
+    if not rounds[1:]:
+        pytest.skip("left to `make faults`")
+
+
+@pytest.mark.parametrize(
+    "job", [jobs.ingest, jobs.backfill, jobs.prior, jobs.promotion, jobs.rebuilding]
+)
+def test_kill_9(harness, rounds, job, request):
+    if job not in (jobs.ingest, jobs.rebuilding):
+        request.getfixturevalue("only_long")
+    expected, seconds = harness.clean(job)
+    for chance in rounds:
+        with harness.trial(job, expected) as home:
+            kills, latest = 0, seconds
+            while kills < KILLS_PER_ROUND:
+                (process := harness.start(job, home)).join(moment := chance.uniform(0, latest))
+                process.kill()
+                if harness.finish(process) == -signal.SIGKILL:
+                    kills += 1
+                else:
+                    assert process.exitcode == 0
+                    latest = moment
+        running = FlowRunFilter(
+            tags={"all_": [runs.tag(home)]}, state={"type": {"any_": ["RUNNING"]}}
+        )
+        with get_client(sync_client=True) as client:
+            assert client.read_flow_runs(flow_run_filter=running) == []
+
+
+def test_two_writers_with_shuffled_repeated_and_outdated_inputs(harness, rounds, tmp_path):
+    expected, _ = harness.clean(jobs.ingest)
+    older = [
+        edited(x, tmp_path / "old" / x.name, {"Revision": "05"}, NO2Tropo=lambda no2: 2 * abs(no2))
+        for x in harness.files[::3]
+    ]
+    for chance in rounds:
+        with harness.trial(jobs.ingest, expected) as home:
+            parts = [chance.choices(harness.files + older, k=16) for _ in range(2)]
+            writers = [harness.start(jobs.ingest, home, part) for part in parts]
+            assert [harness.finish(each) for each in writers] == [0, 0]
+
+
+def test_the_database_drops_its_connections(harness, rounds):
+    expected, seconds = harness.clean(jobs.ingest)
+    others = "datname = current_database() and pid <> pg_backend_pid()"
+    for chance in rounds:
+        with harness.trial(jobs.ingest, expected) as home:
+            (process := harness.start(jobs.ingest, home)).join(chance.uniform(0, seconds / 2))
+            while process.is_alive():
+                rows(home, f"select pg_terminate_backend(pid) from pg_stat_activity where {others}")
+                process.join(0.1)
+            assert process.exitcode == 1
+
+
+@pytest.mark.parametrize("server", ["postgres", "prefect"])
+def test_a_server_dies(harness, rounds, only_long, server_home, server):
+    expected, seconds = harness.clean(jobs.ingest)
+    for chance in rounds[:3]:
+        with harness.trial(jobs.ingest, expected) as home:
+            (process := harness.start(jobs.ingest, home)).join(chance.uniform(0, 0.8 * seconds))
+            assert Server(server_home, server).stop(signal.SIGKILL)
+            process.join(2)
+            postgres.start(server_home)
+            prefect_server.start(server_home)
+            prefect_server.wait(server_home)
+            harness.finish(process)
+
+
+@pytest.mark.parametrize("what", ["disk", "device"])
+def test_something_runs_out(harness, rounds, only_long, what):
+    expected, _ = harness.clean(jobs.ingest)
+    for chance in rounds:
+        # Up to the size of the model, which is the largest file that the job writes.
+        full = partial(jobs.limit_files, round(10 ** chance.uniform(2, 6)))
+        handicap = full if what == "disk" else partial(jobs.exhaust_device, chance.random())
+        with harness.trial(jobs.ingest, expected) as home:
+            assert harness.finish(harness.start(jobs.ingest, home, handicap=handicap)) == 1
+
+
+def test_the_data_store_misbehaves(harness, rounds, only_long, stand_in, monkeypatch):
+    monkeypatch.setenv("NO2FILL_EUMETSAT_ATTEMPTS", "2")
+    expected, _ = harness.clean(jobs.backfill)
+    changes = [
+        *(lambda _, status=status: Reply.json({}, status) for status in (401, 403, 429, 500)),
+        lambda reply: replace(reply, body=reply.body[: len(reply.body) // 2]),
+        lambda reply: replace(reply, body=reply.body[:-1] + b"?"),
+        lambda _: Reply.json({"totalResults": 0, "features": []}),
+    ]
+    for chance in rounds:
+        with harness.trial(jobs.backfill, expected) as home:
+            for change in chance.sample(changes, 3):
+                stand_in.fail(
+                    chance.choice([SEARCH, DOWNLOAD, DOWNLOAD]), change, chance.randint(1, 4)
+                )
+            harness.finish(harness.start(jobs.backfill, home))
+            stand_in.faults.clear()
