@@ -1,5 +1,6 @@
 """Points this process at its Prefect server. Prefect reads its settings once, on import."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access |
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", console_level)
     # Otherwise each run can end with a warning that its last events are still being sent.
     os.environ.setdefault("PREFECT_LOGGING_ROOT_LEVEL", "ERROR")
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)
     # A proxy would be sent the logins meant for this machine's own servers.
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":

@@ -18,7 +18,7 @@ from pipeline.sources.data_store import DataStore
 _WINDOW = timedelta(days=10)
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, flow_run_name="poll")
 def poll(home: Path) -> str:
     """Fetch what has appeared since the last complete search, and look back for late granules."""
     opened = runs.begin(home)

@@ -22,20 +22,17 @@ def status(
     """Show whether today's map can be trusted. Exits 1 if the home is stale or degraded."""
     from pipeline.database import reader
     from pipeline.database.connection import open_database
-    from pipeline.errors import HomeError
     from pipeline.health.status import Status
     from pipeline.home import Home, default_path
 
     if json and reader_url:
         raise typer.BadParameter("give --json or --reader-url, not both")
-    if Home.if_present(default_path()) is None:
-        raise HomeError(f"there is no home at {default_path()}; is NO2FILL_HOME set?")
-    home = open_home()
     if reader_url:
+        home = Home.open(Home.existing(default_path()).path)
         with open_database(home) as engine:
             print(reader.reader_url(engine, home).render_as_string(hide_password=False))
         return
-    found = Status.of(home)
+    found = Status.of(default_path())
     print(found.model_dump_json(indent=2) if json else found)
     sys.exit(not found.healthy)
 

@@ -21,7 +21,7 @@ from pipeline.learning.listing import figures
 _FRESH = timedelta(days=6)
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, flow_run_name="learn")
 def learn(home: Path, steps: int | None = None) -> str:
     """Fine-tune a candidate, score it on the latest days, and promote it if it clearly wins."""
     # `serve` imports this module, and should not hold torch in memory.
@@ -48,7 +48,7 @@ def learn(home: Path, steps: int | None = None) -> str:
     return summary
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, flow_run_name="weekly-learning")
 def weekly_learning(home: Path) -> str:
     """Learn, unless a candidate was judged this week or there is nothing new to learn from."""
     opened = runs.begin(home)

@@ -48,7 +48,7 @@ class Files(BaseModel):
         return cls(count=len(found), paths=found)
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, flow_run_name="ingest")
 def ingest(home: Path, files: Files, options: Options) -> str:
     """Take in granules and gridded files, and publish the days that they bear on."""
     with running(runs.begin(home)) as run:
@@ -101,13 +101,13 @@ def running(home: Home, bars: bool = True, is_named: bool = False) -> Iterator[R
         try:
             yield Run(stores, progress, progress.tasks[-1], report)
         except No2fillError:
-            _conclude(stores, report, None if is_named else "failed")
+            _conclude(stores, report, None if is_named else runs.FAILED)
             raise
         publishing.finalise(stores.engine, stores.home)
         _conclude(stores, report, None if is_named else runs.IDLE)
     if not bars and not report.is_idle:
         # No command is there to report on a scheduled run.
-        print(report.summary, flush=True)
+        print(f"{days.now():%F %T %Z}", *report.summary.splitlines(), flush=True)
     if report.problems:
         raise IncompleteError("\n".join(report.problems), report.summary)
 

@@ -18,7 +18,7 @@ from pipeline.seviri.scenes import Scenes, open_scenes
 _MOST_UNUSABLE = 4
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, flow_run_name="build-prior")
 def build_prior(home: Path, last: date | None = None, scenes: int | None = None) -> str:
     """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
     opened = runs.begin(home)
@@ -50,7 +50,7 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
     return summary
 
 
-@flow(persist_result=False)
+@flow(persist_result=False, flow_run_name="monthly-prior")
 def monthly_prior(home: Path) -> str:
     """Build a new prior, unless the current one is recent or was imported."""
     opened = runs.begin(home)

@@ -38,6 +38,7 @@ def serve_flows(home: Home) -> None:
         weekly_learning: [Cron(_WEEKLY, timezone="UTC")] if home.settings.learning_weekly else [],
         backfill: [],
     }
+    spare = {"spare_block": home.settings.alert_block}
     deployments = [
         cast(
             "RunnerDeployment",
@@ -45,7 +46,7 @@ def serve_flows(home: Home) -> None:
                 runs.tag(home),
                 tags=[runs.tag(home)],
                 schedules=list(schedule),
-                parameters={"home": str(home.path)},
+                parameters={"home": str(home.path)} | (spare if flow is watchdog else {}),
                 paused=False,
                 entrypoint_type=EntrypointType.MODULE_PATH,
             ),

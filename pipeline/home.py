@@ -98,6 +98,13 @@ class Home:
         record = _read_record(path)
         return cls(path, record.id, record.grid, Settings.model_construct())
 
+    @classmethod
+    def existing(cls, path: Path) -> Self:
+        """As `if_present`, but its absence is an error."""
+        if (home := cls.if_present(path)) is None:
+            raise HomeError(f"there is no home at {path}; is NO2FILL_HOME set?")
+        return home
+
     @property
     def record(self) -> Record:
         """Read afresh each time, since another process may have changed it."""

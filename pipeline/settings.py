@@ -2,17 +2,21 @@
 
 import json
 import os
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
 from pipeline.errors import SettingsError
 
 Quantity = Literal["tropospheric", "total"]
+Satellite = Literal["Metop-A", "Metop-B", "Metop-C"]
+
+_FROM_TEXT = BeforeValidator(lambda x: re.findall(r"[-\w]+", x) if isinstance(x, str) else x)
 
 PREFIX = "NO2FILL_"
 FILE_NAME = "no2fill.toml"
@@ -44,7 +48,7 @@ class Settings(BaseSettings, Screening):
     prior_days: int = Field(default=30, ge=1, le=366)
     seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
     stale_days: int = Field(default=1, ge=0)
-    satellites: tuple[Literal["Metop-A", "Metop-B", "Metop-C"], ...] = ("Metop-B", "Metop-C")
+    satellites: Annotated[tuple[Satellite, ...], NoDecode, _FROM_TEXT] = ("Metop-B", "Metop-C")
     least_free_gb: float = Field(default=2, ge=0)
     alert_block: str | None = Field(default=None, pattern=r"^[-a-z0-9]+/[-a-z0-9]+$")
     keep_runs_days: float = Field(default=30, gt=0, le=36500)

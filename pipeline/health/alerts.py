@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import timedelta
+from pathlib import Path
 
 from pipeline import days
 from pipeline.files import write_text
@@ -14,17 +15,17 @@ from pipeline.home import Home
 _CATCHING_UP = timedelta(hours=1)
 
 
-def announce(home: Home, send: Callable[[str, str], None]) -> str | None:
+def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str | None:
     """`send` takes a subject and a body. If it fails, the next call tries again.
 
     Returns the subject, if there was news.
     """
+    home = Home.existing(place)
     # For each channel, so that one which is set up later hears of what still stands.
-    channel = (home.settings.alert_block or "log").replace("/", ".")
-    path = home.servers / "alerts" / f"{channel}.json"
+    path = home.servers / "alerts" / f"{channel.replace('/', '.')}.json"
     with home.lock("alerts"):
         before: dict[str, str] = json.loads(path.read_bytes()) if path.exists() else {}
-        standing = _standing(home, Status.of(home), before)
+        standing = _standing(home, Status.of(place), before)
         raised = {key: words for key, words in standing.items() if key not in before}
         cleared = [key for key in before if key not in standing]
         if not raised and not cleared:
@@ -46,9 +47,9 @@ def _standing(home: Home, status: Status, before: dict[str, str]) -> dict[str, s
     if status.holdings is None:
         # What cannot be seen has not cleared.
         return before | found
-    arrival = status.holdings.last_input_at
-    is_arriving = arrival is not None and days.now() - arrival < _CATCHING_UP
-    is_catching_up = is_arriving and failures.is_running(home, "poll")
+    started = failures.running_since(home, "poll")
+    progress = started and max(started, status.holdings.last_input_at or started)
+    is_catching_up = progress is not None and days.now() - progress < _CATCHING_UP
     excused = {STALE, POLLING} if is_catching_up else set()
     # Polls that fail are also polls that are not complete, and one alert says both.
     excused |= {POLLING} if "failing poll" in found else set()

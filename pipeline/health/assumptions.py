@@ -87,7 +87,7 @@ def _header(file: Hdf5, granule: Granule, name: str) -> Findings:
     if granule.satellite is None:
         yield Finding("note", "satellite", "neither its name nor its header says which")
     else:
-        words = f"{granule.satellite}; its header says {in_header or 'nothing known'}"
+        words = f"{granule.satellite}; its header names {in_header or 'none to compare'}"
         yield Finding.of(in_header in (None, granule.satellite), "satellite", words)
     start = granule.footprints.time.min().astype("datetime64[s]")
     words = f"counted in days from 1950, its first pixel is of {start}"

@@ -8,6 +8,8 @@ from pipeline import days
 from pipeline.health.failures import Streak
 from pipeline.health.holdings import Holdings, Skill
 from pipeline.home import Home
+from pipeline.servers.process import Server
+from pipeline.servers.shutdown import WORKER
 from pipeline.settings import Settings
 
 DATABASE, POLLING, STALE = "database", "polling", "stale"
@@ -28,13 +30,18 @@ def free_gb(home: Home) -> float:
     return round(shutil.disk_usage(home.path).free / 1e9, 1)
 
 
-def of_home(home: Home, streaks: Mapping[str, Streak]) -> Concerns:
+def of_service(home: Home, streaks: Mapping[str, Streak]) -> Concerns:
+    if (worker := Server(home, WORKER)).has_run and not worker.running:
+        yield "service", "`no2fill serve` has stopped."
     for flow, streak in streaks.items():
         if streak.failures >= _MOST_FAILURES:
             yield (
                 f"failing {flow}",
                 f"The last {streak.failures} {flow} runs failed: {streak.last_cause}.",
             )
+
+
+def of_disk(home: Home) -> Concerns:
     if (free := free_gb(home)) < home.settings.least_free_gb:
         yield "disk", f"Only {free:g} GB are free on the home's disk."
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from models.errors import ModelError
+from pipeline import days
 from pipeline.errors import No2fillError
 from pipeline.files import write_text
 from pipeline.home import Home
@@ -15,7 +17,7 @@ from pipeline.home import Home
 class Streak(BaseModel):
     failures: int = 0
     last_cause: str = ""
-    running: bool = False
+    running_since: datetime | None = None
 
 
 def streaks(home: Home) -> dict[str, Streak]:
@@ -23,18 +25,18 @@ def streaks(home: Home) -> dict[str, Streak]:
     return {name: streak for name, streak in found.items() if streak.failures}
 
 
-def is_running(home: Home, flow: str) -> bool:
-    """Or was killed, and has not run since."""
-    return _read(_folder(home) / f"{flow}.json").running
+def running_since(home: Home, flow: str) -> datetime | None:
+    """A run that was killed counts as running until the next one."""
+    return _read(_folder(home) / f"{flow}.json").running_since
 
 
 @contextmanager
 def counted(home: Home, flow: str) -> Iterator[None]:
     path = _folder(home) / f"{flow}.json"
     streak = _read(path)
-    if streak.running:
+    if streak.running_since:
         streak = Streak(failures=streak.failures + 1, last_cause="the run was killed")
-    write_text(path, streak.model_copy(update={"running": True}).model_dump_json())
+    write_text(path, streak.model_copy(update={"running_since": days.now()}).model_dump_json())
     try:
         yield
     except Exception as error:

@@ -55,6 +55,10 @@ def account(home: Home, granule: Path) -> Findings:
         if home.settings.prior_monthly and slots.is_in_view(home.grid):
             for collection in (SCENES, CLOUD_MASKS):
                 yield from attempt("licence", partial(_licence, home, store, collection))
+        else:
+            yield Finding(
+                "note", "licence", "SEVIRI's are not tried, since `serve` builds no prior"
+            )
 
 
 def _licence(home: Home, store: DataStore, collection: str) -> Findings:

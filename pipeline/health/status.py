@@ -1,6 +1,7 @@
 """The state of a home, for a person or a program."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -22,7 +23,7 @@ Lines = Iterator[tuple[str, str]]
 
 
 class Status(BaseModel):
-    """`holdings` is None if the database could not be read."""
+    """`holdings` is None if the settings or the database could not be read."""
 
     healthy: bool
     concerns: dict[str, str]
@@ -37,19 +38,20 @@ class Status(BaseModel):
     free_gb: float
 
     @classmethod
-    def of(cls, home: Home) -> Self:
-        streaks, record, held, model = failures.streaks(home), home.record, None, None
-        found = dict(concerns.of_home(home, streaks))
-        try:
-            with open_database(home) as engine, engine.connect() as connection:
-                held = Holdings.read(connection)
-            found = dict(concerns.of_holdings(held, home.settings)) | found
-        except No2fillError as error:
-            found[concerns.DATABASE] = _sentence(error)
-        try:
-            model = kept_models.current_name(home)
-        except ModelError as error:
-            found["model"] = _sentence(error)
+    def of(cls, path: Path) -> Self:
+        home, held, model, found = Home.existing(path), None, None, dict[str, str]()
+        with _noting(found, "settings"):
+            home = Home.open(path)
+            with _noting(found, concerns.DATABASE), open_database(home) as engine:
+                with engine.connect() as connection:
+                    held = Holdings.read(connection)
+                found.update(concerns.of_holdings(held, home.settings))
+            with _noting(found, "model"):
+                model = kept_models.current_name(home)
+            found.update(concerns.of_disk(home))
+            home.check_screening()
+        streaks, record = failures.streaks(home), home.record
+        found.update(concerns.of_service(home, streaks))
         return cls(
             healthy=not found,
             concerns=found,
@@ -115,6 +117,10 @@ def _age(age_days: int) -> str:
     return {0: "today", 1: "yesterday"}.get(age_days, f"{age_days} days old")
 
 
-def _sentence(error: Exception) -> str:
-    words = " ".join(str(error).split())
-    return f"{words[:1].upper()}{words[1:]}."
+@contextmanager
+def _noting(found: dict[str, str], key: str) -> Iterator[None]:
+    try:
+        yield
+    except (No2fillError, ModelError) as error:
+        words = " ".join(str(error).split())
+        found[key] = f"{words[:1].upper()}{words[1:]}."

@@ -45,6 +45,10 @@ class Server:
         with self._file("pid").open("a") as file:
             return not _try_lock(file, fcntl.LOCK_SH)
 
+    @property
+    def has_run(self) -> bool:
+        return self._file("pid").exists() and bool(self._file("pid").read_text())
+
     def choose_port(self) -> int:
         """The remembered port, unless something else has taken it since."""
         if not self._file("port").exists() or not _is_free(self.port):

@@ -1,7 +1,9 @@
 """`--fault-rounds` sets how often each fault is tried, and `--fault-seed` when it strikes."""
 
+import os
 import random
 import signal
+import subprocess
 from dataclasses import replace
 from functools import partial
 
@@ -10,14 +12,16 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 
 from flows import runs
+from flows.fetch import backfill
 from pipeline import days
 from pipeline.servers import postgres, prefect_server
 from pipeline.servers.process import Server
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
 from tests.faults import jobs
-from tests.faults.harness import Harness
+from tests.faults.harness import Harness, watched
 from tests.support.files import day, edited, granules
-from tests.support.service import rows
+from tests.support.recovering import assert_same, maps_of, problems
+from tests.support.service import COMMAND, command, eventually, rows
 
 KILLS_PER_ROUND = 4
 
@@ -136,3 +140,30 @@ def test_the_data_store_misbehaves(harness, rounds, only_long, stand_in, monkeyp
                 )
             harness.finish(harness.start(jobs.backfill, home))
             stand_in.faults.clear()
+
+
+def test_kill_9_of_serve(harness, rounds, only_long, stand_in, external):
+    last = days.now().date() - days.ONE_DAY
+    stand_in.holdings.oldest = days.midnight(last - 3 * days.ONE_DAY)
+    stand_in.holdings.clock = lambda: days.midnight(last + days.ONE_DAY)
+    backfill((clean := harness.home_for(None)).path, stand_in.holdings.oldest.date(), last)
+    home = harness.home_for(None)
+    quiet = {"NO2FILL_PRIOR_MONTHLY": "false", "NO2FILL_LEARNING_WEEKLY": "false"}
+    variables = os.environ | external | quiet | {"NO2FILL_HOME": str(home.path)}
+    with watched(home):
+        for chance in rounds:
+            with subprocess.Popen(
+                [COMMAND, "serve"], env=variables, start_new_session=True
+            ) as serve:
+                with pytest.raises(subprocess.TimeoutExpired):
+                    serve.wait(chance.uniform(0, 15))
+                # Its polls can outlive it, or die with it.
+                chance.choice([os.kill, os.killpg])(serve.pid, signal.SIGKILL)
+        polled = f"select from no2.home where searched_until > '{days.now()}'"
+        with subprocess.Popen([COMMAND, "serve"], env=variables | {"NO2FILL_POLL_MINUTES": "0.5"}):
+            try:
+                eventually(lambda: rows(home, polled), 240)
+            finally:
+                command(home.path, "stop")
+    assert_same(maps_of(home), maps_of(clean))
+    assert problems(home) == []

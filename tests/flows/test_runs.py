@@ -48,7 +48,11 @@ def test_polls_are_named_and_reported_and_an_idle_one_is_quiet(home, stand_in, s
     poll(home.path)
     assert capsys.readouterr().out == ""
     first, second, idle = own_runs(home)
-    assert [x.name for x in (first, second, idle)] == [f"{DAY} to {day(1)}", str(day(2)), runs.IDLE]
+    assert [x.name for x in (first, second, idle)] == [
+        f"{DAY} to {day(1)}",
+        str(day(2)),
+        "poll: nothing new",
+    ]
     assert artifacts(idle) == {}
     report = artifacts(second)["report"]["data"]
     before = sum(len(passes(day(n), home.grid)) for n in (0, 1))

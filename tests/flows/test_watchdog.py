@@ -7,7 +7,6 @@ from pipeline.grid import MOROCCO
 from pipeline.health import failures
 from pipeline.simulator.stand_in import SEARCH, Reply
 from tests.support.files import day, passes
-from tests.support.service import rows
 
 
 @pytest.fixture
@@ -59,7 +58,6 @@ def test_a_silent_satellite(home, stand_in, set_day, news):
 
 
 def test_a_poll_that_is_catching_up_is_not_stale(home, news):
-    rows(home, "insert into no2.granules (id, name, state) values ('a', 'a', 'accepted')")
     with failures.counted(home, "poll"):
         assert news() == []
     assert news() == ["no2fill alert: stale"]
@@ -86,3 +84,14 @@ def test_a_block_that_does_not_exist_is_named(home, monkeypatch):
     monkeypatch.setenv("NO2FILL_ALERT_BLOCK", "slack-webhook/nobody")
     with pytest.raises(ServerError, match="no block 'slack-webhook/nobody'"):
         watchdog(home.path)
+
+
+def test_spoilt_settings_are_announced_through_the_spare_block(home, inbox, news):
+    assert news() == ["no2fill alert: stale"]
+    sound = (path := home.path / "no2fill.toml").read_text()
+    path.write_text(f"{sound}\neumetsat_secrt = 'hush'")
+    watchdog(home.path, inbox.block)
+    assert "eumetsat_secrt" in inbox.received[0]["body"]
+    assert "hush" not in inbox.received[0]["body"]
+    path.write_text(sound)
+    assert news() == ["no2fill alert: settings", "no2fill cleared: settings"]

@@ -67,3 +67,9 @@ def test_a_misspelt_variable_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_DATABSE_URL", "postgresql://x")
     with pytest.raises(SettingsError, match="is NO2FILL_DATABASE_URL meant"):
         load_settings(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["Metop-A,Metop-C", "Metop-A, Metop-C", '["Metop-A", "Metop-C"]'])
+def test_a_list_in_a_variable(tmp_path, monkeypatch, text):
+    monkeypatch.setenv("NO2FILL_SATELLITES", text)
+    assert Home.open(tmp_path).settings.satellites == ("Metop-A", "Metop-C")

@@ -6,7 +6,8 @@ from pipeline import days
 from pipeline.errors import UnavailableError
 from pipeline.health import failures
 from pipeline.health.status import Status
-from pipeline.home import Home
+from pipeline.servers.process import Server
+from pipeline.servers.shutdown import WORKER
 from tests.support.publishing import put, varied
 from tests.support.service import rows
 
@@ -16,7 +17,7 @@ def ago(count):
 
 
 def concerns(home):
-    return list(Status.of(Home.open(home.path)).concerns)
+    return list(Status.of(home.path).concerns)
 
 
 def test_the_newest_map_may_be_of_yesterday(stores):
@@ -24,7 +25,7 @@ def test_the_newest_map_may_be_of_yesterday(stores):
     for age, expected in ((40, ["stale"]), (4, ["stale"]), (2, ["stale"]), (1, [])):
         put(stores, ago(age), varied())
         assert concerns(stores.home) == expected
-    missing = Status.of(stores.home).holdings.missing_days
+    missing = Status.of(stores.home.path).holdings.missing_days
     assert missing == [*days.between(ago(30), ago(5)), ago(3)]
 
 
@@ -50,7 +51,7 @@ def test_disk_model_and_database(stores, monkeypatch):
     monkeypatch.setenv("NO2FILL_LEAST_FREE_GB", "1e9")
     monkeypatch.setenv("NO2FILL_MODEL", "gone.safetensors")
     monkeypatch.setenv("NO2FILL_DATABASE_URL", "postgresql://a:hush@127.0.0.1:9/b")
-    status = Status.of(Home.open(stores.home.path))
+    status = Status.of(stores.home.path)
     assert sorted(status.concerns) == ["database", "disk", "model"]
     assert str(status).startswith("Degraded.")
     assert "hush" not in status.model_dump_json()
@@ -64,3 +65,11 @@ def test_failures_count_until_a_success_and_a_kill_is_one(home):
     with failures.counted(home, "poll"):
         assert "failing poll" in concerns(home)
     assert failures.streaks(home) == {}
+
+
+def test_a_stopped_service_and_changed_screening(stores, monkeypatch):
+    put(stores, ago(0), varied())
+    with Server(stores.home, WORKER).as_this_process():
+        assert concerns(stores.home) == []
+    monkeypatch.setenv("NO2FILL_MAX_CLOUD_FRACTION", "0.3")
+    assert concerns(stores.home) == ["settings", "service"]

@@ -44,6 +44,16 @@ def test_a_search_pages_and_keeps_to_its_box_and_time(stand_in, store):
     assert not any("bbox" in query and "sort" in query for query in searches)
 
 
+def test_a_page_that_repeats_a_product_is_not_taken_as_complete(stand_in, store):
+    def shifted(reply):
+        page = json.loads(reply.body)
+        return Reply.json(page | {"features": page["features"][:1] * len(page["features"])})
+
+    stand_in.fail(SEARCH, lambda reply: shifted(reply) if reply.body[:1] == b"{" else reply)
+    with pytest.raises(UnavailableError, match="listed 1 of"):
+        store.search(SMALL, midnight(DAY), midnight(day(1)))
+
+
 def test_a_short_listing_is_not_taken_as_complete(stand_in, store):
     stand_in.fail(
         SEARCH,
