@@ -76,11 +76,15 @@ def init(
 
 
 @app.command()
-def serve() -> None:
+def serve(
+    pool: Annotated[
+        str | None, typer.Option(help="Be the worker of this Prefect work pool.")
+    ] = None,
+) -> None:
     """Poll the Data Store and publish maps, until stopped."""
     from flows import service
 
-    service.serve(open_home())
+    service.serve(open_home(), pool)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
-from flows import runs
+from flows import runs, work_pool
 from flows.fetch import backfill, poll
 from flows.learning import weekly_learning
 from flows.prior import monthly_prior
@@ -27,8 +27,28 @@ _MONTHLY = "0 3 1-5 * *"
 _WEEKLY = "0 1 * * 0"
 
 
-def serve_flows(home: Home) -> None:
+def serve_flows(home: Home, pool: str | None = None) -> None:
     """Run each scheduled flow now and then on its schedule."""
+    deployments = _deployments(home, pool)
+    if pool:
+        work_pool.ensure(pool)
+    for flow, deployment in deployments.items():
+        applied = cast("UUID", deployment.apply())
+        if deployment.schedules:
+            # The watchdog waits, so that the first poll can catch up before it is judged.
+            _replace_overdue_runs(applied, run_now=flow is not watchdog)
+    # Prefect's runner makes runner_storage/ in the temporary folder. In /tmp, the first user to
+    # do so would lock out all others.
+    tempfile.tempdir = str(home.servers)
+    # Runs import `models` and `pipeline`, which a user's working folder could shadow.
+    with chdir(home.servers):
+        if pool:
+            work_pool.work(pool, _RUNS_AT_ONCE)
+        else:
+            serve(*deployments.values(), print_starting_message=False, limit=_RUNS_AT_ONCE)
+
+
+def _deployments(home: Home, pool: str | None) -> dict[Flow[..., str], RunnerDeployment]:
     monthly = home.settings.prior_monthly and is_in_view(home.grid)
     every = timedelta(minutes=home.settings.poll_minutes)
     schedules: dict[Flow[..., str], list[Schedule]] = {
@@ -39,8 +59,8 @@ def serve_flows(home: Home) -> None:
         backfill: [],
     }
     spare = {"spare_block": home.settings.alert_block}
-    deployments = [
-        cast(
+    return {
+        flow: cast(
             "RunnerDeployment",
             flow.to_deployment(
                 runs.tag(home),
@@ -48,21 +68,12 @@ def serve_flows(home: Home) -> None:
                 schedules=list(schedule),
                 parameters={"home": str(home.path)} | (spare if flow is watchdog else {}),
                 paused=False,
+                work_pool_name=pool,
                 entrypoint_type=EntrypointType.MODULE_PATH,
             ),
         )
         for flow, schedule in schedules.items()
-    ]
-    for flow, deployment in zip(schedules, deployments, strict=True):
-        if deployment.schedules:
-            # The watchdog waits, so that the first poll can catch up before it is judged.
-            _replace_overdue_runs(cast("UUID", deployment.apply()), run_now=flow is not watchdog)
-    # Prefect's runner makes runner_storage/ in the temporary folder. In /tmp, the first user to
-    # do so would lock out all others.
-    tempfile.tempdir = str(home.servers)
-    # Runs import `models` and `pipeline`, which a user's working folder could shadow.
-    with chdir(home.servers):
-        serve(*deployments, print_starting_message=False, limit=_RUNS_AT_ONCE)
+    }
 
 
 def _replace_overdue_runs(deployment: UUID, run_now: bool) -> None:

@@ -15,7 +15,7 @@ from pipeline.stores import open_stores
 logger = logging.getLogger(__name__)
 
 
-def serve(home: Home) -> None:
+def serve(home: Home, pool: str | None) -> None:
     check_can_fetch(home)
     with Server(home, WORKER).as_this_process():
         with connecting(home, "WARNING") as access:
@@ -30,4 +30,4 @@ def serve(home: Home) -> None:
         logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
         # Runs start the embedded database themselves, but without Prefect there are no runs.
         with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
-            serve_flows(home)
+            serve_flows(home, pool)
