@@ -24,6 +24,8 @@ def verify() -> None:
     if verdict.lost:
         print(*verdict.lost, sep="\n")
         sys.exit("no2fill: restore those from a backup, or ingest the inputs again")
+    if verdict.waiting:
+        print(f"Not checked, since the next run makes them: {days.describe(verdict.waiting)}")
     if verdict.faults:
         print(*(f"{days.describe(x)}: {fault}" for fault, x in verdict.faults.items()), sep="\n")
         sys.exit("no2fill: the stores do not agree; `no2fill rebuild` remakes them")

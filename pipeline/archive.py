@@ -61,6 +61,9 @@ class Archive:
 
     def keep(self, entry: Entry, copy: Path) -> None:
         move(copy, self.path(entry.input))
+        self.record(entry)
+
+    def record(self, entry: Entry) -> None:
         write_text(self._folder(entry.input.id).with_suffix(".json"), entry.model_dump_json())
 
     def keep_refused(self, download: Path) -> None:

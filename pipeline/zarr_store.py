@@ -3,7 +3,7 @@
 import shutil
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import fsspec
@@ -28,7 +28,11 @@ def open_owned(home: Home, name: str) -> zarr.Group:
         ) from None
     if not group.attrs and next(group.keys(), None) is None:
         group.update_attributes({"home": home.id, "format": FORMAT})
-    if group.attrs.get("home") != home.id:
+    if "home" not in group.attrs:
+        raise UnreadableStoreError(
+            f"{name} names no home; if it is this one's, run `no2fill rebuild`"
+        )
+    if group.attrs["home"] != home.id:
         raise HomeError(f"the store {name} belongs to another home; give this one its own zarr_url")
     if group.attrs["format"] != FORMAT:
         raise HomeError(f"the store {name} was written by a newer no2fill; upgrade to open it")
@@ -49,9 +53,11 @@ def check_replaceable(home: Home, name: str) -> None:
 
 def delete(home: Home, name: str) -> None:
     if "://" not in home.zarr_url:
-        # fsspec would take brackets and stars in a folder's name for a pattern.
-        with suppress(FileNotFoundError):
-            shutil.rmtree(f"{home.zarr_url}/{name}")
+        # Set aside first, so that a crash leaves a whole store or none.
+        store, aside = Path(home.zarr_url, name), Path(home.zarr_url, f".deleted.{name}")
+        shutil.rmtree(aside, ignore_errors=True)
+        if store.exists():
+            shutil.rmtree(store.rename(aside))
         return
     files, path = fsspec.url_to_fs(f"{home.zarr_url}/{name}")
     if files.exists(path):

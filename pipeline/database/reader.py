@@ -11,13 +11,17 @@ from pipeline.database.connection import engine_for, explaining
 from pipeline.errors import ServerError
 from pipeline.home import Home
 
+_OWNERS_OPTIONS = ("user", "password", "passfile", "sslcert", "sslkey", "sslpassword", "dsn")
+
 
 @contextmanager
 def as_reader(owner: Engine, home: Home) -> Iterator[Connection]:
     """Sets the role up, unless it is already as the settings want it."""
     # A login of its own, since a query could undo a mere SET ROLE. Roles span a whole server.
     role, password = f"no2_reader_{home.id[:8]}", home.password("reader")
-    engine = engine_for(owner.url.set(username=role, password=password))
+    # A login in the query string would override the reader's, and be shown with its URL.
+    address = owner.url.difference_update_query(_OWNERS_OPTIONS)
+    engine = engine_for(address.set(username=role, password=password))
     milliseconds = round(1000 * home.settings.sql_timeout_seconds)
     try:
         if _timeout_milliseconds(engine) != milliseconds:

@@ -127,7 +127,7 @@ def _skill(connection: Connection, skipped: int, count: int) -> Skill | None:
             sqrt(sum(cells * rmse ^ 2) / sum(cells)) as rmse,
             sum(cells * baseline_mae) / sum(cells) as baseline_mae,
             sqrt(sum(cells * baseline_rmse ^ 2) / sum(cells)) as baseline_rmse,
-            sum(cells * within_90) / sum(cells) as within_90,
+            sum(cells * within_90) / sum(cells) filter (where within_90 is not null) as within_90,
             sum(satellite_cells * satellite_difference) / nullif(sum(satellite_cells), 0)
                 as satellite_difference
         from (

@@ -82,6 +82,8 @@ def database(home: Home) -> Findings:
         words = f"PostgreSQL {server}, PostGIS {postgis}, {'not ' * (not can_write)}writable"
         yield Finding.of(can_write, "database", words)
         with as_reader(engine, home) as reader:
+            # Older versions of PostGIS and GEOS fail only here.
+            reader.execute(text("select no2.as_shape(st_makeenvelope(0, 0, 1, 1))"))
             yield Finding("ok", "database", f"analysts log in as {reader.engine.url.username}")
 
 

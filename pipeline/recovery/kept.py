@@ -8,18 +8,33 @@ from pipeline import journal, kept_models, prior
 from pipeline.archive import Archive
 from pipeline.errors import HomeError
 from pipeline.home import Home
+from pipeline.zones import keeping
 
 
 def damage(connection: Connection, home: Home) -> Iterator[str]:
+    yield from _of_inputs(connection, home)
+    yield from _of_methods(home)
+    try:
+        keeping.read(home)
+    except HomeError as error:
+        yield str(error)
+
+
+def _of_inputs(connection: Connection, home: Home) -> Iterator[str]:
+    # Before the archive is listed, since an input that arrives meanwhile is kept first.
+    query = text("select id, name from no2.granules where state = 'accepted' order by name")
+    accepted = connection.execute(query).all()
     archive, kept = Archive(home), set()
     for entry in archive.entries():
         kept.add(entry.input.id)
         if not archive.is_intact(entry.input):
             yield f"{archive.path(entry.input)} is missing or damaged"
-    accepted = text("select id, name from no2.granules where state = 'accepted' order by name")
-    for row in connection.execute(accepted):
+    for row in accepted:
         if row.id not in kept:
             yield f"the input {row.name} is in the database, but not in inputs/"
+
+
+def _of_methods(home: Home) -> Iterator[str]:
     methods, models = set(journal.latest_methods(home).values()), kept_models.kept(home)
     for name in sorted({method.model for method in methods}):
         if name not in models or kept_models.model_name(models[name]) != name:

@@ -8,7 +8,7 @@ from uuid import uuid4
 from sqlalchemy import Connection, Engine, text
 
 from pipeline import prior, zarr_store
-from pipeline.archive import GRIDDED, Archive
+from pipeline.archive import GRIDDED, Archive, Entry
 from pipeline.cube import NAME, Cube
 from pipeline.database import catalogue, layers, publishing, queue
 from pipeline.database.publishing import Change
@@ -40,7 +40,7 @@ def rebuild(
         load_filler.cache_clear()
         try:
             with engine.begin() as connection:
-                _prepare(connection, home, before, contents)
+                rescreened = _prepare(connection, home, before, contents)
                 aside = Cube.open(home, _ASIDE)
                 changes = _remake(Stores(home, engine, aside), connection, on_step)
                 layers.refresh(connection, home, anew=True)
@@ -50,6 +50,8 @@ def rebuild(
             raise
         # From here on, a crash leaves the generations unequal, and the next run finishes the work.
         home.update(contents=contents, generation=generation)
+        for entry in rescreened:
+            Archive(home).record(entry)
         aside.describe()
         aside.set_generation(generation)
         zarr_store.replace(home, _ASIDE, NAME)
@@ -58,24 +60,29 @@ def rebuild(
     return changes
 
 
-def _prepare(connection: Connection, home: Home, before: Contents, contents: Contents) -> None:
+def _prepare(
+    connection: Connection, home: Home, before: Contents, contents: Contents
+) -> list[Entry]:
+    """Queue every day. Returns the granules that were screened anew."""
     if lost := list(kept.damage(connection, home)):
         raise HomeError("\n".join(["nothing was replaced; restore these from a backup:", *lost]))
     cause = "rebuild" if contents == before else "rebuild with new screening"
     queue_everything(connection, home, cause)
     queue.add(connection, connection.scalars(text("select day from no2.days")).all(), cause)
     catalogue.record_contents(connection, contents)
-    keeping.restore(connection, home)
-    archive = Archive(home)
+    keeping.restore(connection, home, anew=True)
+    archive, rescreened = Archive(home), []
     for entry in archive.entries() if contents != before else ():
         if entry.input.kind != GRIDDED:
             try:
-                _, rescreened = inspect_granule(home, archive.path(entry.input), entry.input.id)
+                _, anew = inspect_granule(home, archive.path(entry.input), entry.input.id)
             except BadInputError as error:
                 raise HomeError(f"nothing was replaced: {entry.input.name}: {error}") from None
-            catalogue.register(connection, rescreened, cause)
+            catalogue.register(connection, anew, cause)
+            rescreened.append(anew)
         elif contents.screening.quantity != before.screening.quantity:
             raise HomeError(f"{entry.input.name} is gridded, so the quantity cannot be changed")
+    return rescreened
 
 
 def _remake(

@@ -35,6 +35,7 @@ class Verdict:
     lost: list[str]
     faults: dict[str, list[date]] = field(default_factory=dict)
     mapped_days: int = 0
+    waiting: list[date] = field(default_factory=list)
 
 
 def verify(engine: Engine, home: Home, on_step: Callable[[str, int, int], None]) -> Verdict:
@@ -50,7 +51,7 @@ def verify(engine: Engine, home: Home, on_step: Callable[[str, int, int], None])
             for day, fault in audit.batch(connection, batch):
                 verdict.faults.setdefault(fault, []).append(day)
         on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
-    verdict.mapped_days = audit.mapped_days
+    verdict.mapped_days, verdict.waiting = audit.mapped_days, audit.waiting
     return verdict
 
 
@@ -60,13 +61,12 @@ class _Audit:
     cube: Cube
     methods: dict[date, Method]
     mapped_days: int = 0
+    waiting: list[date] = field(default_factory=list)
 
     def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
         query = text("""
             select d.*, day in (select day from no2.pending) as is_pending,
-                (select count(*) from no2.maps m where m.day = d.day) as tiles,
-                (select count(*) from no2.zone_sums s where s.day = d.day)
-                    = (select count(*) from no2.zones) as has_zones
+                (select count(*) from no2.maps m where m.day = d.day) as tiles
             from (select * from unnest(cast(:days as date[])) day left join no2.days using (day)) d
             order by day
         """)
@@ -84,7 +84,7 @@ class _Audit:
         for index, row in enumerate(rows):
             at = lead + index
             if row.is_pending:
-                yield row.day, "the map is waiting to be made; the next run does that"
+                self.waiting.append(row.day)
                 continue
             faults = [*_of_zarr(regridded[row.day].cells, stored[at], filled[index])]
             if row.model is not None:
@@ -107,13 +107,26 @@ class _Audit:
         query = cursor.mogrify("select * from no2.blocks where day = %s order by block", [row.day])
         cursor.copy_expert(f"copy ({query.decode()}) to stdout (format binary)", copy := BytesIO())
         share = published.maps.observed.mean()
-        is_whole = row.has_zones and math.isclose(share, row.observed_share)
+        is_whole = _zones_agree(connection, row.day) and math.isclose(share, row.observed_share)
         if not is_whole or copy.getvalue() != encode_blocks(row.day, published.maps):
             yield "the series in SQL differ from the map"
         if self.methods.get(row.day) != published.method:
             self.methods = journal.latest_methods(self.home)
         if self.methods.get(row.day) != published.method:
             yield "published.jsonl names another model or prior"
+
+
+def _zones_agree(connection: Connection, day: date) -> bool:
+    covers = "array(select c::no2.cover from no2.zone_covers c)"
+    stored, fresh = (
+        [row[2:] for row in connection.execute(text(f"{query} order by name"), {"day": day})]
+        for query in (
+            "select * from no2.zone_sums where day = :day",
+            f"select * from no2.area_sums({covers}, :day, :day)",  # noqa: S608
+        )
+    )
+    count = connection.scalar(text("select count(*) from no2.zones"))
+    return len(stored) == len(fresh) == count and np.allclose(stored, fresh, equal_nan=True)
 
 
 def _of_zarr(regridded: Measurements, stored: Measurements, filled: Maps) -> Iterator[str]:

@@ -35,7 +35,7 @@ def add(
     """Returns the names that were left out for being off the grid."""
     zones = {name: Zone(file=file, shape=shape) for name, shape in shapes.items()}
     with home.writing(), engine.begin() as connection:
-        kept = _read(home)
+        kept = _kept(connection, home)
         changed = [name for name, x in zones.items() if kept.get(name, x).shape != x.shape]
         if changed and not replace:
             raise BadInputError(
@@ -54,14 +54,14 @@ def add(
 
 
 def loaded_from(home: Home, file: str) -> list[str]:
-    if names := [name for name, zone in _read(home).items() if zone.file == file]:
+    if names := [name for name, zone in read(home).items() if zone.file == file]:
         return names
     raise HomeError(f"no zone is from a file named {file!r}; no2.zones lists their files")
 
 
 def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
     with home.writing(), engine.begin() as connection:
-        kept = _read(home)
+        kept = _kept(connection, home)
         for name in set(names):
             if kept.pop(name, None) is None:
                 raise HomeError(f"there is no zone named {name!r}; no2.zones lists them")
@@ -69,9 +69,21 @@ def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
         _write(home, kept)
 
 
-def restore(connection: Connection, home: Home) -> None:
+def restore(connection: Connection, home: Home, anew: bool = False) -> None:
     """For a new database, or one whose last change was cut short. Call while `writing`."""
-    _follow(connection, _read(home))
+    kept = _kept(connection, home)
+    if anew:
+        _follow(connection, {})
+    _follow(connection, kept)
+
+
+def _kept(connection: Connection, home: Home) -> dict[str, Zone]:
+    """If the file is lost, the database has the last copy."""
+    if not (home.path / _NAME).exists():
+        rows = connection.execute(text("select name, file, st_asbinary(geom) from no2.zones"))
+        if held := {name: Zone(file=file, shape=bytes(shape)) for name, file, shape in rows}:
+            _write(home, held)
+    return read(home)
 
 
 def _follow(connection: Connection, zones: Mapping[str, Zone]) -> list[str]:
@@ -107,12 +119,14 @@ def _insert(connection: Connection, name: str, zone: Zone) -> bool:
     return bool(connection.execute(query, values).rowcount)
 
 
-def _read(home: Home) -> dict[str, Zone]:
+def read(home: Home) -> dict[str, Zone]:
     path = home.path / _NAME
     try:
         return _ZONES.validate_json(path.read_bytes()) if path.exists() else {}
     except ValueError:
-        raise HomeError(f"{path} is damaged; restore it, or delete it and load again") from None
+        raise HomeError(
+            f"{path} is damaged; delete it, and it is written again from the database"
+        ) from None
 
 
 def _write(home: Home, zones: dict[str, Zone]) -> None:

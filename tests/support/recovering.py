@@ -12,7 +12,7 @@ from pipeline.recovery.verifying import verify
 def problems(home):
     with open_database(home := Home.open(home.path)) as engine:
         verdict = verify(engine, home, lambda *_: None)
-    return [*verdict.lost, *verdict.faults]
+    return [*verdict.lost, *verdict.faults, *map(str, verdict.waiting)]
 
 
 def maps_of(home):

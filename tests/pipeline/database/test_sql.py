@@ -6,6 +6,7 @@ from rasterio.io import MemoryFile
 
 from models.interface import Maps
 from pipeline.database.analyst import query_to_csv
+from pipeline.database.reader import as_reader
 from pipeline.errors import ServerError
 from pipeline.grid import Grid
 from pipeline.home import Home
@@ -124,6 +125,17 @@ def test_the_read_only_role_cannot_write(home, sql, query):
 def test_a_date_that_could_be_read_two_ways_is_an_error(sql):
     with pytest.raises(ServerError, match="01/06/2025"):
         sql("select * from no2.at_point(-7, 33, '01/06/2025', '05/06/2025')")
+
+
+def test_an_owners_login_in_the_query_string_does_not_reach_the_reader(stores, monkeypatch):
+    url = stores.engine.url
+    login = f"user={url.username}&password={url.password}"
+    monkeypatch.setenv(
+        "NO2FILL_DATABASE_URL", f"postgresql://{url.host}:{url.port}/{url.database}?{login}"
+    )
+    with open_stores(stores.home.path) as other, as_reader(other.engine, other.home) as connection:
+        assert connection.exec_driver_sql("select current_user").scalar().startswith("no2_reader")
+        assert url.password not in connection.engine.url.render_as_string(hide_password=False)
 
 
 def test_the_role_follows_its_timeout_setting(stores, sql, monkeypatch):

@@ -44,6 +44,7 @@ def test_falling_skill(stores, earlier, recent, within_90, count, is_concern):
     for age, ratio in enumerate([recent] * count + [earlier] * 20 * bool(earlier)):
         values = f"'{ago(age)}', 'm', 1000, 1, {ratio * 4e14}, 0, {within_90}, 1, 4e14"
         rows(stores.home, f"insert into no2.skill values ({values}, null, null, null, null, now())")
+    rows(stores.home, "update no2.skill set within_90 = null where day = :day", day=ago(1))
     assert concerns(stores.home) == ["skill"] * is_concern
 
 

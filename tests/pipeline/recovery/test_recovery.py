@@ -53,7 +53,8 @@ def test_verify_finds_each_damage_and_rebuild_mends_it(home):
         "update no2.maps set rast = st_setvalue(rast, 1, 1, 1, 9e15)": "PostGIS and Zarr differ",
         "delete from no2.maps where tile = 2": "lacks tiles",
         "update no2.blocks set no2[5] = 0": "series in SQL",
-        "delete from no2.zone_sums": "series in SQL",
+        "update no2.zone_sums set observed_no2 = 1.01 * observed_no2": "series in SQL",
+        "delete from no2.zone_covers": "series in SQL",
         "delete from no2.days where day = '2025-06-02'": "PostGIS lacks the map",
     }
     for damage, expected in [
@@ -62,6 +63,7 @@ def test_verify_finds_each_damage_and_rebuild_mends_it(home):
         (lambda: edit_zarr(home, "no2"), "alters measured cells"),
         (lambda: chunk(home).write_bytes(b"spoilt"), "Zarr cannot be read"),
         (lambda: (home.path / "no2.zarr/zarr.json").write_text("{"), "Zarr cannot be read"),
+        ((home.path / "no2.zarr/zarr.json").unlink, "Zarr cannot be read"),
         (lambda: shutil.rmtree(home.path / "no2.zarr"), "Zarr cannot be read"),
     ]:
         damage()
@@ -93,10 +95,12 @@ def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
     assert_same(maps_of(home), before)
 
 
-@pytest.mark.parametrize("pattern", ["inputs/*/*/*.HDF5", "models/paper*", "priors/*"])
+@pytest.mark.parametrize(
+    "pattern", ["inputs/*/*/*.HDF5", "models/paper*", "priors/*", "zones.json"]
+)
 def test_what_cannot_be_remade_is_named(home, pattern):
     before, path = maps_of(home), next(home.path.glob(pattern))
-    path.write_bytes(path.read_bytes()[:-900])
+    path.write_bytes(path.read_bytes()[: -min(900, path.stat().st_size // 2)])
     (problem,) = problems(home)
     assert path.stem in problem
     with pytest.raises(HomeError, match=f"(?s)nothing was replaced.*{path.stem}"):
@@ -107,6 +111,7 @@ def test_what_cannot_be_remade_is_named(home, pattern):
 def test_rebuild_takes_up_new_screening(home, new_home, tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_MAX_CLOUD_FRACTION", "0.2")
     assert rebuild(home) == {"revised": 3}
+    assert rebuild(home) == {"unchanged": 3}
     ingest(fresh := new_home(), tmp_path / "in")
     np.testing.assert_allclose(maps_of(home)[day(2)][0], maps_of(fresh)[day(2)][0], atol=1e12)
     for query in (

@@ -63,3 +63,12 @@ def test_a_new_database_gets_the_zones_back(stores, new_database, monkeypatch):
     with open_stores(stores.home.path) as again:
         put(again, DAY, varied())
     assert_current(stores.home, 2)
+
+
+def test_a_lost_file_is_written_again_from_the_database(stores):
+    add(stores, ZONES)
+    (stores.home.path / "zones.json").unlink()
+    with open_stores(stores.home.path) as again:
+        put(again, DAY, varied())
+    assert_current(stores.home, 2)
+    assert keeping.read(stores.home).keys() == ZONES.keys()
