@@ -19,7 +19,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The long run of the fault harness: 200 kills, and ten rounds of most other faults.
 faults: install
@@ -31,6 +31,9 @@ weights: install
 		--no-hold-out --steps 32000 --smooth --out build/smooth.safetensors
 	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc \
 		--no-hold-out --steps 8000 --gome2-share 0.4 --from build/smooth.safetensors \
+		--out build/footprints.safetensors
+	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc \
+		--no-hold-out --steps 32000 --seed 1 --finish --from build/footprints.safetensors \
 		--out models/shipped/history.safetensors
 
 # Needs uv. Keeps the versions that are already pinned, where they still fit.

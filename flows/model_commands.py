@@ -87,6 +87,9 @@ def train(
     smooth: Annotated[
         bool | None, typer.Option("--smooth", help="history: an easier GOME-2 view, to start on.")
     ] = None,
+    finish: Annotated[
+        bool | None, typer.Option("--finish", help="history: nearly all squared error, to end on.")
+    ] = None,
     adversarial_weight: Annotated[
         float | None, typer.Option(min=0, max=1, help="paper: 0 trains on squared error alone.")
     ] = None,
@@ -104,14 +107,14 @@ def train(
     check_output(out, (".safetensors",))
     chosen = _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
     of_paper = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
-    of_history = _given(**{"from": start, "smooth": smooth})
+    of_history = _given(**{"from": start, "smooth": smooth, "finish": finish})
     for kind, own in (("paper", of_paper), ("history", of_history)):
         if own and model != kind:
             raise typer.BadParameter(f"--{min(own).replace('_', '-')} needs --model {kind}")
 
     from flows.progress import stage_bars
     from models import weights
-    from models.history.recipe import CONTINUING_RATE, OWN_DAYS_ONLY, HistoryRecipe
+    from models.history.recipe import CONTINUING_RATE, FINISHING, HistoryRecipe, own_days_only
     from pipeline.sources.options import Options
     from pipeline.training.history import train_history
     from pipeline.training.paper import train_paper
@@ -122,7 +125,8 @@ def train(
             base = Recipe(gome2_share=0) if daily.is_gome2 else Recipe()
             record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
         else:
-            recipe = OWN_DAYS_ONLY if daily.is_gome2 else HistoryRecipe()
+            recipe = FINISHING if finish else HistoryRecipe()
+            recipe = own_days_only(recipe) if daily.is_gome2 else recipe
             recipe = replace(recipe, **chosen, smooth=bool(smooth))
             if parent := weights.find(start) if start else None:
                 recipe = replace(recipe, rate=CONTINUING_RATE)

@@ -11,6 +11,7 @@ from models.device import best_device, mixed_precision
 from models.errors import ModelError
 from models.history.examples import Batch, HistorySampler
 from models.history.network import Corrector
+from models.history.recipe import HistoryRecipe
 from models.history.smoothing import blur, local_mean
 from models.training.checkpoint import Checkpoint
 from models.training.optimiser import CompletorOptimiser, Rates
@@ -39,14 +40,12 @@ def train(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -
         with mixed_precision(device):
             value, sigma = network(batch.features, batch.reduced_prior)
         if parent is None:
-            loss = _value_loss(batch, value, recipe.detail_weight) + _sigma_loss(
-                batch, value, sigma
-            )
+            loss = _value_loss(batch, value, recipe) + _sigma_loss(batch, value, sigma)
         else:
             # Noisy footprints show neither what is finer than they are, nor the error against the
             # true field. They are compared with the fill's means, and the rest stays the parent's.
             means = _footprint_means(value, footprint_cells)
-            loss = _value_loss(batch, means, recipe.detail_weight)
+            loss = _value_loss(batch, means, recipe)
             loss = loss + _distance_from(parent, batch, value, sigma)
         if not loss.isfinite():
             raise ModelError(f"training diverged at step {step}")
@@ -55,7 +54,7 @@ def train(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -
     return network.cpu().eval()
 
 
-def _value_loss(batch: Batch, value: Tensor, detail_weight: float) -> Tensor:
+def _value_loss(batch: Batch, value: Tensor, recipe: HistoryRecipe) -> Tensor:
     scored, unit = _scored(batch), batch.unit[:, None, None]
     error = (value - batch.truth.nan_to_num(0.0)) * scored / unit
     # Without this division, a few polluted tiles would set the direction of every step.
@@ -63,8 +62,9 @@ def _value_loss(batch: Batch, value: Tensor, detail_weight: float) -> Tensor:
     # Most of the error is broad and cannot be foreseen. Stressing the rest leaves the best fill
     # the same, and reaches it sooner.
     detail = balanced - local_mean(balanced, scored, _DETAIL_CELLS, 0, 1e-3)
-    detail_loss = 2 * functional.huber_loss(detail, torch.zeros_like(detail), "none", 1.5)
-    return 0.4 * _mean(batch, balanced.square() + error.abs() + detail_weight * detail_loss)
+    fine = 2 * functional.huber_loss(detail, torch.zeros_like(detail), "none", recipe.detail_limit)
+    plain = balanced.square() + recipe.absolute_weight * error.abs()
+    return 0.4 * _mean(batch, plain + recipe.detail_weight * fine)
 
 
 def _sigma_loss(batch: Batch, value: Tensor, sigma: Tensor) -> Tensor:

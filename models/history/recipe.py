@@ -22,14 +22,33 @@ class HistoryRecipe:
     # Ground is drawn by this power of its variance, since most error is where NO2 varies most.
     variance_power: float = 0.4
     detail_weight: float = 3.0
+    absolute_weight: float = 1.0
+    # In spreads. Larger errors of detail count by their size, not their square.
+    detail_limit: float = 1.5
     # An easier GOME-2 view to start on: its field is smoothed, and gaps cut through its footprints.
     smooth: bool = False
 
 
 # For weights that are trained already.
 CONTINUING_RATE = 0.002
-# The simulated views need a fine and quiet field to start from, which GOME-2's is not.
-OWN_DAYS_ONLY = HistoryRecipe(gome2_share=0, plume_share=0, other_instrument_share=0)
+# For a last stage: the loss is nearly all squared error, and fewer tiles are simulated.
+FINISHING = HistoryRecipe(
+    gome2_share=0.32,
+    plume_share=0.06,
+    other_instrument_share=0.08,
+    short_history_share=0.14,
+    wide_share=0.15,
+    absolute_weight=0.2,
+    detail_limit=6,
+)
+
+
+def own_days_only(recipe: HistoryRecipe) -> HistoryRecipe:
+    """The simulated views need a fine and quiet field to start from, which GOME-2's is not."""
+    return replace(recipe, gome2_share=0, plume_share=0, other_instrument_share=0)
+
+
+OWN_DAYS_ONLY = own_days_only(HistoryRecipe())
 FINE_TUNING = replace(
     OWN_DAYS_ONLY, hold_out=False, rate=0.0007, short_history_share=0.05, detail_weight=0
 )

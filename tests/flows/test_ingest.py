@@ -68,7 +68,7 @@ def test_each_stage_is_a_named_task_over_a_batch_of_days(home, tmp_path):
     path = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(40)])
     state = maps.ingest(home.path, maps.Files.under([path]), Options(), return_state=True)
     own = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
-    expected = sorted(["read", *2 * ["regrid", "tile", "fill", "publish"]])
+    expected = sorted(["read", "score", *2 * ["regrid", "tile", "fill", "publish"]])
     with get_client(sync_client=True) as client:
 
         def names():

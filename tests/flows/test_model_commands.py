@@ -80,8 +80,7 @@ def test_a_model_that_goes_on_from_another_remembers_what_both_learnt(tmp_path):
 @pytest.mark.parametrize(
     ("case", "most", "barnes"),
     [
-        # This MSE is only a guard against getting worse. Its target is in the next test.
-        ("tropomi", (0.202, 0.150, 0.781, -0.9), (0.217, 0.164)),
+        ("tropomi", (0.202, 0.148, 0.781, -0.9), (0.217, 0.164)),
         ("gome2-sampled", (0.287, 0.315, 0.924, -0.5), (0.312, 0.350)),
     ],
 )
@@ -104,9 +103,3 @@ def test_fill_meets_its_targets_and_evaluate_agrees(shared, tmp_path, case, most
         assert shipped[figure] == pytest.approx(reference[figure], abs=2e-4)
         assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)
     assert (ours["mae"], ours["mse"]) == pytest.approx(barnes, rel=0.03)
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the shipped weights score 0.149")
-def test_the_tropomi_mse_meets_its_target():
-    listed, _ = json.loads((weights.SHIPPED / "scores.json").read_text()).values()
-    assert listed["the tropomi case"]["mse"] <= 0.148

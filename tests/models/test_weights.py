@@ -8,7 +8,7 @@ import torch
 from benchmarks.table4 import RECIPE
 from models import weights
 from models.errors import ModelError
-from models.history.recipe import CONTINUING_RATE, HistoryRecipe
+from models.history.recipe import CONTINUING_RATE, FINISHING
 from pipeline.daily import Prior, of_file
 from pipeline.kept_models import model_name
 from pipeline.sources.options import Options
@@ -29,10 +29,10 @@ def test_the_shipped_scores_are_those_of_the_shipped_weights():
 
 def test_make_weights_has_the_shipped_recipe():
     record = weights.record(weights.find("history"))
-    recipe = HistoryRecipe(8000, hold_out=False, rate=CONTINUING_RATE, gome2_share=0.4)
+    recipe = replace(FINISHING, steps=32000, seed=1, hold_out=False, rate=CONTINUING_RATE)
     assert record["recipe"] == asdict(recipe)
-    assert record["parent"]["name"].startswith("smooth-")
-    options = "--no-hold-out --steps 8000 --gome2-share 0.4 --from build/smooth.safetensors"
+    assert record["parent"]["name"].startswith("footprints-")
+    options = "--no-hold-out --steps 32000 --seed 1 --finish --from build/footprints.safetensors"
     assert options in (weights.SHIPPED.parents[1] / "Makefile").read_text()
 
 
@@ -49,7 +49,7 @@ def test_the_shipped_models_were_trained_on_the_training_year(shared, tmp_path, 
         prior = Prior.read(shared / "accuracy/train/prior.tif", file.grid)
         daily = replace(file, prior=prior if name == "paper" else None)
         with prepared(daily, tmp_path / "a.safetensors", RECIPE, lambda *_: None) as run:
-            stages = {"history": 2, "paper": 1}[name]
+            stages = {"history": 3, "paper": 1}[name]
             assert weights.training_data(weights.find(name)) == [run.inputs["data"]] * stages
 
 
