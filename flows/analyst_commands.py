@@ -35,17 +35,15 @@ def load(
 ) -> None:
     """Add the polygons of a GeoJSON, GeoPackage or shapefile."""
     from pipeline.database.connection import open_database
-    from pipeline.errors import BadInputError, NamedInputError
+    from pipeline.sources.formats import naming
     from pipeline.zones import keeping
     from pipeline.zones.reading import ZoneOptions, read_zones
 
-    try:
+    with naming(file):
         shapes = read_zones(file, ZoneOptions(name_field or (), layer, crs, encoding, merge))
         home = open_home()
         with open_database(home) as engine:
             off_grid = keeping.add(engine, home, shapes, replace, _file_name(file))
-    except BadInputError as error:
-        raise NamedInputError(f"{file}: {error}") from None
     loaded = [name for name in shapes if name not in off_grid]
     # Those with accents first, since a wrong encoding shows in them.
     shown = "; ".join(sorted(loaded, key=str.isascii)[:_NAMES_SHOWN])

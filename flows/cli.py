@@ -1,7 +1,5 @@
 """The `no2fill` command."""
 
-import atexit
-import gc
 import logging
 import sys
 from pathlib import Path
@@ -69,9 +67,9 @@ def init(
 ) -> None:
     """Create a home. Optional for Morocco."""
     from pipeline.home import Home, default_path
-    from pipeline.sources import formats
+    from pipeline.sources import opening
 
-    home = Home.open(default_path(), formats.grid_like(grid_like) if grid_like else None)
+    home = Home.open(default_path(), opening.grid_like(grid_like) if grid_like else None)
     print(f"{home.path}: {home.grid}")
 
 
@@ -100,9 +98,11 @@ def ingest(
 ) -> None:
     """Publish granules, gridded files, or folders or zips of them."""
     from flows.connect import connecting
+    from pipeline.helpers import start_readers
     from pipeline.sources.options import Options
 
     home = open_home()
+    start_readers()
     with connecting(home):
         from flows import maps
     options = Options(units=units, instrument=instrument, variable=variable, revision=revision)
@@ -200,10 +200,6 @@ def stop() -> None:
 
 
 def main() -> None:
-    # Imports make many objects, all lasting. Collecting among them, on the way in and again on
-    # the way out, would cost a second of every command.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     for package in ("flows", "models", "pipeline"):
         logger = logging.getLogger(package)
         logger.addHandler(logging.StreamHandler())

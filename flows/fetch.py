@@ -9,7 +9,7 @@ from prefect import flow
 
 from flows import runs, tasks
 from flows.maps import Run, make_maps, running
-from pipeline import days, fetching
+from pipeline import days, fetching, helpers
 from pipeline.database import catalogue, published
 from pipeline.errors import No2fillError, UnavailableError
 from pipeline.health import failures
@@ -35,11 +35,12 @@ def poll(home: Path) -> str:
     ):
         stores, now = run.stores, days.now()
         fetching.check_can_fetch(stores.home)
-        make_maps(run)
+        # Never on the cluster, so that its outage cannot stop the service.
+        make_maps(run, may_spread=False)
         complete = True
         for window in _windows(fetching.poll_start(stores, store), now):
             complete &= _fetch(run, store, window, retry_refused=False).complete
-            make_maps(run)
+            make_maps(run, may_spread=False)
             if complete:
                 with stores.engine.begin() as connection:
                     catalogue.advance_search(connection, window[1])
@@ -66,8 +67,8 @@ def backfill(home: Path, first: date, last: date) -> str:
                 run.report.miss(str(error), rest)
                 unlisted -= set(rest)
                 break
-            make_maps(run)
             run.progress.advance(bar, (end - start).days)
+        make_maps(run)
         with run.stores.engine.connect() as connection:
             unlisted -= set(published.mapped_days(connection, first, last))
         run.report.miss("the Data Store lists no granule (it keeps about 60 days)", unlisted)
@@ -89,6 +90,7 @@ def _fetch(
     run.report.fetched_before += len(products) - len(wanted)
     if not wanted:
         return _Fetched(listed, complete=True)
+    helpers.start_readers()
     bar = run.progress.add_task("Granules", total=len(wanted))
     with run.stores.home.scratch() as folder:
         downloads = tasks.download(store, wanted, folder, lambda: run.progress.advance(bar))

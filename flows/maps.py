@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +13,12 @@ from pydantic import BaseModel, Field
 from rich.progress import Progress, Task
 
 from flows import artifacts, runs, tasks
+from flows.crews import Inputs, open_crew
 from flows.progress import progress_bars
 from flows.report import IncompleteError, Report
 from flows.stages import timing
 from pipeline import days
-from pipeline.database import layers, published, publishing, queue
+from pipeline.database import catalogue, layers, published, publishing, queue
 from pipeline.errors import No2fillError
 from pipeline.filler import current_method
 from pipeline.health import skill
@@ -54,8 +56,8 @@ def ingest(home: Path, files: Files, options: Options) -> str:
     with running(runs.begin(home)) as run:
         bar = run.progress.add_task("Files", total=files.count)
         for batch in days.batches(files.paths, _FILES_PER_TASK):
-            outcomes = tasks.read(run.stores, batch, options, lambda: run.progress.advance(bar))
-            run.report.inputs += outcomes
+            advance = partial(run.progress.advance, bar)
+            run.report.inputs += tasks.read(run.stores, batch, options, advance)
         make_maps(run)
     return run.report.summary
 
@@ -72,24 +74,27 @@ def refill(home: Path, first: date, last: date) -> str:
     return run.report.summary
 
 
-def make_maps(run: Run) -> None:
+def make_maps(run: Run, may_spread: bool = True) -> None:
     """Work through the days that are out of date, oldest first."""
-    stores = run.stores
-    while True:
-        with stores.home.writing():
-            with stores.engine.connect() as connection:
-                batch = queue.next_batch(connection, stores.home.grid.days_per_batch)
-                waiting = queue.length(connection)
-            if not batch:
-                break
-            run.progress.update(
-                run.days_bar.id, total=run.days_bar.completed + waiting, visible=True
-            )
-            measured = tasks.regrid(stores, batch)
-            tasks.tile(stores, measured)
-            filled = tasks.fill(stores, batch, {day: x.satellites for day, x in measured.items()})
-            run.report.note(tasks.publish(stores, filled))
-        run.progress.advance(run.days_bar.id, len(batch))
+    stores, bar = run.stores, run.days_bar
+    with stores.home.writing():
+        with stores.engine.connect() as connection:
+            batches = stores.pending_batches(connection)
+        if waiting := sum(map(len, batches)):
+            run.progress.update(bar.id, total=bar.completed + waiting, visible=True)
+        with open_crew(stores, may_spread and len(batches) > 1) as crew:
+            for turn in days.batches(batches, crew.size):
+                measured = crew.regrid([_inputs(stores, batch) for batch in turn])
+                for each in measured:
+                    tasks.tile(stores, each)
+                for filled in crew.fill(turn, measured):
+                    run.report.note(tasks.publish(stores, filled))
+                    run.progress.advance(bar.id, len(filled))
+
+
+def _inputs(stores: Stores, batch: Iterable[queue.Pending]) -> Inputs:
+    with stores.engine.connect() as connection:
+        return catalogue.inputs_by_day(connection, [each.day for each in batch])
 
 
 @contextmanager

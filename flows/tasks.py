@@ -6,13 +6,12 @@ from pathlib import Path
 
 from flows.stages import stage
 from pipeline import fetching
-from pipeline.admission import Outcome, open_intake
-from pipeline.database import catalogue, publishing
+from pipeline.admission import Outcome, admitting
+from pipeline.database import publishing
 from pipeline.database.publishing import Change, FilledDay
-from pipeline.database.queue import Pending
 from pipeline.filling import fill_pending
 from pipeline.health import skill
-from pipeline.regrid.merge import MeasuredDay, measure
+from pipeline.regrid.merge import MeasuredDay, measure_shared
 from pipeline.sources.data_store import DataStore
 from pipeline.sources.eumdac_calls import Product
 from pipeline.sources.options import Options
@@ -33,24 +32,14 @@ def download(
 
 @stage
 def read(
-    stores: Stores, files: Sequence[Path], options: Options, advance: Callable[[], None]
+    stores: Stores, files: Sequence[Path], options: Options, advance: Callable[[int], None]
 ) -> list[Outcome]:
-    outcomes = []
-    with open_intake(stores) as intake:
-        for path in files:
-            outcomes += intake.admit(path, options)
-            advance()
-    return outcomes
+    with admitting(stores) as admission:
+        return [each for of_file in admission.admit(files, options, advance) for each in of_file]
 
 
 read_downloads = stage(fetching.admit_downloads).with_options(name="read")
-
-
-@stage
-def regrid(stores: Stores, batch: Sequence[Pending]) -> dict[date, MeasuredDay]:
-    with stores.engine.connect() as connection:
-        inputs = catalogue.inputs_by_day(connection, [each.day for each in batch])
-    return measure(stores.home, inputs)
+regrid = stage(measure_shared).with_options(name="regrid")
 
 
 @stage
@@ -63,7 +52,8 @@ fill = stage(fill_pending).with_options(name="fill")
 
 @stage
 def publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
-    return {each.day: publishing.publish(stores.engine, stores.home, each) for each in filled}
+    stores.cube.write_filled({each.day: each.maps for each in filled})
+    return publishing.publish_all(stores.engine, stores.home, filled)
 
 
 score = stage(skill.score)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,12 +77,15 @@ def load_networks(path: Path) -> "Corrector | PaperNetworks":
 
 
 def load(path: Path) -> Model:
+    from models.fallback import on_best_device
     from models.history.model import HistoryModel
     from models.history.network import Corrector
     from models.paper.model import PaperModel
 
     networks = load_networks(path)
-    return HistoryModel(networks) if isinstance(networks, Corrector) else PaperModel(networks)
+    if isinstance(networks, Corrector):
+        return on_best_device(partial(HistoryModel, networks))
+    return on_best_device(partial(PaperModel, networks))
 
 
 def _metadata(path: Path) -> dict[str, str]:

@@ -1,28 +1,28 @@
-"""Keeps each new file and queues the days that it bears on, or refuses it."""
+"""Has new files checked and kept, records them, and queues the days that they bear on."""
 
-import os
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
 from sqlalchemy import Connection
 
-from pipeline.archive import Archive, options_kept_beside
+from pipeline import days, helpers
+from pipeline.archive import GRIDDED
 from pipeline.database import catalogue
-from pipeline.errors import BadInputError
+from pipeline.errors import HelperLostError
 from pipeline.files import checksum
 from pipeline.home import Home
-from pipeline.inspection import inspect_granule, inspect_gridded
-from pipeline.sources import labels
-from pipeline.sources.discovery import is_zip, unzip
-from pipeline.sources.formats import Format, detect, refusing_damage
-from pipeline.sources.geotiff import has_sidecars, refuse_needed_sidecars
+from pipeline.intake import Intake, Kept, Refused
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
+
+Taken = list[Kept | Refused]
+
+_FILES_PER_CALL = 16
+# Far longer than any sound file needs. A damaged one can send HDF5 round in circles.
+_LEAST_SECONDS, _SECONDS_PER_BYTE = 300, 1e-5
 
 
 @dataclass(frozen=True)
@@ -37,82 +37,74 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Intake:
+class Admission:
     home: Home
     connection: Connection
-    scratch: Path
 
-    def admit(self, path: Path, options: Options) -> list[Outcome]:
+    def admit(
+        self, paths: Sequence[Path], options: Options, advance: Callable[[int], None]
+    ) -> list[list[Outcome]]:
         """One outcome for a file, or one for each data file in a zip archive."""
-        if not path.is_file() or not os.access(path, os.R_OK):
-            return [Outcome(_printable(path.name), "refused", "it is not a readable file")]
-        if not is_zip(path):
-            return [self._admit_file(path, options)]
-        outcomes = []
-        try:
-            with TemporaryDirectory(dir=self.scratch) as folder:
-                for member in unzip(path, Path(folder)):
-                    outcomes.append(self._admit_file(member, options))  # noqa: PERF401
-        except BadInputError as error:
-            outcomes.append(self._refuse(path, checksum(path), error))
-        return outcomes
+        with self.home.scratch() as scratch:
+            taken = _take_all(Intake(self.home, options, scratch), paths, advance)
+        kept = [each for of_path in taken for each in of_path if isinstance(each, Kept)]
+        known = catalogue.accepted(self.connection, [each.entry.input.id for each in kept])
+        new: dict[str, Kept] = {}
+        for each in kept:
+            if not each.was_kept_before or each.entry.input not in known:
+                new.setdefault(each.entry.input.id, each)
+        catalogue.register(self.connection, [each.entry for each in new.values()])
+        return [[self._outcome(each, new) for each in of_path] for of_path in taken]
 
-    def _admit_file(self, path: Path, options: Options) -> Outcome:
-        name, archive = _printable(path.name), Archive(self.home)
-        digest = input_id = checksum(path)
-        try:
-            found = detect(path)
-            is_granule = found is Format.GRANULE
-            if found is Format.GEOTIFF and has_sidecars(path):
-                with refusing_damage():
-                    refuse_needed_sidecars(path)
-            if not is_granule and len(dates := labels.days_in_name(name)) == 1:
-                input_id += f"-{dates[0]}"
-            options = options.over(options_kept_beside(path, input_id))
-            if earlier := catalogue.find(self.connection, input_id):
-                options = earlier.options if is_granule else options.over(earlier.options)
-                if options == earlier.options and archive.is_intact(earlier):
-                    return Outcome(name, "known")
-            copy = self._copy(path, earlier.name if earlier else name, digest)
-            instrument, entry = (
-                inspect_granule(self.home, copy, input_id)
-                if is_granule
-                else inspect_gridded(self.home, copy, input_id, options)
-            )
-            self.home.accept_instrument(instrument)
-        except BadInputError as error:
-            return self._refuse(path, input_id, error)
-        archive.keep(entry, copy)
-        catalogue.register(self.connection, entry)
-        tied = not is_granule and catalogue.has_equal_rival(self.connection, entry)
-        return Outcome(name, "new", reaches_grid=bool(entry.days), tied=tied, pixels=entry.pixels)
-
-    def _copy(self, path: Path, name: str, digest: str) -> Path:
-        """The copy is what gets read, so that the home keeps just what it checked."""
-        copy = shutil.copyfile(path, self.scratch / name)
-        if checksum(copy) != digest:
-            raise BadInputError("it changed while it was read; ingest it once it is complete")
-        return copy
-
-    def _refuse(self, path: Path, input_id: str, error: BadInputError) -> Outcome:
-        name = _printable(path.name)
-        (self.scratch / name).unlink(missing_ok=True)
-        reason = _printable(str(error).replace(f"{self.scratch}/", ""))
-        catalogue.refuse(self.connection, input_id, name, reason)
-        return Outcome(name, "refused", reason)
+    def _outcome(self, taken: Kept | Refused, new: Mapping[str, Kept]) -> Outcome:
+        if isinstance(taken, Refused):
+            if taken.id:
+                catalogue.refuse(self.connection, taken.id, taken.name, taken.reason)
+            return Outcome(taken.name, "refused", taken.reason)
+        entry = taken.entry
+        if new.get(entry.input.id) is not taken:
+            return Outcome(taken.name, "known")
+        tied = entry.input.kind == GRIDDED and catalogue.has_equal_rival(self.connection, entry)
+        return Outcome(taken.name, "new", "", bool(entry.days), tied, entry.pixels)
 
 
 @contextmanager
-def open_intake(stores: Stores) -> Iterator[Intake]:
-    """A batch of files is recorded in one transaction, after their copies are on disk."""
+def admitting(stores: Stores) -> Iterator[Admission]:
+    """A batch of files is recorded in one transaction, after their copies are safe."""
     home = stores.home
-    with home.writing(), home.scratch() as scratch, stores.engine.begin() as connection:
+    with home.writing(), stores.engine.begin() as connection:
         home.check_screening()
-        yield Intake(home, connection, scratch)
+        yield Admission(home, connection)
         if contents := home.record.contents:
             catalogue.record_contents(connection, contents)
 
 
-def _printable(text: str) -> str:
-    """Names and headers can hold bytes that a database or a terminal would not take as text."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+def _take_all(intake: Intake, paths: Sequence[Path], advance: Callable[[int], None]) -> list[Taken]:
+    def take(helper: helpers.Helper, some: Sequence[Path]) -> list[Taken]:
+        found = _take(intake, helper, some)
+        advance(len(some))
+        return found
+
+    taken: list[Taken] = []
+    # One at a time, until the first has fixed the home's instrument.
+    while len(taken) < len(paths) and intake.home.record.contents is None:
+        taken += take(helpers.readers()[0], [paths[len(taken)]])
+    rest = paths[len(taken) :]
+    size = max(min(len(rest) // helpers.cores(), _FILES_PER_CALL), 1)
+    return taken + [each for some in helpers.share(take, days.batches(rest, size)) for each in some]
+
+
+def _take(
+    intake: Intake, helper: helpers.Helper, paths: Sequence[Path], is_retry: bool = False
+) -> list[Taken]:
+    """A file is blamed only if it ends a second helper too, and alone."""
+    size = sum(path.stat().st_size for path in paths if path.is_file())
+    try:
+        return helper.call(intake.take, paths, seconds=_LEAST_SECONDS + _SECONDS_PER_BYTE * size)
+    except (HelperLostError, TimeoutError) as error:
+        if not is_retry:
+            return [_take(intake, helper, [path], is_retry=True)[0] for path in paths]
+        cause = "hangs" if isinstance(error, TimeoutError) else "crashes"
+        return [
+            [Refused.of(x, checksum(x), f"it is damaged: it {cause} its reader")] for x in paths
+        ]

@@ -1,5 +1,6 @@
 """The home's own copy of every input, with all that is needed to read it again."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -7,13 +8,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pipeline.errors import HomeError
-from pipeline.files import checksum, move, write_text
-from pipeline.home import Home
+from pipeline.errors import BadInputError, HomeError
+from pipeline.files import checksum, move
+from pipeline.folders import BucketFolder, DiskFolder
+from pipeline.home import FORMAT, Home
 from pipeline.sources.options import Options
 
 GRIDDED = "gridded"
 
+_OWNER = "owner.json"
 _KINDS_WORST_FIRST = (GRIDDED, "near-real-time", "offline")
 
 
@@ -53,31 +56,67 @@ def options_kept_beside(path: Path, input_id: str) -> Options:
 class Archive:
     home: Home
 
-    def path(self, kept: Input) -> Path:
-        return self._folder(kept.id) / kept.name
+    @property
+    def folder(self) -> DiskFolder | BucketFolder:
+        url = self.home.settings.inputs_url
+        return BucketFolder(url.rstrip("/")) if url else DiskFolder(self.home.path / "inputs")
+
+    def place(self, kept: Input) -> str:
+        return f"{self.folder}/{_stem(kept.id)}/{kept.name}"
+
+    def on_disk(self, kept: Input) -> Path:
+        try:
+            return self.folder.on_disk(f"{_stem(kept.id)}/{kept.name}")
+        except FileNotFoundError:
+            raise BadInputError("it is missing") from None
 
     def is_intact(self, kept: Input) -> bool:
-        return self.path(kept).exists() and kept.id.startswith(checksum(self.path(kept)))
+        try:
+            return kept.id.startswith(checksum(self.on_disk(kept)))
+        except BadInputError:
+            return False
+
+    def find(self, input_id: str) -> Entry | None:
+        try:
+            return Entry.model_validate_json(self.folder.read(f"{_stem(input_id)}.json"))
+        except (FileNotFoundError, ValidationError):
+            return None
 
     def keep(self, entry: Entry, copy: Path) -> None:
-        move(copy, self.path(entry.input))
+        self.folder.take(copy, f"{_stem(entry.input.id)}/{entry.input.name}")
         self.record(entry)
 
     def record(self, entry: Entry) -> None:
-        write_text(self._folder(entry.input.id).with_suffix(".json"), entry.model_dump_json())
+        self.folder.write(f"{_stem(entry.input.id)}.json", entry.model_dump_json())
 
     def keep_refused(self, download: Path) -> None:
         """The Data Store may not have it any more by the time that its refusal is understood."""
         move(download, self.home.path / "refused" / checksum(download) / download.name)
 
     def entries(self) -> Iterator[Entry]:
-        for path in sorted((self.home.path / "inputs").glob("*/[!.]*.json")):
+        for name, content in self.folder.read_all("*/[!.]*.json"):
             try:
-                yield Entry.model_validate_json(path.read_bytes())
+                yield Entry.model_validate_json(content)
             except ValidationError:
                 raise HomeError(
-                    f"{path} is damaged; restore it, or delete it and ingest the folder beside it"
+                    f"{self.folder}/{name} is damaged; restore it, or delete it and ingest the "
+                    "folder beside it"
                 ) from None
 
-    def _folder(self, input_id: str) -> Path:
-        return self.home.path / "inputs" / input_id[:2] / input_id
+    def claim(self) -> None:
+        """Mark a bucket's folder as this home's, unless it is another's."""
+        if self.home.settings.inputs_url is None:
+            return
+        own = {"home": self.home.id, "format": FORMAT}
+        try:
+            owner = json.loads(self.folder.read(_OWNER))
+        except FileNotFoundError:
+            self.folder.write(_OWNER, json.dumps(owner := own))
+        if owner["home"] != self.home.id:
+            raise HomeError(f"{self.folder} belongs to another home; give this one its own")
+        if owner["format"] > FORMAT:
+            raise HomeError(f"{self.folder} was written by a newer no2fill; upgrade to open it")
+
+
+def _stem(input_id: str) -> str:
+    return f"{input_id[:2]}/{input_id}"

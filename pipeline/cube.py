@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import zarr
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from models.interface import TILE_CELLS, Maps, Measurements
 from pipeline import cf, days
+from pipeline.folders import reaching
 from pipeline.home import Home
 from pipeline.zarr_store import array, consolidate, create_axes, open_owned
 
@@ -29,6 +30,7 @@ class Cube:
 
     home: Home
     name: str = NAME
+    mode: Literal["a", "r"] = "a"
 
     @classmethod
     def open(cls, home: Home, name: str = NAME) -> Self:
@@ -56,19 +58,17 @@ class Cube:
         consolidate(self._group(), {"generation": generation})
 
     def write_measured(self, measured: Mapping[date, Measurements]) -> None:
-        group = self._group()
-        _reach(group, max(measured))
-        for run in days.runs(measured):
-            cells = Measurements.stack([measured[day] for day in run])
-            _write(group, run[0], _MEASURED, (cells.no2, cells.sigma, cells.weight))
+        with reaching(self.home.zarr_url):
+            _reach(self._group(), max(measured))
+        self._write(_MEASURED, measured)
         self.describe({cf.FIRST_DAY: str(min([*measured, *self.period[:1]]))})
 
     def describe(self, more: cf.Attributes | None = None) -> None:
         contents = self.home.record.contents
         consolidate(self._group(), (cf.describe(contents) if contents else {}) | (more or {}))
 
-    def write_filled(self, first: date, maps: Maps) -> None:
-        _write(self._group(), first, _FILLED, (maps.no2, maps.sigma, maps.observed.view(np.uint8)))
+    def write_filled(self, maps: Mapping[date, Maps]) -> None:
+        self._write(_FILLED, maps)
 
     def read_measured(self, first: date, last: date) -> Measurements:
         """Both days included. Days that the store lacks come back empty."""
@@ -85,22 +85,25 @@ class Cube:
     def _read(self, first: date, names: Sequence[str], targets: Sequence[NDArray[Any]]) -> None:
         group, start = self._group(), _index(first)
         for name, target in zip(names, targets, strict=True):
-            stored = np.asarray(array(group, name)[max(start, 0) : max(start + len(target), 0)])
+            with reaching(self.home.zarr_url):
+                stored = np.asarray(array(group, name)[max(start, 0) : max(start + len(target), 0)])
             target[max(-start, 0) :][: len(stored)] = stored
 
+    def _write(self, names: Sequence[str], by_day: Mapping[date, Measurements | Maps]) -> None:
+        group = self._group()
+        for run in days.runs(by_day):
+            layers = zip(*(vars(by_day[day]).values() for day in run), strict=True)
+            for name, layer in zip(names, layers, strict=True):
+                with reaching(self.home.zarr_url):
+                    stored = array(group, name)
+                    stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
+
     def _group(self) -> zarr.Group:
-        return open_owned(self.home, self.name)
+        return open_owned(self.home, self.name, self.mode)
 
 
 def _index(day: date) -> int:
     return (day - days.ORIGIN).days
-
-
-def _write(
-    group: zarr.Group, first: date, names: Sequence[str], layers: Sequence[NDArray[Any]]
-) -> None:
-    for name, values in zip(names, layers, strict=True):
-        array(group, name)[_index(first) : _index(first) + len(values)] = values
 
 
 def _reach(group: zarr.Group, day: date) -> None:

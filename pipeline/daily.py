@@ -17,8 +17,7 @@ from pipeline.errors import HomeError
 from pipeline.files import checksum
 from pipeline.grid import Grid
 from pipeline.home import Home
-from pipeline.regrid.cells import RegriddedFile
-from pipeline.sources.formats import naming, open_gridded
+from pipeline.sources.formats import naming
 from pipeline.sources.labels import settle_instrument
 from pipeline.sources.options import Options
 
@@ -76,6 +75,9 @@ class Daily:
 
 @contextmanager
 def of_file(path: Path, options: Options) -> Iterator[Daily]:
+    from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
+    from pipeline.sources.opening import open_gridded  # noqa: PLC0415
+
     with ExitStack() as stack:
         with naming(path):
             source = stack.enter_context(open_gridded(path, options, None))

@@ -21,6 +21,14 @@ class ServerError(No2fillError):
     pass
 
 
+class StorageError(No2fillError):
+    """Remote storage cannot be reached, or refuses."""
+
+
+class HelperLostError(No2fillError):
+    pass
+
+
 class BadInputError(No2fillError):
     """One file cannot be used. The rest of its batch can go on."""
 

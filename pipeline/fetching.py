@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from pipeline import days
-from pipeline.admission import Outcome, open_intake
+from pipeline.admission import Outcome, admitting
 from pipeline.archive import Archive
 from pipeline.database import catalogue
 from pipeline.errors import HomeError, ProductError, UnavailableError
@@ -82,11 +82,11 @@ def download_all(
 
 
 def admit_downloads(stores: Stores, files: Mapping[Product, Path]) -> dict[Product, list[Outcome]]:
-    outcomes = {}
-    with open_intake(stores) as intake:
+    with admitting(stores) as admission:
+        found = admission.admit(list(files.values()), Options(), lambda _: None)
+        outcomes = dict(zip(files, found, strict=True))
         for product, path in files.items():
-            outcomes[product] = intake.admit(path, Options())
             if refused := any(outcome.state == "refused" for outcome in outcomes[product]):
                 Archive(stores.home).keep_refused(path)
-            catalogue.record_download(intake.connection, product.id, product.version, refused)
+            catalogue.record_download(admission.connection, product.id, product.version, refused)
     return outcomes

@@ -1,9 +1,11 @@
 """A model together with its prior."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -35,10 +37,31 @@ def current_method(home: Home) -> Method:
 @lru_cache(maxsize=4)
 def load_filler(home: Home, method: Method) -> Filler:
     model = weights.load(kept_models.path_of(home, method.model))
+    return Filler(model, _reduced_prior(home, method))
+
+
+class PackedFillers:
+    """Fillers for a machine that lacks the home, and may have another device."""
+
+    def __init__(self, home: Home, methods: Iterable[Method]) -> None:
+        self._parts = {
+            each: (kept_models.path_of(home, each.model).read_bytes(), _reduced_prior(home, each))
+            for each in methods
+        }
+
+    def __call__(self, method: Method) -> Filler:
+        content, reduced_prior = self._parts[method]
+        with NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(content)
+            return Filler(weights.load(Path(file.name)), reduced_prior)
+
+
+def _reduced_prior(home: Home, method: Method) -> Floats | None:
     if method.prior is None:
-        return Filler(model, None)
+        return None
     reduced = home.path / "reduced-priors" / f"{method.model}.{method.prior}.npy"
     if not reduced.exists():
+        model = weights.load(kept_models.path_of(home, method.model))
         with replacing(reduced) as partial:
             np.save(partial, model.reduce_prior(prior.as_rgb(prior.load(home, method.prior))))
-    return Filler(model, np.load(reduced))
+    return np.asarray(np.load(reduced))

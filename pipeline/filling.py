@@ -1,31 +1,31 @@
-"""Fills queued days from the Zarr store, each with the model and prior that it is due."""
+"""Fills queued days, each with the model and prior that it is due."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 
 from models.interface import Measurements
 from pipeline import days
 from pipeline.database.publishing import FilledDay
 from pipeline.database.queue import Method, Pending
-from pipeline.filler import current_method, load_filler
-from pipeline.stores import Stores
+from pipeline.filler import Filler
 
 
 def fill_pending(
-    stores: Stores, batch: Sequence[Pending], satellites: Mapping[date, list[str]]
+    batch: Sequence[Pending],
+    satellites: Mapping[date, list[str]],
+    fillers: Callable[[Method], Filler],
+    read: Callable[[date, date], Measurements],
 ) -> list[FilledDay]:
-    current = current_method(stores.home)
     by_method: dict[Method, list[date]] = {}
     for each in batch:
-        by_method.setdefault(each.method or current, []).append(each.day)
+        by_method.setdefault(each.method, []).append(each.day)
     filled = []
     for method, method_days in by_method.items():
-        filler = load_filler(stores.home, method)
+        filler = fillers(method)
         history = filler.model.history_days
         for run in days.runs(method_days):
-            window, maps = filler.fill(run, stores.cube.read_measured)
-            stores.cube.write_filled(run[0], maps)
+            window, maps = filler.fill(run, read)
             digests = [digest(window[index]) for index in range(len(window.no2))]
             for index, day in enumerate(run):
                 own = basis(digests[index : index + history + 1])

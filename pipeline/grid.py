@@ -1,6 +1,5 @@
 """The regular latitude-longitude grid of a home, and its tiles."""
 
-from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Self
 
@@ -46,7 +45,11 @@ class Grid(BaseModel):
 
     @property
     def area(self) -> "AreaDefinition":
-        return _area(self)
+        # pyresample takes most of a second to import, which only the prior's build need pay.
+        from pyresample.geometry import AreaDefinition  # noqa: PLC0415
+
+        extent = (self.west, self.south, self.east, self.north)
+        return AreaDefinition("no2fill", str(self), "lonlat", CRS, self.columns, self.rows, extent)
 
     @property
     def transform(self) -> Affine:
@@ -54,11 +57,11 @@ class Grid(BaseModel):
 
     @property
     def lons(self) -> Doubles:
-        return np.asarray(self.area.projection_x_coords).round(10)
+        return (self.west + (np.arange(self.columns) + 0.5) * self.lon_step).round(10)
 
     @property
     def lats(self) -> Doubles:
-        return np.asarray(self.area.projection_y_coords).round(10)
+        return (self.north - (np.arange(self.rows) + 0.5) * self.lat_step).round(10)
 
     @property
     def for_prior(self) -> Self:
@@ -78,7 +81,7 @@ class Grid(BaseModel):
     @property
     def days_per_batch(self) -> int:
         """Fewer than 16 would save little memory beside their lead-in, and read it too often."""
-        return min(max(2**21 // (self.rows * self.columns), 16), 32)
+        return 32 if self.rows * self.columns <= 2**16 else 16
 
     def overlaps(self, other: "Grid") -> bool:
         across = any(
@@ -89,8 +92,7 @@ class Grid(BaseModel):
 
     def to_cells(self, lon: Doubles, lat: Doubles) -> tuple[Doubles, Doubles]:
         """Columns and rows, counted from the north-west corner and not wrapped."""
-        west, _, _, north = self.area.area_extent
-        return (lon - west) / self.area.pixel_size_x, (north - lat) / self.area.pixel_size_y
+        return (lon - self.west) / self.lon_step, (self.north - lat) / self.lat_step
 
     def __str__(self) -> str:
         return (
@@ -100,12 +102,3 @@ class Grid(BaseModel):
 
 
 MOROCCO = Grid(west=-18, north=38.4, lon_step=0.1, lat_step=0.1, columns=192, rows=192)
-
-
-@lru_cache(maxsize=16)
-def _area(grid: Grid) -> "AreaDefinition":
-    # pyresample takes most of a second to import, which commands such as `sql` need not pay.
-    from pyresample.geometry import AreaDefinition  # noqa: PLC0415
-
-    extent = (grid.west, grid.south, grid.east, grid.north)
-    return AreaDefinition("no2fill", str(grid), "lonlat", CRS, grid.columns, grid.rows, extent)

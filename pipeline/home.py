@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from filelock import FileLock
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from pipeline import settings
 from pipeline.errors import BadInputError, HomeError
@@ -58,6 +58,7 @@ class Record(BaseModel):
     id: str
     grid: Grid
     contents: Contents | None = None
+    inputs_url: str | None = None
     prior: str | None = None
     promotion: Promotion | None = None
     layers: list[str] = Field(default_factory=list)
@@ -118,6 +119,11 @@ class Home:
             if "://" in location
             else str(self.path / Path(location).expanduser())
         )
+
+    def without_secrets(self) -> Self:
+        """What may be sent to another machine."""
+        secret = [name for name, value in self.settings if isinstance(value, SecretStr)]
+        return replace(self, settings=self.settings.model_copy(update=dict.fromkeys(secret)))
 
     def update(self, **changes: object) -> None:
         """Call while `writing`."""

@@ -7,9 +7,8 @@ import numpy as np
 from pipeline.archive import GRIDDED, Entry, Input
 from pipeline.errors import BadInputError
 from pipeline.home import Home
-from pipeline.regrid.cells import RegriddedFile
 from pipeline.sources import labels
-from pipeline.sources.formats import open_gridded, refusing_damage
+from pipeline.sources.formats import refusing_damage
 from pipeline.sources.gome2 import read_granule
 from pipeline.sources.options import Options
 
@@ -30,6 +29,10 @@ def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
 
 
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
+    # These take a second to import, which a home of granules never pays.
+    from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
+    from pipeline.sources.opening import open_gridded  # noqa: PLC0415
+
     quantity = home.settings.quantity
     with open_gridded(path, options, quantity) as source:
         instrument = labels.settle_instrument(source.instrument, options.instrument)

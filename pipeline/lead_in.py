@@ -1,6 +1,6 @@
 """Reads each day once, however many later ones look back on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -10,7 +10,7 @@ from pipeline import days
 
 @dataclass
 class SlidingReader:
-    """Holds the days of its last read. For sources that do not change while it is in use."""
+    """Holds the days of its last read. It must be told of any change to its source."""
 
     source: Callable[[date, date], Measurements]
     _held: dict[date, Measurements] = field(default_factory=dict)
@@ -22,3 +22,7 @@ class SlidingReader:
             read = self.source(run[0], run[-1])
             self._held |= {day: read[index] for index, day in enumerate(run)}
         return Measurements.stack([self._held[day] for day in wanted])
+
+    def hold(self, measured: Mapping[date, Measurements]) -> None:
+        """Days that were just written to the source."""
+        self._held |= measured

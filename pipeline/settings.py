@@ -54,7 +54,10 @@ class Settings(BaseSettings, Screening):
     keep_runs_days: float = Field(default=30, gt=0, le=36500)
     sql_timeout_seconds: float = Field(default=120, ge=0.1, le=86400)
     database_url: SecretStr | None = None
-    zarr_url: str | None = None
+    # A login belongs in the driver's own variables, since these addresses appear in messages.
+    zarr_url: str | None = Field(default=None, pattern=r"^(?:[^:]*|[^@]*)$")
+    inputs_url: str | None = Field(default=None, pattern=r"^s3://[-\w.][-\w./]*$")
+    dask_url: str | None = Field(default=None, pattern=r"^(tcp|tls)://[^@]+$")
     eumetsat_url: str = Field(default="https://api.eumetsat.int", pattern=r"^https?://[^@]+$")
     eumetsat_key: SecretStr | None = None
     eumetsat_secret: SecretStr | None = None

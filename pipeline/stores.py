@@ -8,13 +8,17 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Engine
 
-from pipeline import journal, prior
+from pipeline import days, journal, prior
 from pipeline.archive import Archive
 from pipeline.cube import Cube
 from pipeline.database import catalogue, queue
 from pipeline.database.connection import open_database
+from pipeline.errors import HomeError
+from pipeline.filler import current_method
 from pipeline.home import Home
 from pipeline.zones import keeping
+
+_ENTRIES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Stores:
     home: Home
     engine: Engine
     cube: Cube
+
+    def pending_batches(self, connection: Connection) -> list[list[queue.Pending]]:
+        """Call while `writing`."""
+        span_days = self.home.grid.days_per_batch
+        return queue.batches(connection, span_days, lambda: current_method(self.home))
 
 
 @contextmanager
@@ -32,6 +41,7 @@ def open_stores(path: Path) -> Iterator[Stores]:
         with home.writing():
             stores = Stores(home, engine, Cube.open(home))
             with engine.connect() as connection:
+                follow_inputs(connection, home)
                 generations = catalogue.generation(connection), stores.cube.generation
             if home.record.generation is None or generations != (home.record.generation,) * 2:
                 _start_generation(stores)
@@ -41,10 +51,25 @@ def open_stores(path: Path) -> Iterator[Stores]:
         yield stores
 
 
+def follow_inputs(connection: Connection, home: Home) -> None:
+    """Take a new `inputs_url` only once all inputs are there. Call while `writing`."""
+    archive, record = Archive(home), home.record
+    archive.claim()
+    if record.inputs_url == home.settings.inputs_url:
+        return
+    there = {each.input.id for each in archive.entries() if archive.is_intact(each.input)}
+    if catalogue.accepted_names(connection).keys() - there or (record.contents and not there):
+        raise HomeError(
+            f"{archive.folder} lacks inputs of this home; copy all of "
+            f"{record.inputs_url or home.path / 'inputs'} there, or set inputs_url back"
+        )
+    home.update(inputs_url=home.settings.inputs_url)
+
+
 def queue_everything(connection: Connection, home: Home, cause: str) -> None:
     """Each day is to be made with the model and prior that it had."""
-    for entry in Archive(home).entries():
-        catalogue.register(connection, entry, cause)
+    for entries in days.batches(list(Archive(home).entries()), _ENTRIES_AT_ONCE):
+        catalogue.register(connection, entries, cause)
     for day, method in journal.latest_methods(home).items():
         queue.pin(connection, day, method, cause)
 

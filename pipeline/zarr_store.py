@@ -3,8 +3,9 @@
 import shutil
 import warnings
 from collections.abc import Mapping
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import fsspec
 import numpy as np
@@ -12,22 +13,31 @@ import zarr
 
 from pipeline import cf
 from pipeline.errors import HomeError, UnreadableStoreError
+from pipeline.folders import reaching
 from pipeline.grid import Grid
 from pipeline.home import Home
 
 FORMAT = 1
 
 
-def open_owned(home: Home, name: str) -> zarr.Group:
+def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> zarr.Group:
     """Open or create the store, unless it is someone else's."""
-    try:
-        group = zarr.open_group(f"{home.zarr_url}/{name}", mode="a", use_consolidated=False)
-    except (ImportError, ValueError) as error:
-        raise UnreadableStoreError(
-            f"cannot open {name}; check the zarr_url setting, or run `no2fill rebuild`: {error}"
-        ) from None
-    if not group.attrs and next(group.keys(), None) is None:
-        group.update_attributes({"home": home.id, "format": FORMAT})
+    # A listing that was cached would miss what other processes write.
+    options = {"use_listings_cache": False} if "://" in home.zarr_url else None
+    with reaching(home.zarr_url):
+        try:
+            group = zarr.open_group(
+                f"{home.zarr_url}/{name}",
+                mode=mode,
+                use_consolidated=False,
+                storage_options=options,
+            )
+        except (ImportError, ValueError) as error:
+            raise UnreadableStoreError(
+                f"cannot open {name}; check the zarr_url setting, or run `no2fill rebuild`: {error}"
+            ) from None
+        if not group.attrs and next(group.keys(), None) is None:
+            group.update_attributes({"home": home.id, "format": FORMAT})
     if "home" not in group.attrs:
         raise UnreadableStoreError(
             f"{name} names no home; if it is this one's, run `no2fill rebuild`"
@@ -59,15 +69,31 @@ def delete(home: Home, name: str) -> None:
         if store.exists():
             shutil.rmtree(store.rename(aside))
         return
-    files, path = fsspec.url_to_fs(f"{home.zarr_url}/{name}")
-    if files.exists(path):
-        files.rm(path, recursive=True)
+    with reaching(home.zarr_url):
+        files, path = fsspec.url_to_fs(f"{home.zarr_url}/{name}", use_listings_cache=False)
+        # Chunks first and the owner's name last, so that what a crash leaves is still our store.
+        for _, paths in groupby(sorted(files.find(path), key=_rank, reverse=True), _rank):
+            files.rm(list(paths))
 
 
 def replace(home: Home, source: str, target: str) -> None:
+    """In a bucket this takes many steps, so give the target its generation only afterwards."""
     delete(home, target)
-    files, folder = fsspec.url_to_fs(home.zarr_url)
-    files.mv(f"{folder}/{source}", f"{folder}/{target}", recursive=True)
+    if "://" not in home.zarr_url:
+        Path(home.zarr_url, source).rename(Path(home.zarr_url, target))
+        return
+    with reaching(home.zarr_url):
+        files, folder = fsspec.url_to_fs(home.zarr_url, use_listings_cache=False)
+        old, new = f"{folder}/{source}", f"{folder}/{target}"
+        for _, group in groupby(sorted(files.find(old), key=_rank), _rank):
+            paths = list(group)
+            files.copy(paths, [new + each.removeprefix(old) for each in paths])
+    delete(home, source)
+
+
+def _rank(path: str) -> int:
+    """The group's metadata, then its arrays', then their chunks."""
+    return path.count("/") + (not path.endswith("/zarr.json"))
 
 
 def array(group: zarr.Group, name: str) -> "zarr.Array[Any]":

@@ -27,7 +27,8 @@ def imports(package):
 
 def declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    return {canonicalize_name((x := Requirement(line)).name): x for line in project["dependencies"]}
+    lines = project["dependencies"] + project["optional-dependencies"]["cluster"]
+    return {canonicalize_name((x := Requirement(line)).name): x for line in lines}
 
 
 def test_models_run_on_a_bare_machine():

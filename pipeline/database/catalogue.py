@@ -11,10 +11,16 @@ from pipeline.database import queue
 from pipeline.home import Contents
 
 
-def find(connection: Connection, input_id: str) -> Input | None:
-    query = text("select * from no2.granules where id = :id and state = 'accepted'")
-    row = connection.execute(query, {"id": input_id}).mappings().first()
-    return None if row is None else Input.model_validate(dict(row))
+def accepted(connection: Connection, ids: Sequence[str]) -> set[Input]:
+    query = text("select * from no2.granules where id = any(:ids) and state = 'accepted'")
+    rows = connection.execute(query, {"ids": list(ids)}).mappings()
+    return {Input.model_validate(dict(row)) for row in rows}
+
+
+def accepted_names(connection: Connection) -> dict[str, str]:
+    """By their ids."""
+    query = text("select id, name from no2.granules where state = 'accepted'")
+    return {row.id: row.name for row in connection.execute(query)}
 
 
 def inputs_by_day(connection: Connection, days: Sequence[date]) -> dict[date, list[Input]]:
@@ -28,33 +34,37 @@ def inputs_by_day(connection: Connection, days: Sequence[date]) -> dict[date, li
     return inputs
 
 
-def register(connection: Connection, entry: Entry, cause: str | None = None) -> None:
-    """Record an input and queue its days, those under its earlier options included."""
-    kept = entry.input
-    earlier = connection.scalars(
+def register(connection: Connection, entries: Sequence[Entry], cause: str | None = None) -> None:
+    """Record inputs and queue their days, those under their earlier options included."""
+    rows = [
+        each.input.model_dump(exclude_none=True)
+        | {"days": [*map(str, each.days)], "pixels": each.pixels or None}
+        for each in entries
+    ]
+    affected = connection.execute(
         text("""
-            with registered as (
+            with new as (
+                select * from json_to_recordset(:rows) as (id text, name text, kind text,
+                    revision bigint, satellite text, options jsonb, pixels jsonb, days date[])
+            ), registered as (
                 insert into no2.granules
                     (id, name, state, kind, revision, satellite, options, pixels)
-                values (:id, :name, 'accepted', :kind, :revision, :satellite, :options, :pixels)
+                select id, name, 'accepted', kind, revision, satellite, options, pixels from new
                 on conflict (id) do update set
                     (name, state, reason, kind, revision, satellite, options, pixels) =
-                    (:name, 'accepted', null, :kind, :revision, :satellite, :options, :pixels)
+                    (excluded.name, 'accepted', null, excluded.kind, excluded.revision,
+                        excluded.satellite, excluded.options, excluded.pixels)
             ), linked as (
-                insert into no2.granule_days select unnest(cast(:days as date[])), :id
-                on conflict do nothing
+                insert into no2.granule_days select unnest(days), id from new on conflict do nothing
+            ), unlinked as (
+                delete from no2.granule_days using new where granule = id and day <> all(days)
+                returning day, name
             )
-            delete from no2.granule_days where granule = :id and day <> all(cast(:days as date[]))
-            returning day
+            select unnest(days), name from new union all table unlinked
         """),
-        kept.model_dump()
-        | {
-            "options": kept.options.model_dump_json(exclude_none=True),
-            "pixels": json.dumps(entry.pixels) if entry.pixels else None,
-            "days": entry.days,
-        },
-    ).all()
-    queue.add(connection, [*earlier, *entry.days], cause or f"input {kept.name}")
+        {"rows": json.dumps(rows)},
+    )
+    queue.add(connection, [(day, cause or f"input {name}") for day, name in affected])
 
 
 def has_equal_rival(connection: Connection, entry: Entry) -> bool:

@@ -1,7 +1,10 @@
 """Publishes a day whole, and logs each change to a final one."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date
+from functools import partial
 from io import BytesIO, StringIO
 from typing import Any, Literal
 
@@ -17,6 +20,8 @@ from pipeline.home import Home
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
+# While one waits for the disk, the server and this process each have another to work on.
+_CONNECTIONS = 3
 _CLEAR_CELLS = """
     delete from no2.maps where day = :day;
     delete from no2.blocks where day = :day;
@@ -34,6 +39,13 @@ class FilledDay:
     history_days: int
     # A checksum of the measurements behind the map. Unlike the map's own, it has no rounding noise.
     basis: str
+
+
+def publish_all(engine: Engine, home: Home, filled: Sequence[FilledDay]) -> dict[date, Change]:
+    """Each in a transaction of its own, several at once."""
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+        changes = threads.map(partial(publish, engine, home), filled)
+        return {each.day: change for each, change in zip(filled, changes, strict=True)}
 
 
 def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:

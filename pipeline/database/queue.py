@@ -1,10 +1,13 @@
 """Days whose maps are out of date. A day leaves in the transaction that publishes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import groupby
 
 from sqlalchemy import Connection, text
+
+from pipeline.days import ORIGIN
 
 
 @dataclass(frozen=True)
@@ -16,26 +19,27 @@ class Method:
 @dataclass(frozen=True)
 class Pending:
     day: date
-    # None leaves the choice to the home's current model and prior.
-    method: Method | None
+    method: Method
 
 
-def add(connection: Connection, days: Sequence[date], cause: str) -> None:
-    """Queue the days, and the published ones that looked back on them."""
+def add(connection: Connection, changes: Sequence[tuple[date, str]]) -> None:
+    """Queue each day with its cause, and the published ones that looked back on it."""
     connection.execute(
         text("""
-            with changed as (select unnest(cast(:days as date[])) as day)
+            with changed (day, cause) as (
+                select * from unnest(cast(:days as date[]), cast(:causes as text[]))
+            )
             insert into no2.pending as p (day, causes)
-            select day, array[:cause] from (
+            select day, array_agg(cause order by cause) from (
                 table changed
                 union
-                select d.day from changed c join no2.days d
+                select d.day, cause from changed c join no2.days d
                 on d.day > c.day and d.history_days > 0 and d.day - d.history_days <= c.day
-            ) affected
-            on conflict (day) do update set causes = p.causes || excluded.causes
-            where not p.causes @> excluded.causes
+            ) affected group by day
+            on conflict (day) do update set causes = p.causes
+                || array(select unnest(excluded.causes) except select unnest(p.causes) order by 1)
         """),
-        {"days": list(days), "cause": cause},
+        {"days": [day for day, _ in changes], "causes": [cause for _, cause in changes]},
     )
 
 
@@ -56,20 +60,29 @@ def length(connection: Connection) -> int:
     return int(connection.scalar(text("select count(*) from no2.pending")))
 
 
-def next_batch(connection: Connection, span_days: int) -> list[Pending]:
-    """Oldest first, since later days may look back on them. A final day keeps its method."""
+def batches(
+    connection: Connection, span_days: int, current: Callable[[], Method]
+) -> list[list[Pending]]:
+    """Oldest first, since later days may look back on them. A final day keeps its method.
+
+    Spans count from a fixed origin, as the Zarr store's chunks do, so no chunk is written twice.
+    """
     rows = connection.execute(
         text("""
             select day, coalesce(p.model, d.model) as model,
                 case when p.model is null then d.prior else p.prior end as prior
             from no2.pending p
             left join (select * from no2.days where not provisional) d using (day)
-            where day < (select min(day) from no2.pending) + :span
             order by day
-        """),
-        {"span": span_days},
-    )
-    return [Pending(row.day, Method(row.model, row.prior) if row.model else None) for row in rows]
+        """)
+    ).all()
+    if not rows:
+        return []
+    usual = current()
+    pending = [Pending(x.day, Method(x.model, x.prior) if x.model else usual) for x in rows]
+    if (pending[-1].day - pending[0].day).days < span_days:
+        return [pending]
+    return [list(x) for _, x in groupby(pending, lambda x: (x.day - ORIGIN).days // span_days)]
 
 
 def take(connection: Connection, day: date) -> list[str]:

@@ -12,7 +12,8 @@ from pipeline.kept_models import model_name
 from pipeline.lead_in import SlidingReader
 from pipeline.outputs import netcdf_writer
 from pipeline.regrid.cells import RegriddedFile
-from pipeline.sources.formats import naming, open_gridded
+from pipeline.sources.formats import naming
+from pipeline.sources.opening import open_gridded
 from pipeline.sources.options import Options
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
 from pipeline import journal, kept_models, prior
 from pipeline.archive import Archive
+from pipeline.database import catalogue
 from pipeline.errors import HomeError
 from pipeline.home import Home
 from pipeline.zones import keeping
@@ -22,16 +23,14 @@ def damage(connection: Connection, home: Home) -> Iterator[str]:
 
 def _of_inputs(connection: Connection, home: Home) -> Iterator[str]:
     # Before the archive is listed, since an input that arrives meanwhile is kept first.
-    query = text("select id, name from no2.granules where state = 'accepted' order by name")
-    accepted = connection.execute(query).all()
-    archive, kept = Archive(home), set()
+    accepted, archive = catalogue.accepted_names(connection), Archive(home)
+    archive.claim()
     for entry in archive.entries():
-        kept.add(entry.input.id)
+        accepted.pop(entry.input.id, None)
         if not archive.is_intact(entry.input):
-            yield f"{archive.path(entry.input)} is missing or damaged"
-    for row in accepted:
-        if row.id not in kept:
-            yield f"the input {row.name} is in the database, but not in inputs/"
+            yield f"{archive.place(entry.input)} is missing or damaged"
+    for name in sorted(accepted.values()):
+        yield f"the input {name} is in the database, but not in {archive.folder}"
 
 
 def _of_methods(home: Home) -> Iterator[str]:

@@ -3,22 +3,25 @@
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from datetime import date
+from functools import partial
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine, text
+from sqlalchemy import Connection, Engine
 
 from pipeline import prior, zarr_store
 from pipeline.archive import GRIDDED, Archive, Entry
 from pipeline.cube import NAME, Cube
-from pipeline.database import catalogue, layers, publishing, queue
+from pipeline.database import catalogue, layers, published, publishing, queue
 from pipeline.database.publishing import Change
 from pipeline.errors import BadInputError, HomeError
 from pipeline.filler import load_filler
 from pipeline.filling import fill_pending
 from pipeline.home import Contents, Home
 from pipeline.inspection import inspect_granule
+from pipeline.lead_in import SlidingReader
 from pipeline.recovery import kept
-from pipeline.regrid.merge import measure
+from pipeline.regrid.merge import measure_shared, satellites_of
 from pipeline.stores import Stores, queue_everything
 from pipeline.zones import keeping
 
@@ -53,8 +56,8 @@ def rebuild(
         for entry in rescreened:
             Archive(home).record(entry)
         aside.describe()
-        aside.set_generation(generation)
         zarr_store.replace(home, _ASIDE, NAME)
+        Cube(home).set_generation(generation)
         zarr_store.delete(home, prior.STORE)
         prior.restore_store(home)
     return changes
@@ -68,20 +71,22 @@ def _prepare(
         raise HomeError("\n".join(["nothing was replaced; restore these from a backup:", *lost]))
     cause = "rebuild" if contents == before else "rebuild with new screening"
     queue_everything(connection, home, cause)
-    queue.add(connection, connection.scalars(text("select day from no2.days")).all(), cause)
+    queue.add(
+        connection, [(x, cause) for x in published.mapped_days(connection, date.min, date.max)]
+    )
     catalogue.record_contents(connection, contents)
     keeping.restore(connection, home, anew=True)
     archive, rescreened = Archive(home), []
     for entry in archive.entries() if contents != before else ():
         if entry.input.kind != GRIDDED:
             try:
-                _, anew = inspect_granule(home, archive.path(entry.input), entry.input.id)
+                _, anew = inspect_granule(home, archive.on_disk(entry.input), entry.input.id)
             except BadInputError as error:
                 raise HomeError(f"nothing was replaced: {entry.input.name}: {error}") from None
-            catalogue.register(connection, anew, cause)
             rescreened.append(anew)
         elif contents.screening.quantity != before.screening.quantity:
             raise HomeError(f"{entry.input.name} is gridded, so the quantity cannot be changed")
+    catalogue.register(connection, rescreened, cause)
     return rescreened
 
 
@@ -89,10 +94,13 @@ def _remake(
     stores: Stores, connection: Connection, on_step: Callable[[str, int, int], None]
 ) -> Counter[Change]:
     home, total, changes = stores.home, queue.length(connection), Counter[Change]()
-    while batch := queue.next_batch(connection, home.grid.days_per_batch):
-        measured = measure(home, catalogue.inputs_by_day(connection, [x.day for x in batch]))
+    read = SlidingReader(stores.cube.read_measured)
+    for batch in stores.pending_batches(connection):
+        measured = measure_shared(home, catalogue.inputs_by_day(connection, [x.day for x in batch]))
         stores.cube.write_measured({day: each.cells for day, each in measured.items()})
-        for filled in fill_pending(stores, batch, {x: y.satellites for x, y in measured.items()}):
+        made = fill_pending(batch, satellites_of(measured), partial(load_filler, home), read)
+        stores.cube.write_filled({each.day: each.maps for each in made})
+        for filled in made:
             changes[publishing.write(connection, home, filled, anew=True)] += 1
         on_step("Days", changes.total(), total)
     return changes

@@ -22,7 +22,7 @@ from pipeline.errors import HomeError
 from pipeline.filling import basis, digest
 from pipeline.home import Home
 from pipeline.recovery import kept
-from pipeline.regrid.merge import measure
+from pipeline.regrid.merge import measure_shared
 
 # Rounding differs between processors, so a moved home is not held to the last bit.
 _TOLERANCE_MOLECULES_CM2 = 1e12
@@ -44,14 +44,13 @@ def verify(engine: Engine, home: Home, on_step: Callable[[str, int, int], None])
         known = {day for entry in Archive(home).entries() for day in entry.days}
         known |= set(connection.scalars(text("select day from no2.days")))
     period = days.between(min(known), max(known)) if known and not verdict.lost else []
-    audit = _Audit(home, Cube(home), journal.latest_methods(home))
+    audit = _Audit(home, Cube(home), journal.latest_methods(home), verdict)
     for batch in days.batches(period, home.grid.days_per_batch):
         # A batch at a time, so that the service can go on in between.
         with home.writing(), engine.connect() as connection:
             for day, fault in audit.batch(connection, batch):
                 verdict.faults.setdefault(fault, []).append(day)
         on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
-    verdict.mapped_days, verdict.waiting = audit.mapped_days, audit.waiting
     return verdict
 
 
@@ -60,8 +59,7 @@ class _Audit:
     home: Home
     cube: Cube
     methods: dict[date, Method]
-    mapped_days: int = 0
-    waiting: list[date] = field(default_factory=list)
+    verdict: Verdict
 
     def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
         query = text("""
@@ -72,7 +70,7 @@ class _Audit:
         """)
         rows = connection.execute(query, {"days": list(batch)}).all()
         lead = max(row.history_days or 0 for row in rows)
-        regridded = measure(self.home, catalogue.inputs_by_day(connection, batch))
+        regridded = measure_shared(self.home, catalogue.inputs_by_day(connection, batch))
         try:
             stored = self.cube.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
             filled = self.cube.read_filled(batch[0], batch[-1])
@@ -84,11 +82,11 @@ class _Audit:
         for index, row in enumerate(rows):
             at = lead + index
             if row.is_pending:
-                self.waiting.append(row.day)
+                self.verdict.waiting.append(row.day)
                 continue
             faults = [*_of_zarr(regridded[row.day].cells, stored[at], filled[index])]
             if row.model is not None:
-                self.mapped_days += 1
+                self.verdict.mapped_days += 1
                 if basis(digests[at - row.history_days : at + 1]) != row.basis:
                     faults.append("the map is not from the measurements in Zarr")
                 faults += self._of_database(connection, row, filled[index])

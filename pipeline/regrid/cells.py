@@ -19,6 +19,7 @@ from pipeline.sources.axes import SAME_EDGE_CELLS, Axes
 from pipeline.sources.formats import refusing_damage
 from pipeline.sources.gridded import Gridded
 
+LARGEST_USED_CELLS = 25_000_000
 LARGEST_PROJECTED_CELLS = 10_000_000
 
 
@@ -63,6 +64,10 @@ def _separable(axes: Axes, grid: Grid) -> _Mapping:
     )
     across = west + same + east
     rows, columns = (_used(np.asarray(each.sum(0)) > 0, grid) for each in (down, across))
+    if (cells := (rows.stop - rows.start) * (columns.stop - columns.start)) > LARGEST_USED_CELLS:
+        raise BadInputError(
+            f"{cells} of its cells lie on the grid; the limit is {LARGEST_USED_CELLS}"
+        )
     down, across = down[:, rows], across[:, columns]
     return _Mapping(
         rows, columns, lambda layers: np.stack([(across @ (down @ x).T).T for x in layers])

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 
 from models.interface import Measurements
+from pipeline import days, helpers
 from pipeline.archive import GRIDDED, Archive, Input
 from pipeline.errors import BadInputError, HomeError
 from pipeline.home import Home
-from pipeline.regrid.cells import RegriddedFile
 from pipeline.regrid.swath import regrid_footprints, without_repeats
 from pipeline.sources.footprints import Footprints
-from pipeline.sources.formats import open_gridded, refusing_damage
+from pipeline.sources.formats import refusing_damage
 from pipeline.sources.gome2 import read_granule
 
 
@@ -36,14 +37,22 @@ def measure(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, Me
             if each.kind == GRIDDED:
                 gridded.setdefault(each, []).append(day)
     for each in _best_first(list(gridded)):
-        with (
-            _kept(home, each) as path,
-            open_gridded(path, each.options, home.settings.quantity) as source,
-        ):
-            file = RegriddedFile(source, home.grid)
-            for day in gridded[each]:
-                _add_where_unobserved(measured[day].cells, file.read(day))
+        _add_gridded(home, each, {day: measured[day].cells for day in gridded[each]})
     return measured
+
+
+def measure_shared(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, MeasuredDay]:
+    """As `measure`, with a part of the days on each core."""
+
+    def measure_in(helper: helpers.Helper, some: Sequence[date]) -> dict[date, MeasuredDay]:
+        return helper.call(measure, home, {day: inputs[day] for day in some})
+
+    parts = helpers.share(measure_in, days.batches([*inputs], ceil(len(inputs) / helpers.cores())))
+    return {day: each for part in parts for day, each in part.items()}
+
+
+def satellites_of(measured: Mapping[date, MeasuredDay]) -> dict[date, list[str]]:
+    return {day: each.satellites for day, each in measured.items()}
 
 
 def _from_granules(home: Home, day: date, granules: list[Input]) -> MeasuredDay:
@@ -65,14 +74,19 @@ def _footprints(home: Home, granule: Input, day: date) -> Footprints:
     return footprints[footprints.day == np.datetime64(day)]
 
 
-def _add_where_unobserved(cells: Measurements, more: Measurements) -> None:
-    gaps = np.isnan(cells.no2)
-    for own, other in (
-        (cells.no2, more.no2),
-        (cells.sigma, more.sigma),
-        (cells.weight, more.weight),
-    ):
-        np.copyto(own, other, where=gaps)
+def _add_gridded(home: Home, kept: Input, measured: Mapping[date, Measurements]) -> None:
+    """Only to the cells that are still unobserved."""
+    # These take a second to import, which a home of granules never pays.
+    from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
+    from pipeline.sources.opening import open_gridded  # noqa: PLC0415
+
+    quantity = home.settings.quantity
+    with _kept(home, kept) as path, open_gridded(path, kept.options, quantity) as source:
+        file = RegriddedFile(source, home.grid)
+        for day, cells in measured.items():
+            gaps = np.isnan(cells.no2)
+            for own, more in zip(vars(cells).values(), vars(file.read(day)).values(), strict=True):
+                np.copyto(own, more, where=gaps)
 
 
 def _best_first(inputs: list[Input]) -> list[Input]:
@@ -81,11 +95,10 @@ def _best_first(inputs: list[Input]) -> list[Input]:
 
 @contextmanager
 def _kept(home: Home, kept: Input) -> Iterator[Path]:
-    path = Archive(home).path(kept)
     try:
-        yield path
+        yield Archive(home).on_disk(kept)
     except BadInputError as error:
         raise HomeError(
-            f"the home's copy {path} is unusable: {error}; ingest that file again, or restore it "
-            "from a backup"
+            f"the home's copy {Archive(home).place(kept)} is unusable: {error}; ingest that file "
+            "again, or restore it from a backup"
         ) from error

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from models.interface import Measurements
 from pipeline.grid import Doubles, Grid
@@ -23,6 +22,8 @@ def without_repeats(best_first: Sequence[Footprints]) -> list[Footprints]:
     for candidate in best_first:
         rivals = [better for better in kept if _same_period(better, candidate)]
         if rivals:
+            from scipy.spatial import KDTree  # noqa: PLC0415
+
             tree = KDTree(_identities(Footprints.join(rivals)))
             distance, _ = tree.query(_identities(candidate), p=np.inf, distance_upper_bound=1)
         kept.append(candidate[np.isinf(distance)] if rivals else candidate)

@@ -3,46 +3,32 @@
 A damaged GRIB can abort the process that decodes it, and the service never has to import satpy.
 """
 
-import multiprocessing
 import shutil
 import zipfile
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import Self
 
 import numpy as np
 
-from pipeline.errors import BadInputError
+from pipeline.errors import BadInputError, HelperLostError
 from pipeline.files import replacing
 from pipeline.grid import Grid
-from pipeline.workers import follow_parent
+from pipeline.helpers import Helper
 
 # A full disc is 271 MB.
 LARGEST_MEMBER_BYTES = 400_000_000
 SIMULATED = b"simulated"
 
 
-class Cropper:
+class Cropper(Helper):
     def __init__(self) -> None:
-        self._process: ProcessPoolExecutor | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._process is not None:
-            self._process.shutdown(cancel_futures=True)
+        super().__init__("pipeline.seviri.reading")
 
     def crop(self, zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> None:
         """`zips` are the scene's and the mask's. They are unpacked where they lie."""
-        self._process = self._process or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), follow_parent
-        )
         try:
-            self._process.submit(_crop, zips, grid, slot, target).result()
-        except BrokenExecutor:
-            self._process = None
+            self.call(_crop, zips, grid, slot, target)
+        except HelperLostError:
             raise BadInputError("its reader crashed, or ran out of memory") from None
 
 

@@ -117,8 +117,8 @@ def _load(reader: Any, query: DataQuery) -> Any:
 
 @lru_cache(maxsize=4)
 def _nearest(area: AreaDefinition, grid: Grid) -> _Nearest:
-    lon, lat = np.meshgrid((grid.lons + 180) % 360 - 180, grid.lats)
-    columns, rows = area.get_array_indices_from_lonlat(lon, lat)
+    lon, lat = grid.area.get_proj_coords()
+    columns, rows = area.get_array_indices_from_lonlat((lon + 180) % 360 - 180, lat)
     outside = np.ma.getmaskarray(rows) | np.ma.getmaskarray(columns)
     if outside.all():
         raise BadInputError("it shows none of the grid")

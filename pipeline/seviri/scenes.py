@@ -47,6 +47,7 @@ class Scenes:
     def fetch(self, slot: datetime, scene: Product, mask: Product) -> None:
         """Keep the slot's crop. The downloads are deleted whatever happens."""
         folder = _downloads(self.home)
+        self.cropper.start()
         try:
             # The mask first: it is small, and without it the scene is of no use.
             for product, name in ((mask, "cloud mask"), (scene, "scene")):

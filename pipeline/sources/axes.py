@@ -10,6 +10,8 @@ from pipeline.errors import BadInputError
 from pipeline.grid import Doubles, Grid, Indices
 
 LARGEST_CELLS = 100_000_000
+LONGEST_AXIS = 300_000
+LARGEST_GRID_CELLS = 10_000_000
 
 _LARGEST_STEP_RATIO = 1.5
 # Coordinates are often stored as float32; edges closer than this share of a cell are the same.
@@ -60,6 +62,7 @@ class Axes:
     def as_grid(self) -> Grid:
         if self.projection is not None:
             raise BadInputError("it is projected, and a grid must be in latitude and longitude")
+        check_size(len(self.x.order), len(self.y.order), LARGEST_GRID_CELLS)
         (west, lon_step), (north, lat_step) = (_regular(axis.edges) for axis in (self.x, self.y))
         return Grid(
             west=west,
@@ -71,9 +74,15 @@ class Axes:
         )
 
 
-def check_size(columns: int, rows: int) -> None:
-    if columns * rows > LARGEST_CELLS:
-        raise BadInputError(f"its {columns} x {rows} cells pass the limit of {LARGEST_CELLS}")
+def check_size(columns: int, rows: int, most: int = LARGEST_CELLS) -> None:
+    check_length(max(columns, rows))
+    if columns * rows > most:
+        raise BadInputError(f"its {columns} x {rows} cells pass the limit of {most}; crop it")
+
+
+def check_length(size: int) -> None:
+    if size > LONGEST_AXIS:
+        raise BadInputError(f"one of its axes has {size} steps; the limit is {LONGEST_AXIS}")
 
 
 def _eastward(lons: Doubles) -> tuple[Indices, Doubles]:

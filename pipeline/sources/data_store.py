@@ -1,24 +1,23 @@
 """The EUMETSAT Data Store, with a deadline on every call and a bound on its retries."""
 
-import multiprocessing
 from collections.abc import Callable
 from datetime import datetime
-from multiprocessing.pool import Pool
+from functools import partial
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 from eumdac.config import get_credentials_path
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from pipeline.errors import AccountError, ProductError, UnavailableError
+from pipeline.errors import AccountError, HelperLostError, ProductError, UnavailableError
 from pipeline.files import checksum, replacing
 from pipeline.grid import Grid
+from pipeline.helpers import Helper
 from pipeline.settings import Settings
 from pipeline.sources import eumdac_calls
 from pipeline.sources.discovery import is_whole_zip
 from pipeline.sources.eumdac_calls import GRANULES, KEY_PAGE, SCENES, Account, Product, Result
 
-_PROCESS_START_SECONDS = 120
 # With the default deadline, this lets 271 MB through at just over 1 Mbit/s.
 _DEADLINES_PER_SCENE = 15
 
@@ -42,19 +41,20 @@ class DataStore:
     def __init__(self, settings: Settings) -> None:
         self._account = find_account(settings)
         self._deadline_seconds = settings.eumetsat_deadline_seconds
-        self._process: Pool | None = None
+        self._helper = Helper(eumdac_calls.__name__)
         self._retrying = Retrying(
-            retry=retry_if_exception_type((UnavailableError, ProductError)),
+            retry=retry_if_exception_type((UnavailableError, ProductError, HelperLostError)),
             stop=stop_after_attempt(settings.eumetsat_attempts),
             wait=wait_exponential(multiplier=0.5, exp_base=4, max=60),
             reraise=True,
         )
 
     def __enter__(self) -> Self:
+        self._helper.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end_process()
+        self._helper.end()
 
     def oldest(self) -> datetime | None:
         """When the oldest granule that the Data Store still holds was sensed."""
@@ -79,35 +79,24 @@ class DataStore:
         self._retrying(self._call, product.collection, eumdac_calls.try_opening, product.id)
 
     def _download_once(self, product: Product, path: Path) -> None:
-        with replacing(path) as partial:
-            self._call(product.collection, eumdac_calls.download, product.id, partial)
+        with replacing(path) as download:
+            self._call(product.collection, eumdac_calls.download, product.id, download)
             if product.md5 is None:
-                if not is_whole_zip(partial):
+                if not is_whole_zip(download):
                     raise ProductError("its download is not a whole zip archive")
-            elif checksum(partial, "md5") != product.md5:
+            elif checksum(download, "md5") != product.md5:
                 raise ProductError("its download does not match the Data Store's checksum")
 
     def _call(self, collection: str, function: Callable[..., Result], *arguments: object) -> Result:
-        if self._process is None:
-            self._process = multiprocessing.get_context("spawn").Pool(1)
-            self._process.apply_async(eumdac_calls.prepare_process).get(_PROCESS_START_SECONDS)
-        reply = self._process.apply_async(
-            eumdac_calls.call, (self._account, collection, function, *arguments)
-        )
         is_large = (collection, function) == (SCENES, eumdac_calls.download)
         seconds = self._deadline_seconds * (_DEADLINES_PER_SCENE if is_large else 1)
         try:
-            return cast("Result", reply.get(seconds))
-        except multiprocessing.TimeoutError:
-            self._end_process()
+            call = partial(eumdac_calls.call, self._account, collection, function, *arguments)
+            return self._helper.call(call, seconds=seconds)
+        except TimeoutError:
             raise UnavailableError(
                 f"the Data Store did not finish answering within {seconds:g} s"
             ) from None
-
-    def _end_process(self) -> None:
-        if self._process is not None:
-            self._process.terminate()
-            self._process = None
 
 
 def _boxes(grid: Grid) -> list[str]:

@@ -22,7 +22,6 @@ from eumdac.errors import EumdacError
 from eumdac.token import AccessToken, URLs
 
 from pipeline.errors import AccountError, DataStoreError, ProductError, UnavailableError
-from pipeline.workers import follow_parent
 
 Result = TypeVar("Result")
 
@@ -55,15 +54,11 @@ class Product:
         return self.md5 or self.published.isoformat()
 
 
-def prepare_process() -> None:
-    # At DEBUG level eumdac logs the token.
-    logging.getLogger("eumdac").disabled = True
-    follow_parent()
-
-
 def call(
     account: Account, collection_id: str, function: Callable[..., Result], *arguments: object
 ) -> Result:
+    # At DEBUG level eumdac logs the token.
+    logging.getLogger("eumdac").disabled = True
     try:
         return function(_collection(account, collection_id), *arguments)
     except (EumdacError, *_TRANSPORT_FAILURES, *_MALFORMED_REPLY) as error:

@@ -1,37 +1,15 @@
 """Tells a file's format from its content, and turns its readers' failures into refusals."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 
 import h5py
 import numpy as np
-from pyproj.exceptions import ProjError
-from rasterio.errors import RasterioError
 
-from pipeline.errors import BadInputError, NamedInputError
-from pipeline.grid import Grid
-from pipeline.settings import Quantity
-from pipeline.sources.geotiff import geotiff_axes, open_geotiff
-from pipeline.sources.gridded import Gridded
+from pipeline.errors import BadInputError, NamedInputError, No2fillError
 from pipeline.sources.hdf5 import open_hdf5
-from pipeline.sources.netcdf import netcdf_axes, open_netcdf
-from pipeline.sources.options import Options
-
-# What HDF5, netCDF and GDAL raise on damaged or foreign content.
-_READ_FAILURES = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    MemoryError,
-    OSError,
-    ProjError,
-    RasterioError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 class Format(Enum):
@@ -48,7 +26,12 @@ def refusing_damage() -> Iterator[None]:
             yield
     except UnicodeEncodeError:
         raise BadInputError("its path is not UTF-8; rename it") from None
-    except _READ_FAILURES as error:
+    except No2fillError:
+        raise
+    except MemoryError:
+        raise BadInputError("it takes too much memory to read; crop it or split it") from None
+    # HDF5, netCDF and GDAL raise errors of every kind on damaged or foreign content.
+    except Exception as error:
         raise BadInputError(f"it is damaged or cannot be read ({error})") from error
 
 
@@ -76,30 +59,3 @@ def detect(path: Path) -> Format:
     if start == b"BUFR":
         raise BadInputError("it is BUFR; only the HDF5 form of a granule is read")
     raise BadInputError("it is not HDF5, netCDF or GeoTIFF" if start else "it is empty")
-
-
-@contextmanager
-def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Iterator[Gridded]:
-    """Open a gridded file; where it holds both columns, `quantity` picks one."""
-    opener = open_geotiff if _gridded_format(path) is Format.GEOTIFF else open_netcdf
-    with ExitStack() as stack:
-        with refusing_damage():
-            gridded = stack.enter_context(opener(path, options, quantity))
-        yield gridded
-
-
-def grid_like(path: Path) -> Grid:
-    with naming(path), refusing_damage():
-        read_axes = geotiff_axes if _gridded_format(path) is Format.GEOTIFF else netcdf_axes
-        return read_axes(path).as_grid()
-
-
-def _gridded_format(path: Path) -> Format:
-    if path.is_dir():
-        if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
-            raise BadInputError("it is a folder, but not a Zarr store")
-        return Format.ZARR
-    found = detect(path)
-    if found is Format.GRANULE:
-        raise BadInputError("it is a granule, not a gridded file")
-    return found

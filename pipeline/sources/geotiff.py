@@ -60,13 +60,11 @@ def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Ite
         )
 
 
-def has_sidecars(path: Path) -> bool:
-    names = (f"{path.name}.aux.xml", f"{path.name}.msk", f"{path.stem}.tfw")
-    return any(path.with_name(name).exists() for name in names)
-
-
 def refuse_needed_sidecars(path: Path) -> None:
     """A home keeps one file for each input, so all that matters has to be in it."""
+    names = (f"{path.name}.aux.xml", f"{path.name}.msk", f"{path.stem}.tfw")
+    if not any(path.with_name(name).exists() for name in names):
+        return
 
     def facts() -> str:
         with _open(path) as raster:

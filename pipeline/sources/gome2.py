@@ -51,7 +51,7 @@ def read_granule(path: Path, screening: Screening) -> Granule:
         revision = file.text(HEADER, "Revision")
         return Granule(
             kind=kind,
-            revision=int(revision) if revision.isdecimal() else 0,
+            revision=int(revision) if re.fullmatch(r"[0-9]{1,15}", revision) else 0,
             instrument=SIMULATED_GOME2 if file.text(HEADER, "Simulated") else GOME2,
             satellite=satellite(path.name, file),
             footprints=footprints,

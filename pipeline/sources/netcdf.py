@@ -14,7 +14,7 @@ from pipeline.errors import BadInputError
 from pipeline.grid import Doubles
 from pipeline.settings import Quantity
 from pipeline.sources import labels, units
-from pipeline.sources.axes import Axes
+from pipeline.sources.axes import Axes, check_length
 from pipeline.sources.cf_time import TimeAxis
 from pipeline.sources.gaps import Packing
 from pipeline.sources.gridded import Gridded, Layer
@@ -73,7 +73,9 @@ def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
     with ExitStack() as stack:
         groups, maps = _open_groups(path), {}
         for opened in groups.values():
-            group = _with_coordinates(stack.enter_context(opened), groups["/"])
+            check_length(max(stack.enter_context(opened).sizes.values(), default=0))
+        for opened in groups.values():
+            group = _with_coordinates(opened, groups["/"])
             for name, variable in group.data_vars.items():
                 if all(_axis(variable, axis) is not None for axis in "xy"):
                     maps[str(name)] = group
@@ -93,7 +95,10 @@ def _open_groups(path: Path) -> dict[str, xr.Dataset]:
         # The netCDF library reads the missing end of a truncated classic file as zeros.
         if file.read(4) in (b"CDF\x01", b"CDF\x02"):
             return {"/": xr.open_dataset(path, engine="scipy", mmap=True, decode_timedelta=False)}
-    return xr.open_groups(path, engine="netcdf4", decode_timedelta=False)
+    # An index would load its axis, however long that claims to be.
+    return xr.open_groups(
+        path, engine="netcdf4", decode_timedelta=False, create_default_indexes=False
+    )
 
 
 def _with_coordinates(group: xr.Dataset, root: xr.Dataset) -> xr.Dataset:

@@ -55,7 +55,7 @@ def test_a_homes_days_are_its_measurements_and_never_its_fills(tmp_path):
     cube = Cube.open(home)
     for each, no2 in reversed(FIELDS.items()):
         cube.write_measured({each: Measurements.of(no2)})
-        cube.write_filled(each, Maps(np.nan_to_num(no2, nan=7e15), no2, np.isfinite(no2))[None])
+        cube.write_filled({each: Maps(np.nan_to_num(no2, nan=7e15), no2, np.isfinite(no2))})
     check(daily.of_home(tmp_path))
     with daily.of_file(tmp_path / "no2.zarr", Options()) as source:
         assert source.days == cube.period == [day(x) for x in range(11)]

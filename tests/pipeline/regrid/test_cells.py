@@ -8,7 +8,7 @@ from pyproj import CRS, Transformer
 
 from pipeline.grid import MOROCCO, Grid
 from pipeline.regrid.cells import RegriddedFile
-from pipeline.sources.formats import open_gridded
+from pipeline.sources.opening import open_gridded
 from pipeline.sources.options import Options
 from tests.support.files import DAY, SMALL, field, geotiff, netcdf
 

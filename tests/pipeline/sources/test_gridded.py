@@ -9,7 +9,7 @@ from affine import Affine
 from pipeline.errors import BadInputError, NamedInputError
 from pipeline.grid import MOROCCO, Grid
 from pipeline.regrid.cells import RegriddedFile
-from pipeline.sources.formats import grid_like, open_gridded
+from pipeline.sources.opening import grid_like, open_gridded
 from pipeline.sources.options import Options
 from tests.support.files import DAY, SMALL, dataset, field, geotiff, netcdf
 

@@ -1,0 +1,52 @@
+"""Runs commands as a user would, and measures them."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import psutil
+
+NO2FILL = Path(sys.executable).with_name("no2fill")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`gigabytes` is the most that the command and its children held together."""
+
+    seconds: float
+    gigabytes: float
+
+
+def clean_environment() -> dict[str, str]:
+    """Nothing inherited may point a benchmark at a real service."""
+    return {x: y for x, y in os.environ.items() if not x.startswith(("NO2FILL_", "PREFECT_", "PG"))}
+
+
+def resident_gigabytes(processes: Iterable[psutil.Process]) -> float:
+    total = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total / 1e9
+
+
+def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0) -> Cost:
+    with TemporaryFile("w+") as log:
+        start, peak = time.perf_counter(), 0.0
+        process = psutil.Popen([*map(str, command)], env=variables, stdout=log, stderr=log)
+        ended = os.pidfd_open(process.pid)
+        while not select.select([ended], [], [], 0.2)[0]:
+            peak = max(peak, resident_gigabytes([process, *process.children(recursive=True)]))
+        seconds = time.perf_counter() - start
+        os.close(ended)
+        if process.wait() != exits:
+            log.seek(0)
+            raise subprocess.SubprocessError(log.read())
+    return Cost(seconds, peak)

@@ -1,0 +1,152 @@
+"""A simulated year under one `serve`: does a day cost more at its end than at its start?
+
+The clocks of the service and the stand-in Data Store jump a day before each poll. Prefect keeps
+real time, so it is asked for each run, and none grows old enough to be pruned.
+
+usage: python -m benchmarks.soak [DAYS]
+"""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import httpx
+import psutil
+
+from benchmarks.processes import NO2FILL, clean_environment, resident_gigabytes
+from pipeline import days
+from pipeline.home import Home
+from pipeline.servers import prefect_server
+from pipeline.servers.shutdown import stop_all
+from pipeline.simulator.holdings import Holdings
+from pipeline.simulator.stand_in import Reply, Request, StandIn
+
+FIRST = date(2025, 1, 1)
+OUTAGE = range(200, 207)
+# Days between the runs of the other flows. Priors and learning are rarer than on their schedule.
+OTHERS = {"watchdog": 14, "monthly-prior": 120, "weekly-learning": 120}
+SETTINGS = {
+    "NO2FILL_POLL_MINUTES": "1440",
+    "NO2FILL_PRIOR_SCENES": "3",
+    "NO2FILL_LEARNING_STEPS": "30",
+    "NO2FILL_EUMETSAT_ATTEMPTS": "1",
+    "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+}
+CLOCK = """
+import datetime, pathlib, pipeline.days
+clock = pathlib.Path(__file__).with_name("clock")
+pipeline.days.now = lambda: datetime.datetime.fromisoformat(clock.read_text())
+"""
+PERIODS = 6
+
+
+class Store(StandIn):
+    is_down = False
+
+    def answer(self, request: Request) -> Reply:
+        return Reply.json({}, 503) if self.is_down else super().answer(request)
+
+
+@dataclass(frozen=True)
+class Service:
+    home: Home
+    api: httpx.Client
+    worker: psutil.Process
+
+    def wait_until_idle(self) -> None:
+        busy = {"state": {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}}
+        due = {"flow_runs": busy | {"expected_start_time": {"before_": days.now().isoformat()}}}
+        while self.api.post("flow_runs/count", json=due).json():
+            time.sleep(1)
+
+    def run(self, flow: str, expected: str = "COMPLETED") -> dict[str, float]:
+        deployment = self.api.get(f"deployments/name/{flow}/no2fill-{self.home.id[:8]}").json()
+        run = self.api.post(f"deployments/{deployment['id']}/create_flow_run", json={}).json()
+        peak, before = 0.0, sum(self.worker.cpu_times()[2:4])
+        while run["state_type"] in ("SCHEDULED", "PENDING", "RUNNING") or self._runs():
+            peak = max(peak, resident_gigabytes(self._runs()))
+            time.sleep(0.5)
+            run = self.api.get(f"flow_runs/{run['id']}").json()
+        if run["state_type"] != expected:
+            sys.exit(f"{flow} ended {run['state_type']}: {run['state']['message']}")
+        processor_seconds = sum(self.worker.cpu_times()[2:4]) - before
+        return {
+            "Poll, s": run["total_run_time"],
+            "Its CPU, s": processor_seconds,
+            "Its peak, GB": peak,
+            "`serve`, GB": resident_gigabytes([self.worker]),
+            "Prefect, GB": resident_gigabytes([self._server("prefect")]),
+            "PostgreSQL, GB": _proportional_gigabytes(self._server("postgres")),
+        }
+
+    def _runs(self) -> list[psutil.Process]:
+        return self.worker.children(recursive=True)
+
+    def _server(self, name: str) -> psutil.Process:
+        return psutil.Process(int((self.home.servers / f"{name}.pid").read_text()))
+
+
+def _proportional_gigabytes(server: psutil.Process) -> float:
+    """Its processes share their buffers, which count once."""
+    total = 0
+    for process in (server, *server.children()):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / 1e9
+
+
+def soak(folder: Path, count: int) -> list[dict[str, float]]:
+    def move_to(offset: int) -> None:
+        evening = days.midnight(FIRST) + timedelta(days=offset, hours=20)
+        (folder / "clock").write_text(evening.isoformat())
+        store.is_down = offset in OUTAGE
+
+    def clock() -> datetime:
+        return datetime.fromisoformat((folder / "clock").read_text())
+
+    home, store = Home.open(folder / "home"), Store(Holdings(days.midnight(FIRST), clock))
+    (folder / "sitecustomize.py").write_text(CLOCK)
+    move_to(3)
+    access = prefect_server.start(home)
+    prefect_server.wait(home)
+    login = tuple(access.login.split(":"))
+    with store.serving() as account, httpx.Client(base_url=f"{access.ui_url}/api") as api:
+        api.auth, api.timeout = login, 60
+        variables = clean_environment() | account | SETTINGS | {"NO2FILL_HOME": str(home.path)}
+        variables["PYTHONPATH"] = f"{folder}:{Path.cwd()}"
+        worker = psutil.Popen([NO2FILL, "serve"], env=variables, stdout=sys.stderr)
+        service, rows = Service(home, api, worker), []
+        while api.post("deployments/count").json() <= len(OTHERS) + 1:
+            time.sleep(1)
+        service.wait_until_idle()
+        for offset in range(4, 4 + count):
+            move_to(offset)
+            rows.append(service.run("poll", "FAILED" if store.is_down else "COMPLETED"))
+            print(offset, rows[-1], file=sys.stderr, flush=True)
+            for flow in (name for name, every in OTHERS.items() if offset % every == 0):
+                service.run(flow)
+        for command in (["verify"], ["sql", "select count(*), max(day) from no2.days"]):
+            subprocess.run([NO2FILL, *command], env=variables, check=True)
+    return rows
+
+
+def main(count: int) -> None:
+    with TemporaryDirectory() as folder:
+        try:
+            rows = soak(Path(folder), count)
+        finally:
+            stop_all(Home.existing(Path(folder, "home")))
+    print(f"\n| Days | {' | '.join(rows[0])} |\n{'|---' * (len(rows[0]) + 1)}|")
+    for period in days.batches(range(count), -(-count // PERIODS)):
+        medians = (f"{median(rows[x][name] for x in period):.2f}" for name in rows[0])
+        print(f"| {period[0] + 1}-{period[-1] + 1} | {' | '.join(medians)} |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 365)

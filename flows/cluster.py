@@ -1,0 +1,109 @@
+"""A Dask cluster as the crew. Its workers get no home folder, database or EUMETSAT account."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from prefect import Task
+
+from flows.stages import stage
+from pipeline.archive import Input
+from pipeline.cube import Cube
+from pipeline.database.publishing import FilledDay
+from pipeline.database.queue import Pending
+from pipeline.errors import ServerError, SettingsError
+from pipeline.filler import PackedFillers
+from pipeline.filling import fill_pending
+from pipeline.home import Home
+from pipeline.regrid.merge import MeasuredDay, measure, satellites_of
+
+try:
+    import distributed
+    from prefect_dask.task_runners import DaskTaskRunner
+except ImportError:
+    raise SettingsError("dask_url needs the `cluster` extra: pip install '.[cluster]'") from None
+
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 15
+_LOOK_SECONDS = 5
+# Long enough for a worker to be started again. Polls wait meanwhile, so it must end.
+_NO_WORKER_SECONDS = 120
+# The flow holds every batch of a turn in memory.
+_MOST_BATCHES = 16
+
+_regrid = stage(measure).with_options(name="regrid")
+_fill = stage(fill_pending).with_options(name="fill")
+
+
+@dataclass
+class Cluster:
+    home: Home
+    runner: DaskTaskRunner
+    size: int
+
+    def regrid(self, inputs: Sequence[dict[date, list[Input]]]) -> list[dict[date, MeasuredDay]]:
+        calls = [{"home": self.home.without_secrets(), "inputs": each} for each in inputs]
+        return list(self._results(_regrid, calls))
+
+    def fill(
+        self, batches: Sequence[Sequence[Pending]], measured: Sequence[dict[date, MeasuredDay]]
+    ) -> Iterator[list[FilledDay]]:
+        calls = [
+            {
+                "batch": batch,
+                "satellites": satellites_of(own),
+                "fillers": PackedFillers(self.home, {each.method for each in batch}),
+                "read": Cube(self.home.without_secrets(), mode="r").read_measured,
+            }
+            for batch, own in zip(batches, measured, strict=True)
+        ]
+        return self._results(_fill, calls)
+
+    def _results(
+        self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]
+    ) -> Iterator[Result]:
+        """Dask gives a lost worker's tasks to the others."""
+        with _explaining():
+            futures = [self.runner.submit(task, each) for each in calls]
+        for future in futures:
+            with _explaining():
+                while not _is_done(future.wrapped_future):
+                    self.runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
+            yield future.result()
+
+
+@contextmanager
+def open_cluster(home: Home) -> Iterator[Cluster]:
+    options = {"timeout": _CONNECT_SECONDS}
+    with DaskTaskRunner(address=home.settings.dask_url, client_kwargs=options) as runner:
+        with _explaining():
+            runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
+            versions = runner.client.run(version, "no2fill", on_error="return")
+        if other := [name for name, each in versions.items() if each != version("no2fill")]:
+            raise ServerError(f"the Dask worker {other[0]} lacks no2fill {version('no2fill')}")
+        # Two for each, so that none is idle while the flow publishes.
+        yield Cluster(home, runner, min(2 * len(versions), _MOST_BATCHES))
+
+
+def _is_done(future: distributed.Future[Any]) -> bool:
+    try:
+        future.result(_LOOK_SECONDS)
+    except TimeoutError:
+        return False
+    return True
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    """A task's own errors come back in its state. All others are the cluster's."""
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001
+        raise ServerError(
+            f"the Dask cluster at dask_url cannot be used ({type(error).__name__}: {error}); the "
+            "days stay queued for the next run"
+        ) from None

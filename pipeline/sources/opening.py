@@ -1,0 +1,41 @@
+"""Opens a gridded file, whichever its format."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pipeline.errors import BadInputError
+from pipeline.grid import Grid
+from pipeline.settings import Quantity
+from pipeline.sources.formats import Format, detect, naming, refusing_damage
+from pipeline.sources.geotiff import geotiff_axes, open_geotiff
+from pipeline.sources.gridded import Gridded
+from pipeline.sources.netcdf import netcdf_axes, open_netcdf
+from pipeline.sources.options import Options
+
+
+@contextmanager
+def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Iterator[Gridded]:
+    """Open a gridded file; where it holds both columns, `quantity` picks one."""
+    opener = open_geotiff if _gridded_format(path) is Format.GEOTIFF else open_netcdf
+    with ExitStack() as stack:
+        with refusing_damage():
+            gridded = stack.enter_context(opener(path, options, quantity))
+        yield gridded
+
+
+def grid_like(path: Path) -> Grid:
+    with naming(path), refusing_damage():
+        read_axes = geotiff_axes if _gridded_format(path) is Format.GEOTIFF else netcdf_axes
+        return read_axes(path).as_grid()
+
+
+def _gridded_format(path: Path) -> Format:
+    if path.is_dir():
+        if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+            raise BadInputError("it is a folder, but not a Zarr store")
+        return Format.ZARR
+    found = detect(path)
+    if found is Format.GRANULE:
+        raise BadInputError("it is a granule, not a gridded file")
+    return found
