@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults weights pins
+.PHONY: install demo test faults soak bench weights pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.servers.binaries
@@ -24,6 +24,14 @@ test: install
 # The long run of the fault harness: 200 kills, and ten rounds of most other faults.
 faults: install
 	$(BIN)/pytest tests/faults --fault-rounds 10 $(ARGS)
+
+# A simulated year under `serve`. It takes about an hour.
+soak: install
+	$(BIN)/python -m benchmarks.soak
+
+# Every path beside its peer. ARGS names some of the parts in benchmarks/speed.py.
+bench: install
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 # Retrains the default model on the reference data. One thread, since the weights depend on the count.
 weights: install

@@ -1,6 +1,6 @@
 """The peers: what a user would script without no2fill.
 
-usage: python benchmarks/by_hand.py ingest FOLDER DATABASE_URL
+usage: python benchmarks/by_hand.py ingest FOLDER DATABASE_URL CELLS_ACROSS
        python benchmarks/by_hand.py fill IN.nc OUT.nc
        python benchmarks/by_hand.py prior OUT.npy TIME...
 """
@@ -9,6 +9,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
 from pathlib import Path
@@ -24,8 +26,7 @@ SCREEN = (
     f'valid({COLUMN});scan_direction_type=="forward";cloud_fraction<=0.5;'
     f"NO2_column_number_density_validity==0;keep(latitude_bounds,longitude_bounds,{COLUMN})"
 )
-BIN = "bin_spatial(193,19.2,0.1,193,-18,0.1)"
-PROFILE = {"crs": "EPSG:4326", "transform": rasterio.Affine(0.1, 0, -18, 0, -0.1, 38.4)}
+WEST, SOUTH, SIDE_DEGREES = -18, 19.2, 19.2
 
 
 def gdal_fill(day: np.ndarray) -> np.ndarray:
@@ -33,21 +34,59 @@ def gdal_fill(day: np.ndarray) -> np.ndarray:
     return fillnodata(day.copy(), np.isfinite(day), max_search_distance=sum(day.shape))
 
 
-def ingest(folder: str, database_url: str) -> None:
-    psql = ["psql", "-q", "-v", "ON_ERROR_STOP=1", database_url]
-    subprocess.run([*psql, "-c", "create table by_hand (rast raster, filename text)"], check=True)
-    paths = sorted(Path(folder).iterdir())
+@dataclass(frozen=True)
+class Chain:
+    scratch: Path
+    database_url: str
+    cells: int
+    variables: Mapping[str, str]
+
+    @property
+    def binning(self) -> str:
+        edges, step = self.cells + 1, SIDE_DEGREES / self.cells
+        return f"bin_spatial({edges},{SOUTH},{step},{edges},{WEST},{step})"
+
+    def merge(self, granules: Iterable[Path]) -> Path:
+        merged = self.scratch / "merged.nc"
+        self._run("harpmerge", "-a", SCREEN, "-ap", self.binning, *granules, merged)
+        return merged
+
+    def write(self, day: object, *bands: np.ndarray) -> Path:
+        path, step = self.scratch / f"{day}.tif", SIDE_DEGREES / self.cells
+        transform = rasterio.Affine(step, 0, WEST, 0, -step, SOUTH + SIDE_DEGREES)
+        size = self.cells, self.cells, len(bands)
+        with rasterio.open(path, "w", "GTiff", *size, "EPSG:4326", transform, "float32") as out:
+            out.write(np.array(bands, np.float32))
+        return path
+
+    def create_table(self) -> None:
+        self._psql(b"create table by_hand (rast raster, filename text)")
+
+    def load(self, tiff: Path) -> None:
+        self._psql(
+            self._run("raster2pgsql", "-a", "-F", "-t", "64x64", "-s", "4326", tiff, "by_hand")
+        )
+
+    def _psql(self, script: bytes) -> None:
+        self._run("psql", "-q", "-v", "ON_ERROR_STOP=1", self.database_url, given=script)
+
+    def _run(self, *command: str | Path, given: bytes = b"") -> bytes:
+        options = {"env": self.variables, "input": given, "capture_output": True}
+        return subprocess.run(command, check=True, **options).stdout
+
+
+def by_day(folder: Path) -> Iterator[tuple[str, Iterator[Path]]]:
+    return groupby(sorted(folder.iterdir()), lambda path: path.name.split("_L2_")[1][:8])
+
+
+def ingest(folder: str, database_url: str, cells: str) -> None:
     with TemporaryDirectory() as scratch:
-        for day, granules in groupby(paths, lambda path: path.name.split("_L2_")[1][:8]):
-            merged, tiff = f"{scratch}/merged.nc", f"{scratch}/{day}.tif"
-            subprocess.run(["harpmerge", "-a", SCREEN, "-ap", BIN, *granules, merged], check=True)
-            with netCDF4.Dataset(merged) as file:
+        chain = Chain(Path(scratch), database_url, int(cells), os.environ)
+        chain.create_table()
+        for day, granules in by_day(Path(folder)):
+            with netCDF4.Dataset(chain.merge(granules)) as file:
                 no2 = np.asarray(file[COLUMN][0, ::-1], np.float32)
-            with rasterio.open(tiff, "w", "GTiff", 192, 192, 1, dtype="float32", **PROFILE) as out:
-                out.write(gdal_fill(no2), 1)
-            load = ["raster2pgsql", "-a", "-F", "-t", "64x64", "-s", "4326", tiff, "by_hand"]
-            script = subprocess.run(load, check=True, capture_output=True).stdout
-            subprocess.run(psql, input=script, check=True)
+            chain.load(chain.write(day, gdal_fill(no2)))
 
 
 def fill(source: str, target: str) -> None:

@@ -1,19 +1,15 @@
-"""Times `prior build` on simulated full discs, beside eumdac and satpy chained by hand.
+"""`prior build` on simulated full discs, beside eumdac and satpy chained by hand."""
 
-usage: python -m benchmarks.prior_speed SCENES...
-"""
-
-import os
-import subprocess
-import sys
-import time
+import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, datetime
 from functools import cache
 from io import BytesIO
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from benchmarks.command_speed import BY_HAND
+from benchmarks.processes import NO2FILL, Cost, print_table
+from benchmarks.sites import Site, open_site
 from pipeline import days
 from pipeline.grid import MOROCCO
 from pipeline.seviri.slots import in_order_of_choice
@@ -23,7 +19,7 @@ from pipeline.simulator.listing import Listing, zipped
 from pipeline.simulator.seviri_native import FULL_DISC, write_native
 from pipeline.simulator.stand_in import StandIn
 
-COMMAND = Path(sys.executable).with_name("no2fill")
+SCENES = 8
 LAST = date(2025, 6, 30)
 
 
@@ -39,46 +35,24 @@ def full_disc(name: str, slot: datetime) -> bytes:
     return zipped(name, content.getvalue())
 
 
-def measure(command: list[str | Path], variables: dict[str, str]) -> str:
-    """Seconds, and the peak of the memory that the command and its children hold together."""
-    started, peak_kb = time.monotonic(), 0
-    process = subprocess.Popen(command, env=variables, stdout=sys.stderr, start_new_session=True)
-    while process.poll() is None:
-        sizes = subprocess.run(
-            ["ps", "-o", "rss=", "-s", str(process.pid)], capture_output=True, check=False
-        )
-        peak_kb = max(peak_kb, sum(map(int, sizes.stdout.split())))
-        time.sleep(0.1)
-    if process.returncode:
-        sys.exit(f"{command} failed")
-    return f"{time.monotonic() - started:.1f} s, {peak_kb / 1e6:.2f} GB"
-
-
-def main(counts: list[int]) -> None:
+def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
     holdings = FullDiscs(days.midnight(date(2025, 1, 1)))
-    slots = in_order_of_choice(MOROCCO, LAST, 30, ())[: max(counts)]
+    slots = in_order_of_choice(MOROCCO, LAST, 30, ())[:SCENES]
     for slot in slots:
         holdings.scene(slot), holdings.cloud_mask(slot)
-    print("| Scenes | `prior build` | By hand |\n|---|---|---|")
-    with StandIn(holdings).serving() as account, TemporaryDirectory() as home:
-        inherited = {
-            k: x for k, x in os.environ.items() if not k.startswith(("NO2FILL", "PREFECT"))
-        }
-        variables = inherited | account | {"NO2FILL_HOME": home}
-        build = [COMMAND, "prior", "build", "--last", str(LAST), "--scenes"]
-        try:
-            # Starts the servers.
-            measure([*build, "1"], variables)
-            for count in counts:
-                for crop in Path(home, "scenes").iterdir():
-                    crop.unlink()
-                peer = [sys.executable, "benchmarks/by_hand.py", "prior", f"{home}/by-hand.npy"]
-                peer += [f"{slot:%FT%R}" for slot in slots[:count]]
-                ours = measure([*build, str(count)], variables)
-                print(f"| {count} | {ours} | {measure(peer, variables)} |")
-        finally:
-            subprocess.run([COMMAND, "stop"], env=variables, check=True, stdout=sys.stderr)
+    costs = []
+    with StandIn(holdings).serving() as account:
+        site.variables.update(account)
+        for count in (1, SCENES):
+            shutil.rmtree(site.home.path / "scenes", ignore_errors=True)
+            ours = site.run(NO2FILL, "prior", "build", "--last", LAST, "--scenes", count)
+            times = [f"{slot:%FT%R}" for slot in slots[:count]]
+            costs.append((ours, site.run(*BY_HAND, "prior", site.folder / "a.npy", *times)))
+            yield f"`prior build`, {count} scene(s)", *costs[-1]
+    more = ((all_.seconds - one.seconds) / (SCENES - 1) for one, all_ in zip(*costs, strict=True))
+    yield "Each further scene", *map(Cost, more)
 
 
-if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]])
+def main() -> None:
+    with open_site() as site:
+        print_table(compare(site))

@@ -21,7 +21,18 @@ class Cost:
     """`gigabytes` is the most that the command and its children held together."""
 
     seconds: float
-    gigabytes: float
+    gigabytes: float = 0
+
+    def __str__(self) -> str:
+        time = f"{1000 * self.seconds:.3g} ms" if self.seconds < 1 else f"{self.seconds:.4g} s"
+        return f"{time}, {self.gigabytes:.2f} GB" if self.gigabytes and self.seconds > 1 else time
+
+
+def print_table(rows: Iterable[tuple[str, Cost, Cost | None]]) -> None:
+    print("| Path | no2fill | Peer | Times as fast |\n|---|---|---|---|")
+    for name, ours, peer in rows:
+        beside = f"{peer} | {peer.seconds / ours.seconds:.3g}" if peer else " | "
+        print(f"| {name} | {ours} | {beside} |", flush=True)
 
 
 def clean_environment() -> dict[str, str]:

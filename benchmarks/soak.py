@@ -18,9 +18,11 @@ from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
+from sqlalchemy import text
 
 from benchmarks.processes import NO2FILL, clean_environment, resident_gigabytes
 from pipeline import days
+from pipeline.database.connection import open_database
 from pipeline.home import Home
 from pipeline.servers import prefect_server
 from pipeline.servers.shutdown import stop_all
@@ -77,6 +79,7 @@ class Service:
             sys.exit(f"{flow} ended {run['state_type']}: {run['state']['message']}")
         processor_seconds = sum(self.worker.cpu_times()[2:4]) - before
         return {
+            "To SQL, s": self._seconds_to_sql(run["id"]),
             "Poll, s": run["total_run_time"],
             "Its CPU, s": processor_seconds,
             "Its peak, GB": peak,
@@ -84,6 +87,16 @@ class Service:
             "Prefect, GB": resident_gigabytes([self._server("prefect")]),
             "PostgreSQL, GB": _proportional_gigabytes(self._server("postgres")),
         }
+
+    def _seconds_to_sql(self, run: str) -> float:
+        """From when the run was taken up, before its process started, to its map's publication."""
+        states = self.api.get("flow_run_states/", params={"flow_run_id": run}).json()
+        start = min(
+            datetime.fromisoformat(x["timestamp"]) for x in states if x["type"] == "PENDING"
+        )
+        with open_database(self.home) as engine, engine.connect() as connection:
+            published = connection.scalar(text("select max(updated_at) from no2.days"))
+        return max((published - start).total_seconds(), 0)
 
     def _runs(self) -> list[psutil.Process]:
         return self.worker.children(recursive=True)

@@ -1,5 +1,6 @@
 """A Dask cluster as the crew. Its workers get no home folder, database or EUMETSAT account."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -83,6 +84,9 @@ def open_cluster(home: Home) -> Iterator[Cluster]:
         with _explaining():
             runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
             versions = runner.client.run(version, "no2fill", on_error="return")
+            sees_home = runner.client.run(os.path.isdir, str(home.path))
+        if not (all(sees_home.values()) or (home.settings.inputs_url and "://" in home.zarr_url)):
+            raise SettingsError(f"Dask's workers lack {home.path}; set inputs_url and zarr_url")
         if other := [name for name, each in versions.items() if each != version("no2fill")]:
             raise ServerError(f"the Dask worker {other[0]} lacks no2fill {version('no2fill')}")
         # Two for each, so that none is idle while the flow publishes.
@@ -103,7 +107,8 @@ def _explaining() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001
+        # Other errors can quote a task, and with it the Prefect login.
+        cause = error if isinstance(error, OSError) else type(error).__name__
         raise ServerError(
-            f"the Dask cluster at dask_url cannot be used ({type(error).__name__}: {error}); the "
-            "days stay queued for the next run"
+            f"the Dask cluster at dask_url cannot be used ({cause}); the days stay queued"
         ) from None

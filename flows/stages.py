@@ -20,11 +20,8 @@ _seconds: ContextVar[dict[str, float]] = ContextVar("seconds")
 def stage(function: Callable[Arguments, Result]) -> Task[Arguments, Result]:
     @wraps(function)
     def timed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        seconds, name, start = _seconds.get({}), task_run.task_name, time.monotonic()
-        try:
+        with _counted():
             return function(*arguments, **options)
-        finally:
-            seconds[name] = seconds.get(name, 0) + time.monotonic() - start
 
     # The stores remember what is done, so Prefect need not hash arguments or keep results.
     return task(cache_policy=NO_CACHE, persist_result=False)(timed)
@@ -38,3 +35,13 @@ def timing(seconds: dict[str, float]) -> Iterator[None]:
         yield
     finally:
         _seconds.reset(token)
+
+
+@contextmanager
+def _counted() -> Iterator[None]:
+    """Apart from `stage`, whose inner function Dask pickles with all that it names."""
+    seconds, name, start = _seconds.get({}), task_run.task_name, time.monotonic()
+    try:
+        yield
+    finally:
+        seconds[name] = seconds.get(name, 0) + time.monotonic() - start

@@ -42,11 +42,11 @@ class Admission:
     connection: Connection
 
     def admit(
-        self, paths: Sequence[Path], options: Options, advance: Callable[[int], None]
+        self, paths: Sequence[Path], options: Options, advance: Callable[[int], object] = int
     ) -> list[list[Outcome]]:
         """One outcome for a file, or one for each data file in a zip archive."""
         with self.home.scratch() as scratch:
-            taken = _take_all(Intake(self.home, options, scratch), paths, advance)
+            taken = take_all(Intake(self.home, options, scratch), paths, advance)
         kept = [each for of_path in taken for each in of_path if isinstance(each, Kept)]
         known = catalogue.accepted(self.connection, [each.entry.input.id for each in kept])
         new: dict[str, Kept] = {}
@@ -79,7 +79,9 @@ def admitting(stores: Stores) -> Iterator[Admission]:
             catalogue.record_contents(connection, contents)
 
 
-def _take_all(intake: Intake, paths: Sequence[Path], advance: Callable[[int], None]) -> list[Taken]:
+def take_all(
+    intake: Intake, paths: Sequence[Path], advance: Callable[[int], object] = int
+) -> list[Taken]:
     def take(helper: helpers.Helper, some: Sequence[Path]) -> list[Taken]:
         found = _take(intake, helper, some)
         advance(len(some))

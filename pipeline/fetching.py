@@ -83,7 +83,7 @@ def download_all(
 
 def admit_downloads(stores: Stores, files: Mapping[Product, Path]) -> dict[Product, list[Outcome]]:
     with admitting(stores) as admission:
-        found = admission.admit(list(files.values()), Options(), lambda _: None)
+        found = admission.admit(list(files.values()), Options())
         outcomes = dict(zip(files, found, strict=True))
         for product, path in files.items():
             if refused := any(outcome.state == "refused" for outcome in outcomes[product]):

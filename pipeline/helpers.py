@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
+from multiprocessing.util import Finalize
 from queue import SimpleQueue
 from typing import Self, TypeVar
 
@@ -80,7 +81,11 @@ def cores() -> int:
 @cache
 def readers() -> list[Helper]:
     """One for each core, kept until this program ends."""
-    return [Helper("pipeline.intake") for _ in range(cores())]
+    team = [Helper("pipeline.intake") for _ in range(cores())]
+    for helper in team:
+        # If this process is multiprocessing's, it would wait for its children for ever.
+        Finalize(None, helper.end, exitpriority=20)
+    return team
 
 
 def start_readers() -> None:

@@ -1,30 +1,32 @@
 """Real servers, started once. Each test gets a home and a database of its own on them."""
 
 import os
-from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import hypothesis
-import psycopg2
 import pytest
 
 from flows.connect import finish_reporting
 from pipeline import days
 from pipeline.days import midnight
 from pipeline.home import Home
-from pipeline.servers import postgres, prefect_server
+from pipeline.servers import prefect_server
 from pipeline.servers.shutdown import stop_all
 from pipeline.stores import open_stores
 from tests.support.faulty_store import EditableHoldings, FaultyStore
 from tests.support.files import DAY, SMALL, day
+from tests.support.service import database_on
 from tests.support.webhook import receiving
 
 # Before any test imports Prefect: nothing inherited may point a test at a real service.
 for name in [
-    name for name in os.environ if name.upper().startswith(("NO2FILL_", "PREFECT_", "PG"))
+    name
+    for name in os.environ
+    if name.upper().startswith(("NO2FILL_", "PREFECT_", "PG", "AWS_", "DASK_"))
 ]:
     del os.environ[name]
 _PRIVATE = TemporaryDirectory()
@@ -35,6 +37,10 @@ os.environ.update(
     EUMDAC_CONFIG_DIR=f"{_PRIVATE.name}/eumdac",
     NO2FILL_HOME=f"{_PRIVATE.name}/home",
     NO2FILL_EUMETSAT_URL="http://127.0.0.1:9",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
     no_proxy="127.0.0.1",
 )
 
@@ -66,26 +72,17 @@ def server_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def new_database(server_home):
-    url = postgres.start(server_home).set(
-        username="postgres", password=server_home.password("postgres"), database="postgres"
-    )
-
-    def create():
-        database = f"test_{uuid4().hex}"
-        with closing(psycopg2.connect(url.render_as_string(hide_password=False))) as connection:
-            connection.autocommit = True
-            connection.cursor().execute(f"create database {database} template no2fill")
-        return url.set(database=database).render_as_string(hide_password=False)
-
-    return create
+    return partial(database_on, server_home)
 
 
 @pytest.fixture
 def new_home(tmp_path, new_database):
-    def create(grid=SMALL, settings=""):
+    def create(grid=SMALL, settings="", database=None):
         path = tmp_path / f"home-{uuid4().hex[:6]}"
         path.mkdir()
-        (path / "no2fill.toml").write_text(f'database_url = "{new_database()}"\n{settings}')
+        (path / "no2fill.toml").write_text(
+            f'database_url = "{database or new_database()}"\n{settings}'
+        )
         return Home.open(path, grid)
 
     return create

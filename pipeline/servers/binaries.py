@@ -20,7 +20,12 @@ logger = logging.getLogger(__name__)
 
 
 def installed() -> Path:
-    prefix = _cache() / f"postgresql-{_POSTGRESQL}-postgis-{_POSTGIS}"
+    packages = [f"postgresql {_POSTGRESQL}.*", f"postgis {_POSTGIS}.*"]
+    return from_conda_forge(f"postgresql-{_POSTGRESQL}-postgis-{_POSTGIS}", packages)
+
+
+def from_conda_forge(name: str, packages: list[str]) -> Path:
+    prefix = _cache() / name
     done = prefix / ".complete"
     if done.exists():
         return prefix
@@ -29,9 +34,9 @@ def installed() -> Path:
     try:
         with FileLock(prefix.with_name("install.lock")):
             if not done.exists():
-                logger.info("Fetching PostgreSQL and PostGIS (about 100 MB) into %s", prefix)
+                logger.info("Fetching %s from conda-forge into %s", name, prefix.parent)
                 shutil.rmtree(prefix, ignore_errors=True)
-                _install(prefix)
+                _install(prefix, packages)
                 done.touch()
     finally:
         os.umask(umask)
@@ -45,7 +50,7 @@ def _cache() -> Path:
     return site_cache_path("no2fill") if os.geteuid() == 0 and closed else own
 
 
-def _install(prefix: Path) -> None:
+def _install(prefix: Path, packages: list[str]) -> None:
     import rattler  # noqa: PLC0415
 
     downloads = prefix.with_name("downloads")
@@ -53,7 +58,7 @@ def _install(prefix: Path) -> None:
     async def fetch() -> None:
         records = await rattler.solve(
             ["conda-forge"],
-            [f"postgresql {_POSTGRESQL}.*", f"postgis {_POSTGIS}.*"],
+            packages,
             gateway=rattler.Gateway(cache_dir=downloads),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -64,7 +69,7 @@ def _install(prefix: Path) -> None:
     # rattler's exceptions share no base class.
     except Exception as error:
         raise ServerError(
-            f"cannot fetch PostGIS from conda-forge: {error}. Check the network, or set "
+            f"cannot fetch {prefix.name} from conda-forge: {error}. Check the network, or set "
             "NO2FILL_DATABASE_URL to use a server of your own"
         ) from error
     shutil.rmtree(downloads)

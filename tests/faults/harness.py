@@ -34,23 +34,23 @@ class Harness:
     new_home: object
     files: list
     prefect: dict
+    log: object
     started: list = field(default_factory=list)
 
     def start(self, job, home, files=None, handicap=None):
         own = {x: y for x, y in os.environ.items() if x.startswith("NO2FILL_EUMETSAT")}
-        arguments = job, home.path, files or self.files, own | self.prefect, handicap
+        arguments = job, home.path, files or self.files, own | self.prefect, self.log, handicap
         self.started.append(FORKS.Process(target=jobs.run, args=arguments))
         self.started[-1].start()
         return self.started[-1]
 
     def finish(self, process):
-        process.join(300)
+        process.join(120)
         assert process.exitcode is not None, "the job hangs"
         return process.exitcode
 
     def run(self, job, home, files=None):
-        log = home.path.parent / "jobs.log"
-        assert self.finish(self.start(job, home, files)) == 0, log.read_text()[-3000:]
+        assert self.finish(self.start(job, home, files)) == 0, self.log.read_text()[-3000:]
 
     def home_for(self, job):
         home = self.new_home()

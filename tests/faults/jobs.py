@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import sys
 
 import torch
@@ -46,11 +45,11 @@ def rebuilding(home, _):
         rebuild(engine, home, lambda *_: None)
 
 
-def run(job, path, files, environment, handicap=None):
+def run(job, path, files, environment, log, handicap=None):
     from prefect.settings import temporary_settings  # noqa: PLC0415
 
     os.environ.update(environment)
-    os.dup2(os.open(path.parent / "jobs.log", os.O_CREAT | os.O_APPEND | os.O_WRONLY), 2)
+    os.dup2(os.open(log, os.O_CREAT | os.O_APPEND | os.O_WRONLY), 2)
     with temporary_settings({x: y for x, y in environment.items() if x.startswith("PREFECT_")}):
         home = Home.open(path)
         if handicap:
@@ -61,10 +60,6 @@ def run(job, path, files, environment, handicap=None):
             finish_reporting()
     sys.stderr.flush()
     os._exit(0)
-
-
-def limit_files(size):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def exhaust_device(seed):

@@ -1,11 +1,13 @@
-"""`--fault-rounds` sets how often each fault is tried, and `--fault-seed` when it strikes."""
+"""Each fault strikes a job, and one plain run must then give the maps of a clean one."""
 
 import os
-import random
+import shutil
 import signal
 import subprocess
+import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 from prefect import get_client
@@ -14,6 +16,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from flows import runs
 from flows.fetch import backfill
 from pipeline import days
+from pipeline.home import Home
 from pipeline.servers import postgres, prefect_server
 from pipeline.servers.process import Server
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
@@ -21,7 +24,7 @@ from tests.faults import jobs
 from tests.faults.harness import Harness, watched
 from tests.support.files import day, edited, granules
 from tests.support.recovering import assert_same, maps_of, problems
-from tests.support.service import COMMAND, command, eventually, rows
+from tests.support.service import COMMAND, command, database_on, eventually, rows
 
 KILLS_PER_ROUND = 4
 
@@ -30,22 +33,9 @@ KILLS_PER_ROUND = 4
 def harness(new_home, stand_in, external, tmp_path, prefect):
     stand_in.holdings.clock = lambda: days.midnight(day(6))
     files = [x for n in range(5) for x in granules(tmp_path / "in", day(n))]
-    yield (made := Harness(new_home, files, external))
+    yield (made := Harness(new_home, files, external, tmp_path / "jobs.log"))
     for process in made.started:
         process.kill()
-
-
-@pytest.fixture
-def rounds(request):
-    """A random generator for each."""
-    seed, count = (request.config.getoption(x) for x in ("fault_seed", "fault_rounds"))
-    return [random.Random(f"{seed} {request.node.name} {n}") for n in range(count)]
-
-
-@pytest.fixture
-def only_long(rounds):
-    if not rounds[1:]:
-        pytest.skip("left to `make faults`")
 
 
 @pytest.mark.parametrize(
@@ -112,25 +102,61 @@ def test_a_server_dies(harness, rounds, only_long, server_home, server):
             harness.finish(process)
 
 
-@pytest.mark.parametrize("what", ["disk", "device"])
-def test_something_runs_out(harness, rounds, only_long, what):
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=600m", "tmpfs", disk]
+    if subprocess.run(mount, capture_output=True, check=False).returncode:
+        pytest.skip("this account may not mount a small disk")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("holds", ["the home", "the database"])
+def test_the_disk_fills(harness, rounds, only_long, small_disk, holds):
+    expected, _ = harness.clean(jobs.ingest)
+    host, on_big_disk, failures = Home.open(small_disk / "host"), harness.new_home, 0
+
+    def new_home():
+        if holds == "the home":
+            return Home.open(Path(shutil.move(on_big_disk().path, small_disk)))
+        return on_big_disk(database=database_on(host))
+
+    harness.new_home = new_home
+    try:
+        for chance in rounds:
+            with harness.trial(jobs.ingest, expected) as home:
+                # The job writes about 5 MB to the home, and 1 MB to the tables.
+                left = chance.randrange(5 * 10**6 if holds == "the home" else 10**6)
+                with (ballast := small_disk / "ballast").open("wb") as file:
+                    os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(ballast).free - left)
+                failures += harness.finish(harness.start(jobs.ingest, home))
+                ballast.unlink()
+                if holds == "the database":
+                    postgres.start(host)
+    finally:
+        postgres.stop(host)
+    assert failures > len(rounds) / 2
+
+
+def test_the_model_runs_out_of_memory(harness, rounds, only_long):
     expected, _ = harness.clean(jobs.ingest)
     for chance in rounds:
-        # Up to the size of the model, which is the largest file that the job writes.
-        full = partial(jobs.limit_files, round(10 ** chance.uniform(2, 6)))
-        handicap = full if what == "disk" else partial(jobs.exhaust_device, chance.random())
+        handicap = partial(jobs.exhaust_device, chance.random())
         with harness.trial(jobs.ingest, expected) as home:
             assert harness.finish(harness.start(jobs.ingest, home, handicap=handicap)) == 1
 
 
 def test_the_data_store_misbehaves(harness, rounds, only_long, stand_in, monkeypatch):
     monkeypatch.setenv("NO2FILL_EUMETSAT_ATTEMPTS", "2")
+    monkeypatch.setenv("NO2FILL_EUMETSAT_DEADLINE_SECONDS", "5")
     expected, _ = harness.clean(jobs.backfill)
     changes = [
         *(lambda _, status=status: Reply.json({}, status) for status in (401, 403, 429, 500)),
         lambda reply: replace(reply, body=reply.body[: len(reply.body) // 2]),
         lambda reply: replace(reply, body=reply.body[:-1] + b"?"),
         lambda _: Reply.json({"totalResults": 0, "features": []}),
+        lambda reply: time.sleep(6) or reply,
     ]
     for chance in rounds:
         with harness.trial(jobs.backfill, expected) as home:

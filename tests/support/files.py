@@ -4,8 +4,11 @@ from datetime import UTC, date, datetime, timedelta
 
 import h5py
 import numpy as np
+import pyogrio
 import rasterio
+import shapely
 import xarray as xr
+from pyproj import Transformer
 
 from pipeline.grid import MOROCCO, Grid
 from pipeline.simulator.granule import file_name, simulate
@@ -98,3 +101,14 @@ def uniform(source, target, value, header=None, cloud=0.0):
         CloudFraction=lambda x: np.full_like(x, cloud),
         QualityFlags=np.zeros_like,
     )
+
+
+def zone_file(path, zones, crs="EPSG:4326", fields=("NOM",), **options):
+    names, shapes = zip(*(zones.items() if isinstance(zones, dict) else zones), strict=True)
+    project = Transformer.from_crs(4326, crs, always_xy=True).transform
+    shapes = shapely.transform(shapely.segmentize(shapes, 0.02), project, interleaved=False)
+    columns = [np.array(names, object)] * len(fields)
+    pyogrio.raw.write(
+        path, shapely.to_wkb(shapes), columns, fields, geometry_type="Unknown", crs=crs, **options
+    )
+    return path

@@ -5,13 +5,17 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
+from uuid import uuid4
 
+import psycopg2
 from sqlalchemy import text
 
 from pipeline.database.connection import open_database
 from pipeline.database.published import read_day
 from pipeline.home import Home
+from pipeline.servers import postgres
 
 COMMAND = Path(sys.executable).with_name("no2fill")
 TABLES = (
@@ -43,6 +47,18 @@ def command(home, *arguments, expect=0, **variables):
     return result
 
 
+def database_on(host):
+    """The URL of a new database on that home's embedded server."""
+    url = postgres.start(host).set(
+        username="postgres", password=host.password("postgres"), database="postgres"
+    )
+    database = f"test_{uuid4().hex}"
+    with closing(psycopg2.connect(url.render_as_string(hide_password=False))) as connection:
+        connection.autocommit = True
+        connection.cursor().execute(f"create database {database} template no2fill")
+    return url.set(database=database).render_as_string(hide_password=False)
+
+
 def rows(home, query, **values):
     with open_database(Home.open(home.path)) as engine, engine.begin() as connection:
         result = connection.execute(text(query), values)
@@ -68,9 +84,9 @@ def snapshot(home):
     return tables, files
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=120, pause=0.3):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.3)
+        time.sleep(pause)
     return result

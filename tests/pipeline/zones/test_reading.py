@@ -2,28 +2,19 @@ import json
 import shutil
 import unicodedata
 
-import numpy as np
-import pyogrio
 import pytest
 import shapely
-from pyproj import Transformer
 
 from pipeline.errors import BadInputError
 from pipeline.zones.reading import ZoneOptions, read_zones
+from tests.support.files import zone_file
 
 ZONES = {"Béni Mellal": shapely.box(-7, 32, -6, 33), "مراكش": shapely.box(-8.5, 31, -7.5, 32)}
 BOX = ZONES["مراكش"]
 
 
-def write(path, zones=ZONES, crs="EPSG:4326", fields=("NOM",), **options):
-    names, shapes = zip(*(zones.items() if isinstance(zones, dict) else zones), strict=True)
-    project = Transformer.from_crs(4326, crs, always_xy=True).transform
-    shapes = shapely.transform(shapely.segmentize(shapes, 0.02), project, interleaved=False)
-    columns = [np.array(names, object)] * len(fields)
-    pyogrio.raw.write(
-        path, shapely.to_wkb(shapes), columns, fields, geometry_type="Unknown", crs=crs, **options
-    )
-    return path
+def write(path, zones=ZONES, *arguments, **options):
+    return zone_file(path, zones, *arguments, **options)
 
 
 def read(path, **options):

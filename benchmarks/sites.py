@@ -1,0 +1,83 @@
+"""A new home with its servers up, simulated granules, and the peers' programs."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import h5py
+
+from benchmarks.processes import Cost, clean_environment, run
+from pipeline import days, helpers
+from pipeline.grid import MOROCCO, Grid
+from pipeline.home import Home
+from pipeline.servers import binaries, postgres, prefect_server
+from pipeline.servers.shutdown import stop_all
+from pipeline.simulator.granule import file_name, simulate
+from pipeline.simulator.orbit import overpasses
+
+FIRST = date(2014, 1, 1)
+YEAR_DAYS = 365
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: Path
+    home: Home
+    database_url: str
+    variables: dict[str, str]
+
+    def run(self, *command: object, exits: int = 0) -> Cost:
+        return run(command, self.variables, exits)
+
+    def best(self, *command: object, exits: int = 0) -> Cost:
+        """Of three runs, or of as many as start within ten seconds."""
+        costs: list[Cost] = []
+        while len(costs) < 3 and sum(x.seconds for x in costs) < 10:  # noqa: PLR2004
+            costs.append(self.run(*command, exits=exits))
+        return min(costs, key=lambda cost: cost.seconds)
+
+    def granules(self, name: str, offsets: range) -> Path:
+        """A folder of them. Each year after the first is the first again, with later times."""
+        (target := self.folder / name).mkdir()
+        (simulated := self.folder / "simulated").mkdir(exist_ok=True)
+        wanted = sorted({offset % YEAR_DAYS for offset in offsets})
+        helpers.share(lambda helper, x: helper.call(_simulate, simulated, x), wanted)
+        for offset in offsets:
+            shift = offset - offset % YEAR_DAYS
+            old, new = (f"_L2_{FIRST + timedelta(offset - x):%Y%m%d}" for x in (shift, 0))
+            for source in (simulated / str(offset - shift)).iterdir():
+                copy = shutil.copyfile(source, target / source.name.replace(old, new))
+                with h5py.File(copy, "r+") as file:
+                    file["GEOLOCATION/Time"]["Day"] += shift
+        return target
+
+
+def _simulate(folder: Path, offset: int) -> None:
+    if not (target := folder / str(offset)).exists():
+        target.mkdir()
+        start = days.midnight(FIRST + timedelta(offset))
+        for each in overpasses(MOROCCO, start, start + days.ONE_DAY):
+            (target / file_name(each)).write_bytes(simulate(each))
+
+
+@contextmanager
+def open_site(grid: Grid = MOROCCO) -> Iterator[Site]:
+    harp = binaries.from_conda_forge("harp", ["harp"])
+    with TemporaryDirectory() as folder:
+        home = Home.open(Path(folder, "home"), grid)
+        variables = clean_environment() | {
+            "NO2FILL_HOME": str(home.path),
+            "CODA_DEFINITION": str(harp / "share/coda/definitions"),
+        }
+        variables["PATH"] = f"{harp}/bin:{binaries.installed()}/bin:{variables['PATH']}"
+        try:
+            url = postgres.start(home).render_as_string(hide_password=False)
+            prefect_server.start(home)
+            prefect_server.wait(home)
+            yield Site(Path(folder), home, url, variables)
+        finally:
+            stop_all(home)

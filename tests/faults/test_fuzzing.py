@@ -1,0 +1,146 @@
+"""Whatever a file holds, it is refused with a cause, or it is kept and regrids to sane values."""
+
+import shutil
+from contextlib import suppress
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.admission import take_all
+from pipeline.errors import BadInputError, SettingsError
+from pipeline.home import Home
+from pipeline.intake import Intake, Kept
+from pipeline.regrid.merge import measure
+from pipeline.settings import Settings, load_settings
+from pipeline.sources import labels, units
+from pipeline.sources.options import Options
+from pipeline.zones.reading import ZoneOptions, read_zones
+from tests.support.files import DAY, SMALL, dataset, field, geotiff, granules, zone_file
+
+FILES_PER_ROUND = 40
+TINY = SMALL.model_copy(update={"rows": 8, "columns": 8})
+ABSURD = (np.nan, np.inf, -np.inf, 0, -1, 90, -90, 180, 360, 1e-40, 1e10, -1e19, 3e38)
+ODD_ATTRIBUTES = ("", "?", "9" * 40, "days since 0", -1, 0, 1e300, np.nan, [1, 2, 3])
+
+
+def damaged(source, target, chance):
+    content = bytearray(source.read_bytes())
+    for _ in range(chance.choice([1, 2, 8, 32])):
+        # Half of them near the start, where most of the structure is.
+        at = chance.randrange(chance.choice([len(content), min(len(content), 4000)]))
+        content[at] = chance.choice([0, 255, chance.randrange(256), content[at] ^ 1])
+    target.write_bytes(content[: chance.choice([None] * 7 + [chance.randrange(len(content))])])
+
+
+def with_absurd_datasets(source, target, chance):
+    shutil.copyfile(source, target)
+    with h5py.File(target, "r+") as file:
+        names = []
+        file.visit(names.append)
+        for name in chance.sample([x for x in names if isinstance(file[x], h5py.Dataset)], 3):
+            values = file[name][()]
+            if values.dtype.kind == "f" and chance.random() < 0.8:
+                values[:: chance.choice([1, 2, 50])] = chance.choice(ABSURD)
+            else:
+                values = chance.choice([values[1:], values[:0], values[None], values[::-1], 7])
+            del file[name]
+            file[name] = values
+        header = file["META_DATA"].attrs
+        header[chance.choice(["Revision", *header])] = chance.choice(ODD_ATTRIBUTES)
+
+
+def with_absurd_variables(source, target, chance):
+    shutil.copyfile(source, target)
+    keys = ("units", "scale_factor", "add_offset", "valid_range", "missing_value", "calendar")
+    with netCDF4.Dataset(target, "r+") as file:
+        variable = file[chance.choice(["no2", "no2", "lat", "lon", "time"])]
+        if variable.name != "time" and chance.random() < 0.5:
+            variable[..., :: chance.choice([1, 5])] = chance.choice(ABSURD)
+        else:
+            key = chance.choice([*keys, "bounds", "grid_mapping", "coordinates"])
+            variable.setncattr(key, chance.choice(ODD_ATTRIBUTES))
+
+
+def granule(folder):
+    return granules(folder)[1]
+
+
+def netcdf4(folder, kind="NETCDF4"):
+    dataset([field(0, TINY.shape)], grid=TINY).to_netcdf(folder / "a.nc", format=kind)
+    return folder / "a.nc"
+
+
+def netcdf3(folder):
+    return netcdf4(folder, "NETCDF3_CLASSIC")
+
+
+def tiff(folder):
+    tags = {"units": "molecules/cm2", "instrument": "OMI"}
+    return geotiff(folder / "a.tif", field(0, TINY.shape), TINY, tags, compress="deflate")
+
+
+@pytest.mark.parametrize(
+    ("make", "spoil"),
+    [
+        *((make, damaged) for make in (granule, netcdf4, netcdf3, tiff)),
+        (granule, with_absurd_datasets),
+        (netcdf4, with_absurd_variables),
+    ],
+)
+def test_inputs(tmp_path, rounds, make, spoil):
+    home, paths = Home.open(tmp_path / "home", SMALL), [make(tmp_path)]
+    paths[0] = paths[0].rename(tmp_path / f"{DAY}{paths[0].suffix}")
+    for chance in rounds:
+        for _ in range(FILES_PER_ROUND):
+            paths.append(tmp_path / f"{len(paths)} {paths[0].name}")
+            spoil(paths[0], paths[-1], chance)
+    with home.scratch() as scratch:
+        taken = [x for each in take_all(Intake(home, Options(), scratch), paths) for x in each]
+    kept = [each.entry for each in taken if isinstance(each, Kept)]
+    assert isinstance(taken[0], Kept)
+    assert len(kept) < len(taken) == len(paths)
+    assert all(each.reason for each in taken if not isinstance(each, Kept))
+    for entry in kept:
+        assert 0 <= entry.input.revision < 2**63
+        for each in measure(home, {day: [entry.input] for day in entry.days}).values():
+            assert not (abs(each.cells.no2) > 1.01 * units.LARGEST_MOLECULES_CM2).any()
+            assert not (each.cells.sigma < -1e9).any()
+            assert np.isfinite(each.cells.weight).all()
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".gpkg", ".shp"])
+def test_zone_files(tmp_path, rounds, suffix):
+    source = zone_file(tmp_path / f"a{suffix}", {"Fès": shapely.box(-7, 32, -6.9, 32.1)})
+    whole, refusals = shutil.copyfile(source, tmp_path / "whole"), 0
+    for chance in rounds:
+        for _ in range(FILES_PER_ROUND):
+            damaged(whole, source, chance)
+            try:
+                shapes = shapely.from_wkb(list(read_zones(source, ZoneOptions()).values()))
+                assert (abs(shapely.get_coordinates(shapes)) <= (360, 90)).all()
+            except BadInputError:
+                refusals += 1
+    assert refusals
+
+
+@given(st.text() | st.from_regex(r"(1e|10\^)?-?\d{0,3} ?(mol|molec|DU)[/ ]c?m-?2", fullmatch=True))
+def test_units_and_names(words):
+    assert (factor := units.factor(words)) is None or 0 < factor < np.inf
+    assert all(str(day.year) in words for day in labels.days_in_name(words) if words.isascii())
+
+
+@given(
+    st.sampled_from(list(Settings.model_fields)),
+    st.sampled_from(["nan", "inf", "-1", "1e400", "[]", "{}", '""', "true", "1979-05-27", "'\\'"]),
+)
+def test_settings(tmp_path_factory, name, value):
+    (folder := tmp_path_factory.mktemp("home")).joinpath("no2fill.toml").write_text(
+        f"{name}={value}"
+    )
+    with suppress(SettingsError):
+        assert str(getattr(load_settings(folder), name)) not in ("nan", "inf")

@@ -1,0 +1,28 @@
+import os
+import signal
+import time
+
+import pytest
+
+from pipeline.errors import HelperLostError
+from pipeline.helpers import Helper, share
+
+
+def test_a_helper_outlives_errors_and_is_replaced_after_a_crash_or_a_hang():
+    with Helper("os") as helper:
+        first = helper.call(os.getpid)
+        with pytest.raises(ValueError, match="invalid literal"):
+            helper.call(int, "x")
+        assert helper.call(os.getpid) == first != os.getpid()
+        with pytest.raises(HelperLostError):
+            helper.call(os.kill, first, signal.SIGKILL)
+        second = helper.call(os.getpid)
+        with pytest.raises(TimeoutError):
+            helper.call(time.sleep, 60, seconds=0.1)
+        assert helper.call(os.getpid) not in (first, second)
+        with pytest.raises(ProcessLookupError):
+            os.kill(second, 0)
+
+
+def test_shared_work_keeps_its_order():
+    assert share(lambda helper, x: helper.call(abs, x), range(0, -50, -1)) == list(range(50))
