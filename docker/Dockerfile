@@ -20,14 +20,14 @@ CMD ["serve"]
 
 # On Linux, torch's default wheel brings its own CUDA libraries.
 FROM base AS cuda
-RUN pip install .
+RUN pip install ".[cluster]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /data
 RUN python -m pipeline.servers.binaries
 
 FROM base AS cpu
-RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch && pip install .
+RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch && pip install ".[cluster]"
 USER 1000
 WORKDIR /data
 RUN python -m pipeline.servers.binaries

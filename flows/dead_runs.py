@@ -14,6 +14,7 @@ from prefect.states import Crashed
 
 from pipeline import days
 from pipeline.home import Home
+from pipeline.servers.process import try_lock
 
 # A run is marked within moments of its start.
 _UNMARKED = timedelta(minutes=10)
@@ -31,10 +32,10 @@ def mark_alive(home: Home, run_id: UUID) -> None:
 
 def close_marked(home: Home) -> None:
     for path in _folder(home).glob("*-????????????"):
-        with suppress(BlockingIOError, FileNotFoundError), path.open("r+") as mark:
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _close(UUID(path.name))
-            path.unlink()
+        with suppress(FileNotFoundError), path.open("r+") as mark:
+            if try_lock(mark, fcntl.LOCK_EX):
+                _close(UUID(path.name))
+                path.unlink()
 
 
 def close_unmarked(home: Home, tag: str) -> None:

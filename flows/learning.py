@@ -24,11 +24,14 @@ _FRESH = timedelta(days=6)
 @flow(persist_result=False, flow_run_name="learn")
 def learn(home: Path, steps: int | None = None) -> str:
     """Fine-tune a candidate, score it on the latest days, and promote it if it clearly wins."""
+    return _learn(runs.begin(home), steps)
+
+
+def _learn(opened: Home, steps: int | None = None) -> str:
     # `serve` imports this module, and should not hold torch in memory.
     from pipeline.learning import judging  # noqa: PLC0415
     from pipeline.learning.lesson import Lesson  # noqa: PLC0415
 
-    opened = runs.begin(home)
     with opened.lock("learning"), stage_bars() as on_step:
         lesson = Lesson.of(opened)
         runs.name_run(f"judged on {lesson.exam_days[0]} to {lesson.exam_days[-1]}")
@@ -56,7 +59,7 @@ def weekly_learning(home: Path) -> str:
         try:
             if past := verdicts.read(opened):
                 _check_is_due(opened, past[-1])
-            return learn.fn(home)
+            return _learn(opened)
         except NothingToLearnError as error:
             summary = f"The model stays: {error}."
     runs.name_run(runs.IDLE)

@@ -11,6 +11,7 @@ from flows.stages import stage
 from pipeline import prior
 from pipeline.errors import BadInputError, No2fillError, ProductError
 from pipeline.health import failures
+from pipeline.home import Home
 from pipeline.seviri import mosaic, slots
 from pipeline.seviri.scenes import Scenes, open_scenes
 
@@ -21,7 +22,10 @@ _MOST_UNUSABLE = 4
 @flow(persist_result=False, flow_run_name="build-prior")
 def build_prior(home: Path, last: date | None = None, scenes: int | None = None) -> str:
     """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
-    opened = runs.begin(home)
+    return _build(runs.begin(home), last, scenes)
+
+
+def _build(opened: Home, last: date | None = None, scenes: int | None = None) -> str:
     slots.check_in_view(opened.grid)
     settings, before = opened.settings, opened.record.prior
     newest = slots.last_day_out(opened.grid, settings.seviri_delay_hours)
@@ -62,7 +66,7 @@ def monthly_prior(home: Path) -> str:
         failures.forget(opened, "prior")
         return summary
     with failures.counted(opened, "prior"):
-        return build_prior.fn(home)
+        return _build(opened)
 
 
 def _gather(

@@ -17,7 +17,8 @@ def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
     with refusing_damage():
         granule = read_granule(path, home.settings.screening)
     # Rejected pixels count too: they can displace the pixels of a worse product.
-    days = np.unique(granule.footprints.touching(home.grid).day).tolist()
+    near = granule.footprints.reaching(home.grid).any(0)
+    days = np.unique(granule.footprints.day[near]).tolist()
     kept = Input(
         id=input_id,
         name=path.name,

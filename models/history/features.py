@@ -66,8 +66,8 @@ class Features:
             anomaly - corrected * measured,
             contrasts[2] / spread,
         ]
-        channels = torch.cat([anomalies, torch.stack(others, 1)], 1)
-        compressed = 3 * channels * (1 + 0.1 * channels.square()).rsqrt()
+        channels = torch.stack([*anomalies.unbind(1), *others], 1)
+        compressed = channels.square().mul_(0.1).add_(1).rsqrt_().mul_(channels).mul_(3)
         return cls(level + spread * corrected, spread, anomalies, compressed)
 
     def within(self, box: Box) -> Self:

@@ -49,8 +49,16 @@ class UNet(nn.Module):
             skipped.append(x)
             x = down(x)
         for up, refine in zip(self.up, self.refine, strict=True):
-            x = refine(skipped.pop() + functional.interpolate(up(x), scale_factor=2.0))
+            x = refine(_add_doubled(skipped.pop(), up(x)))
         return x
+
+
+def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
+    """Each coarse cell to its four fine ones. Whole rows are added, since short runs are slow."""
+    count, channels, rows, columns = fine.shape
+    doubled = torch.cat([coarse.permute(0, 2, 3, 1)] * 2, 3).view(count, rows // 2, 1, -1)
+    total = fine.permute(0, 2, 3, 1).reshape(count, rows // 2, 2, -1) + doubled
+    return total.view(count, rows, columns, channels).permute(0, 3, 1, 2)
 
 
 class Corrector(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 # Smaller weights would bring denormal numbers, which a CPU is very slow on.
 _LEAST_WEIGHT = 1e-4
-_BLOCK_CELLS = 384
+_BLOCK_CELLS = 64
 
 
 def blur(maps: Tensor, cells: float, across_cells: float | None = None) -> Tensor:
@@ -35,9 +35,8 @@ def _blur_along(maps: Tensor, axis: int, cells: float) -> Tensor:
         stop = min(start + _BLOCK_CELLS, size)
         first, last = max(start - reach, 0), min(stop + reach, size)
         part = maps.narrow(axis, first, last - first)
-        weights = _gaussians(last - first, cells, maps.device)
-        blurred = part @ weights if axis == -1 else weights @ part
-        blocks.append(blurred.narrow(axis, start - first, stop - start))
+        weights = _gaussians(last - first, cells, maps.device)[start - first : stop - first]
+        blocks.append(part @ weights.T if axis == -1 else weights @ part)
     return torch.cat(blocks, axis) if blocks[1:] else blocks[0]
 
 

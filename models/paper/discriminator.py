@@ -2,12 +2,30 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _WIDTHS = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+_SMALL_MAP_CELLS = 4
+
+
+class Convolution(nn.Conv2d):
+    """On a small map, one matrix product: a CPU would spend far longer rearranging the kernel."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        size, stride = self.kernel_size[0], self.stride[0]
+        if maps.is_cuda or maps.shape[-1] > _SMALL_MAP_CELLS * stride:
+            return super().forward(maps)
+        padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, *[size // 2] * 4))
+        cells = torch.arange(padded[0, ..., 0].numel()).view(padded.shape[1:3])
+        under = cells.unfold(0, size, stride).unfold(1, size, stride)
+        patches = padded.flatten(1, 2).index_select(1, under.flatten())
+        kernels = self.weight.permute(0, 2, 3, 1).flatten(1)
+        products = functional.linear(patches.view(-1, kernels.shape[1]), kernels)
+        return products.view(len(maps), *under.shape[:2], -1).permute(0, 3, 1, 2)
 
 
 def _normed(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    convolution = Convolution(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
 

@@ -22,7 +22,7 @@ from models.paper.scaling import scale
 from models.windows import Window, damaged_windows
 
 # On a CPU, larger batches fall out of the cache and run slower.
-_BATCH_CELLS = {"cpu": 2**17, "cuda": 2**21}
+_BATCH_CELLS = {"cpu": 2**16, "cuda": 2**21}
 
 
 class PaperModel:

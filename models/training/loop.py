@@ -69,7 +69,7 @@ def train(
         loss = attempt.reconstruction_loss()
         if phase is not Phase.COMPLETOR:
             real, completed = attempt.real_and_completed(recipe.judged_per_step)
-            judging.zero_grad()
+            judging.zero_grad(set_to_none=False)
             torch.autograd.backward(discriminator_loss(discriminator, real, completed))
             judging.step()
         if phase is Phase.BOTH:

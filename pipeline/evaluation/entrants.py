@@ -13,9 +13,11 @@ from models import weights
 from models.barnes import Barnes
 from models.interface import Floats, Measurements
 from pipeline.daily import Daily
-from pipeline.filler import Filler
+from pipeline.database.queue import Method
+from pipeline.filler import Filler, load_filler
 from pipeline.grid import Grid
-from pipeline.kept_models import model_name
+from pipeline.home import Home
+from pipeline.kept_models import model_name, path_of
 
 BARNES = "Barnes interpolation"
 
@@ -68,6 +70,11 @@ def barnes(daily: Daily) -> Entrant:
 
 def baselines(daily: Daily) -> list[Entrant]:
     return [Entrant("GDAL fillnodata", Filler(DayByDay(gdal_fill), None)), barnes(daily)]
+
+
+def of_home(home: Home, method: Method) -> Entrant:
+    learnt_from = weights.training_data(path_of(home, method.model))
+    return Entrant(method.model, load_filler(home, method), learnt_from)
 
 
 def trained(paths: Sequence[Path], daily: Daily) -> list[Entrant]:

@@ -8,14 +8,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from sqlalchemy import text
 
-from models import weights
 from models.interface import UNIT_MOLECULES_CM2, Measurements
-from pipeline import days, kept_models
+from pipeline import days
 from pipeline.daily import Daily, of_home
 from pipeline.database import catalogue
 from pipeline.database.queue import Method
 from pipeline.evaluation import contest, entrants, trials
-from pipeline.filler import load_filler
 from pipeline.lead_in import SlidingReader
 from pipeline.regrid.merge import measure
 from pipeline.stores import Stores
@@ -55,14 +53,10 @@ def score(stores: Stores, methods: dict[date, Method]) -> None:
         insert into no2.skill ({", ".join(_COLUMNS)}, map_updated_at)
         select :{", :".join(_COLUMNS)}, updated_at from no2.days where day = :day
     """)  # noqa: S608
+    models = {each: entrants.of_home(stores.home, each) for each in {*methods.values()}}
     for day, method in methods.items():
-        model = entrants.Entrant(
-            method.model,
-            load_filler(stores.home, method),
-            weights.training_data(kept_models.path_of(stores.home, method.model)),
-        )
         row = dict.fromkeys(_COLUMNS) | {"day": day, "model": method.model, "cells": 0}
-        row |= _errors(daily, read, day, model) | _between_satellites(stores, day)
+        row |= _errors(daily, read, day, models[method]) | _between_satellites(stores, day)
         with stores.engine.begin() as connection:
             connection.execute(text("delete from no2.skill where day = :day"), row)
             connection.execute(insert, row)

@@ -6,12 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from models import weights
 from pipeline import days, kept_models
 from pipeline.database.queue import Method
 from pipeline.evaluation import contest, entrants, trials
 from pipeline.evaluation.contest import Results
-from pipeline.filler import load_filler
 from pipeline.home import Home
 from pipeline.learning import verdicts
 from pipeline.learning.lesson import Lesson
@@ -30,14 +28,8 @@ _COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
 def score(lesson: Lesson, candidate: str, on_step: OnStep) -> Results:
     """All meet the same gaps, with the prior that their maps would have."""
     home, prior = lesson.home, lesson.daily.prior.name if lesson.daily.prior else None
-    field = [
-        entrants.Entrant(
-            name,
-            load_filler(home, Method(name, prior)),
-            weights.training_data(kept_models.path_of(home, name)),
-        )
-        for name in dict.fromkeys((candidate, lesson.current))
-    ]
+    names = dict.fromkeys((candidate, lesson.current))
+    field = [entrants.of_home(home, Method(name, prior)) for name in names]
     field.append(entrants.barnes(lesson.daily))
     period = lesson.exam_days[0], lesson.exam_days[-1]
     plans = (trials.plan(lesson.daily, field, period, seed=x) for x in range(_COVERS_PER_DAY))

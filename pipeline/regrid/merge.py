@@ -63,7 +63,7 @@ def _from_granules(home: Home, day: date, granules: list[Input]) -> MeasuredDay:
     satellites = {
         each.satellite
         for each, part in zip(granules, parts, strict=True)
-        if each.satellite and len(part[np.isfinite(part.no2)].touching(home.grid))
+        if each.satellite and (part.reaching(home.grid) & np.isfinite(part.no2)).any()
     }
     return MeasuredDay(regrid_footprints(Footprints.join(parts), home.grid), sorted(satellites))
 

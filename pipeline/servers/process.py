@@ -43,7 +43,7 @@ class Server:
     @property
     def running(self) -> bool:
         with self._file("pid").open("a") as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
+            return not try_lock(file, fcntl.LOCK_SH)
 
     @property
     def has_run(self) -> bool:
@@ -100,7 +100,7 @@ class Server:
     def _claim(self) -> Iterator[IO[str]]:
         with self._file("pid").open("a") as file:
             # Someone who only asks whether it runs holds the lock for an instant.
-            if not _within(1, lambda: _try_lock(file, fcntl.LOCK_EX)):
+            if not _within(1, lambda: try_lock(file, fcntl.LOCK_EX)):
                 raise ServerError(f"{self.name} is already running for {self.home.path}")
             file.truncate(0)
             yield file
@@ -109,7 +109,7 @@ class Server:
         return self.home.servers / f"{self.name}.{suffix}"
 
 
-def _try_lock(file: IO[str], kind: int) -> bool:
+def try_lock(file: IO[str], kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -46,7 +46,7 @@ def _crop(zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> 
     except Exception as error:  # noqa: BLE001
         raise BadInputError(f"it is damaged or cannot be read ({error})") from None
     with replacing(target) as partial:
-        np.savez_compressed(partial, reflectance=reflectance, simulated=simulated)
+        np.savez(partial, reflectance=reflectance, simulated=simulated)
 
 
 def _unpack(archive: zipfile.ZipFile, suffix: str, folder: Path) -> Path:

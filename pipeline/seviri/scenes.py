@@ -47,7 +47,6 @@ class Scenes:
     def fetch(self, slot: datetime, scene: Product, mask: Product) -> None:
         """Keep the slot's crop. The downloads are deleted whatever happens."""
         folder = _downloads(self.home)
-        self.cropper.start()
         try:
             # The mask first: it is small, and without it the scene is of no use.
             for product, name in ((mask, "cloud mask"), (scene, "scene")):
@@ -68,6 +67,7 @@ def open_scenes(home: Home) -> Iterator[Scenes]:
     except Timeout:
         raise HomeError("another build of this home's prior is running") from None
     with building, DataStore(home.settings) as store, Cropper() as cropper:
+        cropper.start()
         # What a killed build left.
         shutil.rmtree(_downloads(home), ignore_errors=True)
         yield Scenes(home, store, cropper)

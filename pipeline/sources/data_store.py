@@ -10,7 +10,7 @@ from eumdac.config import get_credentials_path
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from pipeline.errors import AccountError, HelperLostError, ProductError, UnavailableError
-from pipeline.files import checksum, replacing
+from pipeline.files import checksum
 from pipeline.grid import Grid
 from pipeline.helpers import Helper
 from pipeline.settings import Settings
@@ -71,7 +71,7 @@ class DataStore:
         return self._retrying(self._call, collection, eumdac_calls.search, box, start, end)
 
     def download(self, product: Product, path: Path) -> None:
-        """`path` appears only once it is whole and matches the product's checksum."""
+        """`path` stays only if it is whole and matches the product's checksum."""
         self._retrying(self._download_once, product, path)
 
     def try_opening(self, product: Product) -> None:
@@ -79,13 +79,17 @@ class DataStore:
         self._retrying(self._call, product.collection, eumdac_calls.try_opening, product.id)
 
     def _download_once(self, product: Product, path: Path) -> None:
-        with replacing(path) as download:
-            self._call(product.collection, eumdac_calls.download, product.id, download)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._call(product.collection, eumdac_calls.download, product.id, path)
             if product.md5 is None:
-                if not is_whole_zip(download):
+                if not is_whole_zip(path):
                     raise ProductError("its download is not a whole zip archive")
-            elif checksum(download, "md5") != product.md5:
+            elif checksum(path, "md5") != product.md5:
                 raise ProductError("its download does not match the Data Store's checksum")
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
 
     def _call(self, collection: str, function: Callable[..., Result], *arguments: object) -> Result:
         is_large = (collection, function) == (SCENES, eumdac_calls.download)

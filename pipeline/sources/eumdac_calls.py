@@ -100,7 +100,7 @@ def search(
 def download(collection: Collection, product_id: str, path: Path) -> None:
     product = collection.datastore.get_product(str(collection), product_id)
     with product.open() as stream, path.open("wb") as file:
-        shutil.copyfileobj(stream, file)
+        shutil.copyfileobj(stream, file, 2**20)
 
 
 def try_opening(collection: Collection, product_id: str) -> None:

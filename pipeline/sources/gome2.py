@@ -75,10 +75,10 @@ def _read_footprints(
     time, has_time = _read_time(file)
     no2, sigma = _read_column(file, COLUMNS[screening.quantity], version)
     lon, lat = (
-        np.stack([file.read(f"GEOLOCATION/{axis}{corner}") for corner in RING], 1)
+        np.stack([file.read(f"GEOLOCATION/{axis}{corner}") for corner in RING]).T
         for axis in ("Longitude", "Latitude")
     )
-    _check_one_per_pixel(time, no2, sigma, lon[:, 0], lat[:, 0])
+    _check_one_per_pixel(time, no2, sigma, lon.T[0], lat.T[0])
     with np.errstate(invalid="ignore"):
         lon, has_corners = usable_corners(lon, lat)
     scan = file.read("GEOLOCATION/IndexInScan")

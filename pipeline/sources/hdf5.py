@@ -54,9 +54,12 @@ class Hdf5:
 
     def _attribute(self, name: str, key: str, default: object) -> Any:
         """Granules store each attribute as an array of one element."""
-        if not h5a.exists(self._id, key.encode(), obj_name=name.encode()):
+        try:
+            attribute = h5a.open(self._id, key.encode(), obj_name=name.encode())
+        except KeyError:
+            if h5a.exists(self._id, key.encode(), obj_name=name.encode()):
+                raise
             return default
-        attribute = h5a.open(self._id, key.encode(), obj_name=name.encode())
         values = np.empty(attribute.shape, attribute.dtype)
         attribute.read(values)
         return values.flat[0]

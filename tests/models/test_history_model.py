@@ -17,7 +17,7 @@ AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
 
 @pytest.fixture(scope="module")
 def model():
-    return weights.load(weights.find("history"))
+    return HistoryModel(weights.load_networks(weights.find("history")))
 
 
 def fill(model, no2, days=1, prior=None):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from models.errors import ModelError
-from models.paper.discriminator import resnet18
+from models.paper.discriminator import Convolution, resnet18
 from models.paper.model import PaperModel
 from models.paper.networks import PaperNetworks
 from models.training import checkpoint as checkpoints
@@ -144,3 +144,12 @@ def test_a_damaged_checkpoint_and_a_run_that_diverges_are_explained(tmp_path):
             replace(RECIPE, adversarial_weight=np.nan),
             checkpoint(tmp_path / "a"),
         )
+
+
+@pytest.mark.parametrize(("size", "stride", "cells"), [(3, 1, 2), (3, 2, 8), (1, 2, 4), (3, 2, 3)])
+def test_the_discriminators_matrix_product_is_a_convolution(size, stride, cells):
+    layer, maps = (
+        Convolution(5, 7, size, stride, size // 2, bias=False),
+        torch.rand(3, 5, cells, cells),
+    )
+    torch.testing.assert_close(layer(maps), torch.nn.Conv2d.forward(layer, maps))
