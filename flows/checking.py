@@ -20,9 +20,12 @@ def findings(home: Home, file: Path | None, options: Options) -> Findings:
         else:
             yield from attempt("credentials", lambda: preflight.account(home, newest))
         yield from attempt("database", lambda: preflight.database(home))
+        yield from attempt("storage", lambda: preflight.storage(home))
         yield from attempt("disk", lambda: preflight.disk(home))
         yield from attempt("device", lambda: preflight.device(home))
         yield from attempt("alert", lambda: _test_alert(home))
+        if home.settings.dask_url:
+            yield from attempt("cluster", lambda: _cluster(home))
         if file or newest.exists():
             yield from attempt("file", lambda: preflight.contents(home, file or newest, options))
         else:
@@ -39,3 +42,10 @@ def _test_alert(home: Home) -> Findings:
         yield Finding("ok", "alert", f"a test alert went to {block}; see that it arrived")
     else:
         yield Finding("note", "alert", "alert_block is not set, so alerts reach only the log")
+
+
+def _cluster(home: Home) -> Findings:
+    from flows.cluster import open_cluster  # noqa: PLC0415
+
+    with open_cluster(home) as cluster:
+        yield Finding("ok", "cluster", f"it takes {cluster.size} batches at once")

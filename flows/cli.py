@@ -102,8 +102,8 @@ def ingest(
     from pipeline.sources.options import Options
 
     home = open_home()
-    start_readers()
     with connecting(home):
+        start_readers()
         from flows import maps
     options = Options(units=units, instrument=instrument, variable=variable, revision=revision)
     print(maps.ingest(home.path, maps.Files.under(paths), options))

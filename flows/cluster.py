@@ -4,22 +4,22 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 from prefect import Task
 
+from flows.crews import Inputs, Measured
 from flows.stages import stage
-from pipeline.archive import Input
 from pipeline.cube import Cube
 from pipeline.database.publishing import FilledDay
 from pipeline.database.queue import Pending
 from pipeline.errors import ServerError, SettingsError
 from pipeline.filler import PackedFillers
 from pipeline.filling import fill_pending
+from pipeline.folders import is_remote
 from pipeline.home import Home
-from pipeline.regrid.merge import MeasuredDay, measure, satellites_of
+from pipeline.regrid.merge import measure, satellites_of
 
 try:
     import distributed
@@ -46,12 +46,12 @@ class Cluster:
     runner: DaskTaskRunner
     size: int
 
-    def regrid(self, inputs: Sequence[dict[date, list[Input]]]) -> list[dict[date, MeasuredDay]]:
+    def regrid(self, inputs: Sequence[Inputs]) -> list[Measured]:
         calls = [{"home": self.home.without_secrets(), "inputs": each} for each in inputs]
         return list(self._results(_regrid, calls))
 
     def fill(
-        self, batches: Sequence[Sequence[Pending]], measured: Sequence[dict[date, MeasuredDay]]
+        self, batches: Sequence[Sequence[Pending]], measured: Sequence[Measured]
     ) -> Iterator[list[FilledDay]]:
         calls = [
             {
@@ -74,7 +74,8 @@ class Cluster:
             with _explaining():
                 while not _is_done(future.wrapped_future):
                     self.runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
-            yield future.result()
+                state = future.wrapped_future.result()
+            yield state.result()
 
 
 @contextmanager
@@ -85,7 +86,7 @@ def open_cluster(home: Home) -> Iterator[Cluster]:
             runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
             versions = runner.client.run(version, "no2fill", on_error="return")
             sees_home = runner.client.run(os.path.isdir, str(home.path))
-        if not (all(sees_home.values()) or (home.settings.inputs_url and "://" in home.zarr_url)):
+        if not (all(sees_home.values()) or (home.settings.inputs_url and is_remote(home.zarr_url))):
             raise SettingsError(f"Dask's workers lack {home.path}; set inputs_url and zarr_url")
         if other := [name for name, each in versions.items() if each != version("no2fill")]:
             raise ServerError(f"the Dask worker {other[0]} lacks no2fill {version('no2fill')}")
@@ -95,7 +96,8 @@ def open_cluster(home: Home) -> Iterator[Cluster]:
 
 def _is_done(future: distributed.Future[Any]) -> bool:
     try:
-        future.result(_LOOK_SECONDS)
+        with future.client.as_current():
+            distributed.wait(future, _LOOK_SECONDS)
     except TimeoutError:
         return False
     return True

@@ -11,7 +11,7 @@ from flows import runs, tasks
 from flows.maps import Run, make_maps, running
 from pipeline import days, fetching, helpers
 from pipeline.database import catalogue, published
-from pipeline.errors import No2fillError, UnavailableError
+from pipeline.errors import DataStoreError, No2fillError, UnavailableError
 from pipeline.health import failures
 from pipeline.sources.data_store import DataStore
 
@@ -67,6 +67,9 @@ def backfill(home: Path, first: date, last: date) -> str:
                 run.report.miss(str(error), rest)
                 unlisted -= set(rest)
                 break
+            except DataStoreError:
+                make_maps(run)
+                raise
             run.progress.advance(bar, (end - start).days)
         make_maps(run)
         with run.stores.engine.connect() as connection:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from sqlalchemy import Connection
@@ -11,18 +12,15 @@ from sqlalchemy import Connection
 from pipeline import days, helpers
 from pipeline.archive import GRIDDED
 from pipeline.database import catalogue
-from pipeline.errors import HelperLostError
-from pipeline.files import checksum
+from pipeline.errors import HelperCrashedError, HelperTimeoutError
 from pipeline.home import Home
-from pipeline.intake import Intake, Kept, Refused
+from pipeline.intake import BEING_READ, Intake, Kept, Refused
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
 
 Taken = list[Kept | Refused]
 
 _FILES_PER_CALL = 16
-# Far longer than any sound file needs. A damaged one can send HDF5 round in circles.
-_LEAST_SECONDS, _SECONDS_PER_BYTE = 300, 1e-5
 
 
 @dataclass(frozen=True)
@@ -96,17 +94,15 @@ def take_all(
     return taken + [each for some in helpers.share(take, days.batches(rest, size)) for each in some]
 
 
-def _take(
-    intake: Intake, helper: helpers.Helper, paths: Sequence[Path], is_retry: bool = False
-) -> list[Taken]:
-    """A file is blamed only if it ends a second helper too, and alone."""
-    size = sum(path.stat().st_size for path in paths if path.is_file())
-    try:
-        return helper.call(intake.take, paths, seconds=_LEAST_SECONDS + _SECONDS_PER_BYTE * size)
-    except (HelperLostError, TimeoutError) as error:
-        if not is_retry:
-            return [_take(intake, helper, [path], is_retry=True)[0] for path in paths]
-        cause = "hangs" if isinstance(error, TimeoutError) else "crashes"
-        return [
-            [Refused.of(x, checksum(x), f"it is damaged: it {cause} its reader")] for x in paths
-        ]
+def _take(intake: Intake, helper: helpers.Helper, paths: Sequence[Path]) -> list[Taken]:
+    """After a crash or a hang, again without the file that was being read."""
+    while True:
+        with TemporaryDirectory(dir=intake.scratch) as folder:
+            try:
+                return helper.call(intake.take, paths, Path(folder))
+            except (HelperCrashedError, HelperTimeoutError) as error:
+                if not (mark := Path(folder, BEING_READ)).exists():
+                    raise
+                what = "hangs" if isinstance(error, HelperTimeoutError) else "crashes"
+                blamed = {mark.read_text(): f"it is damaged: it {what} its reader"}
+                intake = replace(intake, blamed={**intake.blamed, **blamed})

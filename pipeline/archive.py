@@ -1,6 +1,5 @@
 """The home's own copy of every input, with all that is needed to read it again."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -42,6 +41,11 @@ class Entry(BaseModel):
     input: Input
     days: list[date]
     pixels: dict[str, int] = Field(default_factory=dict)
+
+
+class _Owner(BaseModel):
+    home: str
+    format: int
 
 
 def options_kept_beside(path: Path, input_id: str) -> Options:
@@ -100,21 +104,23 @@ class Archive:
             except ValidationError:
                 raise HomeError(
                     f"{self.folder}/{name} is damaged; restore it, or delete it and ingest the "
-                    "folder beside it"
+                    "folder beside it with the options that it had"
                 ) from None
 
     def claim(self) -> None:
         """Mark a bucket's folder as this home's, unless it is another's."""
         if self.home.settings.inputs_url is None:
             return
-        own = {"home": self.home.id, "format": FORMAT}
         try:
-            owner = json.loads(self.folder.read(_OWNER))
+            owner = _Owner.model_validate_json(self.folder.read(_OWNER))
         except FileNotFoundError:
-            self.folder.write(_OWNER, json.dumps(owner := own))
-        if owner["home"] != self.home.id:
+            owner = _Owner(home=self.home.id, format=FORMAT)
+            self.folder.write(_OWNER, owner.model_dump_json())
+        except ValidationError:
+            raise HomeError(f"{self.folder}/{_OWNER} is damaged; delete it to claim it") from None
+        if owner.home != self.home.id:
             raise HomeError(f"{self.folder} belongs to another home; give this one its own")
-        if owner["format"] > FORMAT:
+        if owner.format > FORMAT:
             raise HomeError(f"{self.folder} was written by a newer no2fill; upgrade to open it")
 
 

@@ -1,13 +1,14 @@
 """`no2.zarr`: measurements and filled maps over time, in tiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Literal, Self
+from itertools import product
+from typing import Literal, Self
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 
 from models.interface import TILE_CELLS, Maps, Measurements
 from pipeline import cf, days
@@ -17,8 +18,9 @@ from pipeline.zarr_store import array, consolidate, create_axes, open_owned
 
 NAME = "no2.zarr"
 
-_MEASURED = ("measured", "measured_sigma", "weight")
-_FILLED = ("no2", "no2_sigma", "observed")
+# Each array, and the field that it holds.
+_MEASURED = {"measured": "no2", "measured_sigma": "sigma", "weight": "weight"}
+_FILLED = {"no2": "no2", "no2_sigma": "sigma", "observed": "observed"}
 # A chunk costs about as much to handle whether it holds one day or eight.
 _DAYS_PER_CHUNK = 8
 _TIME_AXIS_CHUNK = 4096
@@ -35,37 +37,40 @@ class Cube:
     @classmethod
     def open(cls, home: Home, name: str = NAME) -> Self:
         cube = cls(home, name)
-        group = cube._group()
-        if "Conventions" not in group.attrs:
-            _create_arrays(group, home)
-            consolidate(group, cf.CONVENTIONS)
+        with cube._group() as group:
+            if "Conventions" not in group.attrs:
+                _create_arrays(group, home)
+                consolidate(group, cf.CONVENTIONS)
         return cube
 
     @property
     def generation(self) -> object:
-        return self._group().attrs.get("generation")
+        with self._group() as group:
+            return group.attrs.get("generation")
 
     @property
     def period(self) -> list[date]:
         """From the first day that was written to the last."""
-        group = self._group()
-        if cf.FIRST_DAY not in group.attrs:
-            return []
-        last = days.ORIGIN + (array(group, "time").shape[0] - 1) * days.ONE_DAY
+        with self._group() as group:
+            if cf.FIRST_DAY not in group.attrs:
+                return []
+            last = days.ORIGIN + (array(group, "time").shape[0] - 1) * days.ONE_DAY
         return days.between(date.fromisoformat(str(group.attrs[cf.FIRST_DAY])), last)
 
     def set_generation(self, generation: str) -> None:
-        consolidate(self._group(), {"generation": generation})
+        with self._group() as group:
+            consolidate(group, {"generation": generation})
 
     def write_measured(self, measured: Mapping[date, Measurements]) -> None:
-        with reaching(self.home.zarr_url):
-            _reach(self._group(), max(measured))
+        with self._group() as group:
+            _reach(group, max(measured))
         self._write(_MEASURED, measured)
         self.describe({cf.FIRST_DAY: str(min([*measured, *self.period[:1]]))})
 
     def describe(self, more: cf.Attributes | None = None) -> None:
         contents = self.home.record.contents
-        consolidate(self._group(), (cf.describe(contents) if contents else {}) | (more or {}))
+        with self._group() as group:
+            consolidate(group, (cf.describe(contents) if contents else {}) | (more or {}))
 
     def write_filled(self, maps: Mapping[date, Maps]) -> None:
         self._write(_FILLED, maps)
@@ -73,33 +78,32 @@ class Cube:
     def read_measured(self, first: date, last: date) -> Measurements:
         """Both days included. Days that the store lacks come back empty."""
         cells = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
-        self._read(first, _MEASURED, (cells.no2, cells.sigma, cells.weight))
+        self._read(_MEASURED, first, cells)
         return cells
 
     def read_filled(self, first: date, last: date) -> Maps:
         empty = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
         maps = Maps(empty.no2, empty.sigma, empty.weight > 0)
-        self._read(first, _FILLED, (maps.no2, maps.sigma, maps.observed))
+        self._read(_FILLED, first, maps)
         return maps
 
-    def _read(self, first: date, names: Sequence[str], targets: Sequence[NDArray[Any]]) -> None:
-        group, start = self._group(), _index(first)
-        for name, target in zip(names, targets, strict=True):
-            with reaching(self.home.zarr_url):
-                stored = np.asarray(array(group, name)[max(start, 0) : max(start + len(target), 0)])
-            target[max(-start, 0) :][: len(stored)] = stored
+    def _read(self, fields: Mapping[str, str], first: date, target: Measurements | Maps) -> None:
+        start, stop = _index(first), _index(first) + len(target.no2)
+        with self._group() as group:
+            for name, field in fields.items():
+                stored = np.asarray(array(group, name)[max(start, 0) : max(stop, 0)])
+                getattr(target, field)[max(-start, 0) :][: len(stored)] = stored
 
-    def _write(self, names: Sequence[str], by_day: Mapping[date, Measurements | Maps]) -> None:
-        group = self._group()
-        for run in days.runs(by_day):
-            layers = zip(*(vars(by_day[day]).values() for day in run), strict=True)
-            for name, layer in zip(names, layers, strict=True):
-                with reaching(self.home.zarr_url):
-                    stored = array(group, name)
-                    stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
+    def _write(self, fields: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]) -> None:
+        with self._group() as group:
+            for run, (name, field) in product(days.runs(by_day), fields.items()):
+                stored, layer = array(group, name), [getattr(by_day[day], field) for day in run]
+                stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
 
-    def _group(self) -> zarr.Group:
-        return open_owned(self.home, self.name, self.mode)
+    @contextmanager
+    def _group(self) -> Iterator[zarr.Group]:
+        with reaching(self.home.zarr_url):
+            yield open_owned(self.home, self.name, self.mode)
 
 
 def _index(day: date) -> int:

@@ -25,7 +25,15 @@ class StorageError(No2fillError):
     """Remote storage cannot be reached, or refuses."""
 
 
-class HelperLostError(No2fillError):
+class HelperError(No2fillError):
+    """A helper process ended before it answered."""
+
+
+class HelperCrashedError(HelperError):
+    pass
+
+
+class HelperTimeoutError(HelperError):
     pass
 
 

@@ -8,21 +8,39 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pipeline.errors import No2fillError, StorageError
+from pipeline.errors import StorageError
 from pipeline.files import move, write_text
+
+# A listing that was cached would miss what other processes write.
+UNCACHED = {"use_listings_cache": False}
+
+_DRIVERS = ("aiobotocore", "aiohttp", "botocore")
+
+
+def is_remote(url: str) -> bool:
+    return "://" in url
 
 
 @contextmanager
 def reaching(url: str) -> Iterator[None]:
-    """Each driver of remote storage has errors of its own. A missing file stays what it is."""
+    """Names the storage that failed. A missing file and damaged content stay what they are."""
     try:
         yield
-    except (No2fillError, FileNotFoundError):
+    except FileNotFoundError:
         raise
     except Exception as error:
-        if "://" not in url:
-            raise
-        raise StorageError(f"cannot use {url}: {error}") from None
+        is_drivers = type(error).__module__.startswith(_DRIVERS)
+        if is_remote(url) and (is_drivers or isinstance(error, OSError | ImportError)):
+            raise StorageError(f"cannot use {url}: {error}") from None
+        raise
+
+
+@contextmanager
+def remote_files(url: str) -> Iterator[Any]:
+    import fsspec  # noqa: PLC0415
+
+    with reaching(url):
+        yield fsspec.url_to_fs(url, **UNCACHED)[0]
 
 
 @dataclass(frozen=True)
@@ -58,11 +76,11 @@ class BucketFolder:
         return self.url
 
     def read(self, name: str) -> bytes:
-        with self._files() as files:
+        with remote_files(self.url) as files:
             return bytes(files.cat_file(f"{self.url}/{name}"))
 
     def read_all(self, pattern: str) -> Iterator[tuple[str, bytes]]:
-        with self._files() as files:
+        with remote_files(self.url) as files:
             paths = sorted(files.glob(f"{self.url}/{pattern}"))
             contents = files.cat(paths) if paths else {}
         depth = len(PurePosixPath(pattern).parts)
@@ -70,26 +88,19 @@ class BucketFolder:
 
     def on_disk(self, name: str) -> Path:
         """A copy that lasts for the next few calls."""
-        with self._files() as files:
+        with remote_files(self.url) as files:
             path = f"{self.url}/{name}"
             folder = _fetched(files, path, files.info(path)["ETag"])
         return Path(folder.name, PurePosixPath(name).name)
 
     def write(self, name: str, text: str) -> None:
-        with self._files() as files:
+        with remote_files(self.url) as files:
             files.pipe_file(f"{self.url}/{name}", text.encode())
 
     def take(self, source: Path, name: str) -> None:
-        with self._files() as files:
+        with remote_files(self.url) as files:
             files.put_file(str(source), f"{self.url}/{name}")
         source.unlink()
-
-    @contextmanager
-    def _files(self) -> Iterator[Any]:
-        import fsspec  # noqa: PLC0415
-
-        with reaching(self.url):
-            yield fsspec.url_to_fs(self.url, use_listings_cache=False)[0]
 
 
 # A gridded file of many years is read again for each batch of days.

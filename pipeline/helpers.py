@@ -2,41 +2,51 @@
 
 import gc
 import os
+import shutil
 import signal
+import subprocess
+import sys
 import threading
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from multiprocessing.util import Finalize
+from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
-from typing import Self, TypeVar
+from tempfile import mkdtemp
+from typing import Self, TypeVar, cast
 
-from loky import ProcessPoolExecutor
-
-from pipeline.errors import HelperLostError
+from pipeline.errors import HelperCrashedError, HelperError, HelperTimeoutError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each holds up to 0.2 GB, and beyond this many the stages that they cannot share take longest.
-_MOST_HELPERS = 4
+_MOST_READERS = 4
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+
+
+@dataclass(frozen=True)
+class _Process:
+    child: "subprocess.Popen[bytes]"
+    pipe: Connection
+    temporary_folder: str
 
 
 class Helper:
-    """One process. If it is lost, the next call starts another.
+    """One process, which imports `module` as it starts. If it is lost, a call starts another.
 
-    multiprocessing would import this program's main module in it, and under `serve` that is all
-    of Prefect.
+    A pool would not do. multiprocessing's imports this program's main module in each process, which
+    under `serve` is all of Prefect, and loky's waits for ever on one that dies as it answers.
     """
 
     def __init__(self, module: str) -> None:
-        """It imports `module` as it starts."""
         self._module = module
-        self._process: ProcessPoolExecutor | None = None
-        self._ready: Future[int] = Future()
+        self._process: _Process | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -44,48 +54,68 @@ class Helper:
     def __exit__(self, *_: object) -> None:
         self.end()
 
-    def start(self) -> ProcessPoolExecutor:
+    def start(self) -> _Process:
         """Returns at once, so that its imports can run beside other work."""
         if self._process is None:
-            self._process = ProcessPoolExecutor(
-                1, initializer=_begin, initargs=(os.getpid(), self._module), env=_ONE_THREAD
-            )
-            self._ready = self._process.submit(int)
+            (ours, theirs), folder = Pipe(), mkdtemp(prefix="no2fill-")
+            own = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": folder}
+            with theirs:
+                child = subprocess.Popen(  # noqa: S603
+                    [sys.executable, "-P", "-m", __name__, self._module, str(theirs.fileno())],
+                    stdin=subprocess.PIPE,
+                    env=os.environ | _ONE_THREAD | own,
+                    pass_fds=[theirs.fileno()],
+                    # Ctrl-C is for the parent.
+                    process_group=0,
+                )
+            self._process = _Process(child, ours, folder)
         return self._process
 
     def call(
-        self, function: Callable[..., Result], *arguments: object, seconds: float | None = None
+        self, function: Callable[..., Result], *arguments: object, seconds: float = 0
     ) -> Result:
-        """Raises TimeoutError after `seconds`, not counting the start of the process."""
+        """`seconds` is a deadline, which the start of the process does not count against."""
+        process = self.start()
         try:
-            reply: Future[Result] = self.start().submit(function, *arguments)
-            self._ready.result()
-            return reply.result(seconds)
-        except BrokenExecutor:
+            process.pipe.send((function, arguments, seconds))
+            result, error = process.pipe.recv()
+        except (EOFError, OSError):
+            status = process.child.wait()
             self.end()
-            raise HelperLostError("a helper process crashed, or was killed") from None
-        except (TimeoutError, KeyboardInterrupt):
+            raise _loss(status) from None
+        except BaseException:
             self.end()
             raise
+        if error:
+            raise error
+        return cast("Result", result)
 
     def end(self) -> None:
-        if (process := self._process) is not None:
-            self._process = None
-            process.shutdown(kill_workers=True)
+        process, self._process = self._process, None
+        if process:
+            with process.child:
+                process.child.kill()
+            shutil.rmtree(process.temporary_folder, ignore_errors=True)
+
+
+@contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """In a helper. The signal ends it even inside a library's loop, and with its parent gone."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def cores() -> int:
-    return min(len(os.sched_getaffinity(0)), _MOST_HELPERS)
+    return min(len(os.sched_getaffinity(0)), _MOST_READERS)
 
 
 @cache
 def readers() -> list[Helper]:
     """One for each core, kept until this program ends."""
-    team = [Helper("pipeline.intake") for _ in range(cores())]
-    for helper in team:
-        # If this process is multiprocessing's, it would wait for its children for ever.
-        Finalize(None, helper.end, exitpriority=20)
-    return team
+    return [Helper("pipeline.intake") for _ in range(cores())]
 
 
 def start_readers() -> None:
@@ -115,19 +145,45 @@ def share(work: Callable[[Helper, Item], Result], items: Sequence[Item]) -> list
             raise
 
 
-def _begin(parent: int, module: str) -> None:
-    """Leave Ctrl-C to the parent, and end when it does, however it ends.
+def _loss(status: int) -> HelperError:
+    if status == -signal.SIGALRM:
+        return HelperTimeoutError("a helper process passed its deadline")
+    if -status in _CRASHES:
+        return HelperCrashedError(f"a helper process crashed ({signal.strsignal(-status)})")
+    if status < 0:
+        return HelperError("a helper process was killed; the machine may be short of memory")
+    return HelperError("a helper process failed; its own error is above")
 
-    An orphan would keep its memory, and its open pipes would keep a killed flow run in its slot.
-    """
 
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.05)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    gc.set_threshold(200_000)
+def _serve(module: str, pipe: Connection) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.disable()
     import_module(module)
     gc.freeze()
+    gc.enable()
+    reply: tuple[object, Exception | None]
+    while True:
+        try:
+            function, arguments, seconds = pipe.recv()
+        except (EOFError, OSError):
+            _end_with_parent()
+        try:
+            with deadline(seconds):
+                reply = function(*arguments), None
+        except Exception as error:  # noqa: BLE001
+            error.add_note(f"In a helper: {''.join(traceback.format_tb(error.__traceback__))}")
+            reply = None, error
+        with suppress(BrokenPipeError):
+            pipe.send(reply)
+        del reply
+
+
+def _end_with_parent() -> None:
+    """An orphan would keep its memory, and its open pipes a killed flow run in its slot."""
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1], Connection(int(sys.argv[2])))

@@ -3,9 +3,9 @@
 import os
 import resource
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +14,7 @@ from filelock import FileLock
 from pipeline.archive import Archive, Entry, options_kept_beside
 from pipeline.errors import BadInputError
 from pipeline.files import checksum
+from pipeline.helpers import deadline
 from pipeline.home import Home
 from pipeline.inspection import inspect_granule, inspect_gridded
 from pipeline.sources import labels
@@ -22,6 +23,11 @@ from pipeline.sources.formats import Format, detect, refusing_damage
 from pipeline.sources.options import Options
 
 LARGEST_MEMORY_BYTES = 2**32
+# Holds the checksum of the file that a library is reading.
+BEING_READ = ".being-read"
+
+# Far longer than any sound file needs. A damaged one can send HDF5 round in circles.
+_SECONDS_PER_BYTE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -49,11 +55,15 @@ class Intake:
     home: Home
     options: Options
     scratch: Path
+    # Reasons for refusal, by checksum.
+    blamed: Mapping[str, str] = field(default_factory=dict)
+    least_seconds: float = 300
 
-    def take(self, paths: Sequence[Path]) -> list[list[Kept | Refused]]:
+    def take(self, paths: Sequence[Path], folder: Path) -> list[list[Kept | Refused]]:
         """One result for a file, or one for each data file in a zip archive."""
-        with _memory_capped(), TemporaryDirectory(dir=self.scratch) as folder:
-            return [list(self._take(path, Path(folder))) for path in paths]
+        (folder / "copy").mkdir()
+        with _memory_capped():
+            return [list(self._take(path, folder)) for path in paths]
 
     def _take(self, path: Path, folder: Path) -> Iterator[Kept | Refused]:
         if not path.is_file() or not os.access(path, os.R_OK):
@@ -71,7 +81,8 @@ class Intake:
         name, archive = _printable(path.name), Archive(self.home)
         digest = input_id = checksum(path)
         try:
-            is_granule = _is_granule(path)
+            with self._reading(path, digest, folder):
+                is_granule = _is_granule(path)
             if not is_granule and len(dates := labels.days_in_name(name)) == 1:
                 input_id += f"-{dates[0]}"
             options = self.options.over(options_kept_beside(path, input_id))
@@ -82,17 +93,33 @@ class Intake:
                     options = kept.options if is_granule else options.over(kept.options)
                     if options == kept.options and archive.is_intact(kept):
                         return Kept(name, earlier, was_kept_before=True)
-                with _copied(path, folder / (earlier.input.name if earlier else name), digest) as x:
-                    instrument, entry = (
-                        inspect_granule(self.home, x, input_id)
-                        if is_granule
-                        else inspect_gridded(self.home, x, input_id, options)
-                    )
+                kept_name = earlier.input.name if earlier else name
+                with _copied(path, folder / "copy" / kept_name, digest) as x:
+                    with self._reading(x, digest, folder):
+                        instrument, entry = self._inspect(x, input_id, is_granule, options)
                     self.home.accept_instrument(instrument)
                     archive.keep(entry, x)
         except BadInputError as error:
-            return Refused.of(path, input_id, str(error).replace(f"{folder}/", ""))
+            return Refused.of(path, input_id, str(error).replace(f"{folder}/copy/", ""))
         return Kept(name, entry, was_kept_before=False)
+
+    def _inspect(
+        self, path: Path, input_id: str, is_granule: bool, options: Options
+    ) -> tuple[str, Entry]:
+        if is_granule:
+            return inspect_granule(self.home, path, input_id)
+        return inspect_gridded(self.home, path, input_id, options)
+
+    @contextmanager
+    def _reading(self, path: Path, digest: str, folder: Path) -> Iterator[None]:
+        if digest in self.blamed:
+            raise BadInputError(self.blamed[digest])
+        (mark := folder / BEING_READ).write_text(digest)
+        try:
+            with deadline(self.least_seconds + _SECONDS_PER_BYTE * path.stat().st_size):
+                yield
+        finally:
+            mark.unlink()
 
 
 def _is_granule(path: Path) -> bool:

@@ -17,6 +17,7 @@ from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
 from pipeline import cf, days
 from pipeline.errors import BadInputError, HomeError
 from pipeline.files import replacing
+from pipeline.folders import reaching
 from pipeline.grid import CRS, Grid
 from pipeline.home import Home
 from pipeline.sources.formats import Format, detect, naming, refusing_damage
@@ -96,7 +97,8 @@ def install(home: Home, picture: Picture, made: Origin) -> str:
             raster.update_tags(
                 origin=made.model_copy(update={"installed": days.now()}).model_dump_json()
             )
-        _write_store(home, name)
+        with reaching(home.zarr_url):
+            _write_store(home, name)
         home.update(prior=name)
     return name
 
@@ -115,7 +117,8 @@ def origin(home: Home, name: str) -> Origin:
 def restore_store(home: Home) -> None:
     name = home.record.prior
     if name and open_owned(home, STORE).attrs.get("prior") != name:
-        _write_store(home, name)
+        with reaching(home.zarr_url):
+            _write_store(home, name)
 
 
 def _open_kept(home: Home, name: str) -> DatasetReader:

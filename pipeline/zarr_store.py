@@ -1,29 +1,29 @@
 """What the two Zarr stores share: an owner, CF axes and consolidated metadata."""
 
+import json
 import shutil
 import warnings
 from collections.abc import Mapping
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-import fsspec
 import numpy as np
 import zarr
 
 from pipeline import cf
-from pipeline.errors import HomeError, UnreadableStoreError
-from pipeline.folders import reaching
+from pipeline.errors import HomeError, StorageError, UnreadableStoreError
+from pipeline.folders import UNCACHED, is_remote, reaching, remote_files
 from pipeline.grid import Grid
 from pipeline.home import Home
 
 FORMAT = 1
 
+_ROOT = "zarr.json"
+
 
 def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> zarr.Group:
     """Open or create the store, unless it is someone else's."""
-    # A listing that was cached would miss what other processes write.
-    options = {"use_listings_cache": False} if "://" in home.zarr_url else None
+    options = dict(UNCACHED) if is_remote(home.zarr_url) else None
     with reaching(home.zarr_url):
         try:
             group = zarr.open_group(
@@ -62,38 +62,51 @@ def check_replaceable(home: Home, name: str) -> None:
 
 
 def delete(home: Home, name: str) -> None:
-    if "://" not in home.zarr_url:
+    if not is_remote(home.zarr_url):
         # Set aside first, so that a crash leaves a whole store or none.
         store, aside = Path(home.zarr_url, name), Path(home.zarr_url, f".deleted.{name}")
         shutil.rmtree(aside, ignore_errors=True)
         if store.exists():
             shutil.rmtree(store.rename(aside))
         return
-    with reaching(home.zarr_url):
-        files, path = fsspec.url_to_fs(f"{home.zarr_url}/{name}", use_listings_cache=False)
-        # Chunks first and the owner's name last, so that what a crash leaves is still our store.
-        for _, paths in groupby(sorted(files.find(path), key=_rank, reverse=True), _rank):
-            files.rm(list(paths))
+    url = f"{home.zarr_url}/{name}"
+    with remote_files(url) as files:
+        if files.find(url):
+            _mark_unfinished(home, url)
+            if members := _members(files, url):
+                files.rm(members)
+            # S3 answers a refused deletion of many files with a success.
+            if _members(files, url):
+                raise StorageError(f"cannot use {url}: this login may not delete")
+            files.rm_file(f"{url}/{_ROOT}")
 
 
 def replace(home: Home, source: str, target: str) -> None:
     """In a bucket this takes many steps, so give the target its generation only afterwards."""
     delete(home, target)
-    if "://" not in home.zarr_url:
-        Path(home.zarr_url, source).rename(Path(home.zarr_url, target))
+    old, new = f"{home.zarr_url}/{source}", f"{home.zarr_url}/{target}"
+    if not is_remote(home.zarr_url):
+        Path(old).rename(new)
         return
-    with reaching(home.zarr_url):
-        files, folder = fsspec.url_to_fs(home.zarr_url, use_listings_cache=False)
-        old, new = f"{folder}/{source}", f"{folder}/{target}"
-        for _, group in groupby(sorted(files.find(old), key=_rank), _rank):
-            paths = list(group)
-            files.copy(paths, [new + each.removeprefix(old) for each in paths])
+    with remote_files(new) as files:
+        _mark_unfinished(home, new)
+        members = _members(files, old)
+        files.copy(members, [new + each.rpartition(f"/{source}")[2] for each in members])
+        files.cp_file(f"{old}/{_ROOT}", f"{new}/{_ROOT}")
     delete(home, source)
 
 
-def _rank(path: str) -> int:
-    """The group's metadata, then its arrays', then their chunks."""
-    return path.count("/") + (not path.endswith("/zarr.json"))
+def _mark_unfinished(home: Home, url: str) -> None:
+    """Leave only the owner's name, so that after a crash the next run makes the store anew."""
+    attributes = {"home": home.id, "format": FORMAT}
+    with remote_files(url) as files:
+        root = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+        files.pipe_file(f"{url}/{_ROOT}", json.dumps(root).encode())
+
+
+def _members(files: Any, url: str) -> list[str]:
+    root = f"/{url.rpartition('/')[2]}/{_ROOT}"
+    return [each for each in files.find(url) if not each.endswith(root)]
 
 
 def array(group: zarr.Group, name: str) -> "zarr.Array[Any]":

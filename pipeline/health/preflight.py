@@ -14,6 +14,8 @@ from models.device import best_device
 from models.errors import ModelError
 from models.interface import UNIT_MOLECULES_CM2, Measurements, complete
 from pipeline import days, kept_models
+from pipeline.archive import Archive
+from pipeline.cube import NAME
 from pipeline.daily import of_file
 from pipeline.database.connection import open_database
 from pipeline.database.reader import as_reader
@@ -27,6 +29,7 @@ from pipeline.sources.discovery import is_zip, unzip
 from pipeline.sources.eumdac_calls import CLOUD_MASKS, GRANULES, SCENES
 from pipeline.sources.formats import Format, detect
 from pipeline.sources.options import Options
+from pipeline.zarr_store import open_owned
 
 _SEARCHED = timedelta(days=7)
 
@@ -85,6 +88,15 @@ def database(home: Home) -> Findings:
             # Older versions of PostGIS and GEOS fail only here.
             reader.execute(text("select no2.as_shape(st_makeenvelope(0, 0, 1, 1))"))
             yield Finding("ok", "database", f"analysts log in as {reader.engine.url.username}")
+
+
+def storage(home: Home) -> Findings:
+    if home.settings.inputs_url:
+        Archive(home).claim()
+        yield Finding("ok", "storage", home.settings.inputs_url)
+    if home.settings.zarr_url:
+        open_owned(home, NAME)
+        yield Finding("ok", "storage", home.zarr_url)
 
 
 def disk(home: Home) -> Findings:

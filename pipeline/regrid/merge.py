@@ -84,9 +84,9 @@ def _add_gridded(home: Home, kept: Input, measured: Mapping[date, Measurements])
     with _kept(home, kept) as path, open_gridded(path, kept.options, quantity) as source:
         file = RegriddedFile(source, home.grid)
         for day, cells in measured.items():
-            gaps = np.isnan(cells.no2)
-            for own, more in zip(vars(cells).values(), vars(file.read(day)).values(), strict=True):
-                np.copyto(own, more, where=gaps)
+            gaps, more = np.isnan(cells.no2), file.read(day)
+            for name, own in vars(cells).items():
+                np.copyto(own, getattr(more, name), where=gaps)
 
 
 def _best_first(inputs: list[Input]) -> list[Input]:

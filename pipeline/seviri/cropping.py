@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pipeline.errors import BadInputError, HelperLostError
+from pipeline.errors import BadInputError, HelperError
 from pipeline.files import replacing
 from pipeline.grid import Grid
 from pipeline.helpers import Helper
@@ -28,7 +28,7 @@ class Cropper(Helper):
         """`zips` are the scene's and the mask's. They are unpacked where they lie."""
         try:
             self.call(_crop, zips, grid, slot, target)
-        except HelperLostError:
+        except HelperError:
             raise BadInputError("its reader crashed, or ran out of memory") from None
 
 

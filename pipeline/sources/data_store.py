@@ -9,7 +9,13 @@ from typing import Self
 from eumdac.config import get_credentials_path
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from pipeline.errors import AccountError, HelperLostError, ProductError, UnavailableError
+from pipeline.errors import (
+    AccountError,
+    HelperError,
+    HelperTimeoutError,
+    ProductError,
+    UnavailableError,
+)
 from pipeline.files import checksum
 from pipeline.grid import Grid
 from pipeline.helpers import Helper
@@ -43,7 +49,7 @@ class DataStore:
         self._deadline_seconds = settings.eumetsat_deadline_seconds
         self._helper = Helper(eumdac_calls.__name__)
         self._retrying = Retrying(
-            retry=retry_if_exception_type((UnavailableError, ProductError, HelperLostError)),
+            retry=retry_if_exception_type((UnavailableError, ProductError)),
             stop=stop_after_attempt(settings.eumetsat_attempts),
             wait=wait_exponential(multiplier=0.5, exp_base=4, max=60),
             reraise=True,
@@ -97,10 +103,12 @@ class DataStore:
         try:
             call = partial(eumdac_calls.call, self._account, collection, function, *arguments)
             return self._helper.call(call, seconds=seconds)
-        except TimeoutError:
+        except HelperTimeoutError:
             raise UnavailableError(
                 f"the Data Store did not finish answering within {seconds:g} s"
             ) from None
+        except HelperError as error:
+            raise UnavailableError(str(error)) from None
 
 
 def _boxes(grid: Grid) -> list[str]:

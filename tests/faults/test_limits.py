@@ -1,6 +1,6 @@
 """Files at and past the stated limits, read under the helpers' own cap on memory."""
 
-import os
+import resource
 import signal
 import time
 import zipfile
@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from pipeline import admission
+from pipeline.errors import HelperError
 from pipeline.grid import Grid
 from pipeline.home import Home
 from pipeline.intake import Intake, Kept
@@ -111,24 +112,26 @@ def test_the_largest_granule_fits_under_the_cap(take, tmp_path, only_long):
 class Fragile(Intake):
     """Simulated: no file that the fuzzing made has crashed or hung its reader."""
 
-    def take(self, paths):
-        for path in paths:
-            if path.name == "hangs":
-                time.sleep(60)
-            if path.name == "crashes" or (
-                path.name == "unlucky" and not (self.scratch / "x").exists()
-            ):
-                (self.scratch / "x").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-        return super().take(paths)
+    least_seconds: float = 2
+
+    def _inspect(self, path, *more):
+        if path.stem == "hangs":
+            time.sleep(60)
+        if path.stem in ("SIGSEGV", "SIGKILL"):
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            signal.raise_signal(signal.Signals[path.stem])
+        return super()._inspect(path, *more)
 
 
-def test_only_a_file_that_ends_its_reader_twice_is_blamed(take, tmp_path, monkeypatch):
-    monkeypatch.setattr(admission, "_LEAST_SECONDS", 4)
-    unlucky, sound = edited((both := granules(tmp_path))[0], tmp_path / "unlucky"), both[1]
-    for name in ("crashes", "hangs"):
-        (tmp_path / name).touch()
-    assert take(unlucky, sound, tmp_path / "crashes", tmp_path / "hangs", kind=Fragile) == [
-        *("kept", "kept"),
-        *(f"it is damaged: it {what} its reader" for what in ("crashes", "hangs")),
-    ]
+def test_a_file_that_crashes_or_hangs_its_reader_is_refused_alone(take, tmp_path):
+    sound = granules(tmp_path)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for path, name in zip(sound, ("a.h5", "SIGSEGV.h5", "hangs.h5", "b.h5"), strict=False):
+            archive.write(path, name)
+    refusals = [f"it is damaged: it {what} its reader" for what in ("crashes", "hangs")]
+    assert take(tmp_path / "a.zip", sound[4], kind=Fragile) == ["kept", *refusals, "kept", "kept"]
+
+
+def test_no_file_is_blamed_for_a_helper_that_is_killed(take, tmp_path):
+    with pytest.raises(HelperError, match="short of memory"):
+        take(granules(tmp_path)[0].rename(tmp_path / "SIGKILL.h5"), kind=Fragile)

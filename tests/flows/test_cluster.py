@@ -1,6 +1,7 @@
 """Inputs and Zarr in a bucket, and the work spread over Dask."""
 
 import pickle
+import re
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
@@ -48,6 +49,8 @@ def test_a_backfill_that_loses_a_worker_gives_the_maps_of_one_process(
         with distributed.Client(address, timeout=60) as client, ThreadPoolExecutor() as threads:
             client.wait_for_workers(2, 60)
             variables = in_bucket | {"NO2FILL_DASK_URL": address}
+            checked = command(spread.path, "check", expect=1, **variables).stdout
+            assert re.search("(?s)ok +storage.*ok +storage.*ok +cluster.*4 batches", checked)
             arguments = spread.path, "backfill", DAY, last
             run = threads.submit(command, *arguments, expect=1, **variables)
 

@@ -1,11 +1,14 @@
 import warnings
+from contextlib import suppress
 from datetime import date
 
 import numpy as np
 import pytest
 import xarray as xr
+from fsspec.implementations.memory import MemoryFileSystem
 
 from models.interface import Measurements
+from pipeline import zarr_store
 from pipeline.cube import Cube
 from pipeline.errors import HomeError
 from pipeline.home import Home
@@ -52,3 +55,31 @@ def test_a_store_under_a_url_refuses_another_home(tmp_path, monkeypatch):
     assert xr.open_zarr(tmp_path / "elsewhere/no2.zarr").measured[-1].notnull().any()
     with pytest.raises(HomeError, match="another home"):
         Cube.open(Home.open(tmp_path / "two", SMALL))
+
+
+@pytest.mark.parametrize("steps", [*range(6), 20, 999])
+def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
+    tmp_path, monkeypatch, steps
+):
+    monkeypatch.setenv("NO2FILL_ZARR_URL", f"memory://{tmp_path.name}")
+    home, left = Home.open(tmp_path, SMALL), iter(range(steps))
+    Cube.open(home).write_measured({day(0): cells(0)})
+    Cube(home).set_generation("old")
+    Cube.open(home, "aside.zarr").write_measured({day(0): cells(1)})
+
+    def cut_short(change):
+        def changing(*arguments, **options):
+            if next(left, None) is None:
+                raise KeyboardInterrupt
+            return change(*arguments, **options)
+
+        return changing
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        for name in ("rm", "rm_file", "copy", "pipe_file", "cp_file"):
+            patch.setattr(MemoryFileSystem, name, cut_short(getattr(MemoryFileSystem, name)))
+        zarr_store.replace(home, "aside.zarr", "no2.zarr")
+    cube = Cube.open(home)
+    np.testing.assert_array_equal(zarr_store.open_owned(home, "no2.zarr")["lat"][:], SMALL.lats)
+    if cube.generation:
+        np.testing.assert_array_equal(cube.read_measured(day(0), day(0)).no2[0], cells(0).no2)

@@ -1,10 +1,12 @@
 import os
 import signal
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
-from pipeline.errors import HelperLostError
+from pipeline.errors import HelperError, HelperTimeoutError
 from pipeline.helpers import Helper, share
 
 
@@ -14,10 +16,10 @@ def test_a_helper_outlives_errors_and_is_replaced_after_a_crash_or_a_hang():
         with pytest.raises(ValueError, match="invalid literal"):
             helper.call(int, "x")
         assert helper.call(os.getpid) == first != os.getpid()
-        with pytest.raises(HelperLostError):
+        with pytest.raises(HelperError, match="killed"):
             helper.call(os.kill, first, signal.SIGKILL)
         second = helper.call(os.getpid)
-        with pytest.raises(TimeoutError):
+        with pytest.raises(HelperTimeoutError):
             helper.call(time.sleep, 60, seconds=0.1)
         assert helper.call(os.getpid) not in (first, second)
         with pytest.raises(ProcessLookupError):
@@ -26,3 +28,14 @@ def test_a_helper_outlives_errors_and_is_replaced_after_a_crash_or_a_hang():
 
 def test_shared_work_keeps_its_order():
     assert share(lambda helper, x: helper.call(abs, x), range(0, -50, -1)) == list(range(50))
+
+
+def test_a_helper_leaves_no_temporary_file():
+    with Helper("os") as helper:
+        assert (made := Path(helper.call(tempfile.mkdtemp))).exists()
+    assert not made.exists()
+
+
+def test_a_helper_that_cannot_start_says_so():
+    with Helper("no_such_module") as helper, pytest.raises(HelperError, match="failed"):
+        helper.call(int)
