@@ -103,6 +103,5 @@ def _take(intake: Intake, helper: helpers.Helper, paths: Sequence[Path]) -> list
             except (HelperCrashedError, HelperTimeoutError) as error:
                 if not (mark := Path(folder, BEING_READ)).exists():
                     raise
-                what = "hangs" if isinstance(error, HelperTimeoutError) else "crashes"
-                blamed = {mark.read_text(): f"it is damaged: it {what} its reader"}
-                intake = replace(intake, blamed={**intake.blamed, **blamed})
+                blamed = {**intake.blamed, mark.read_text(): error.as_refusal}
+                intake = replace(intake, blamed=blamed)

@@ -76,11 +76,11 @@ class Daily:
 @contextmanager
 def of_file(path: Path, options: Options) -> Iterator[Daily]:
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
-    from pipeline.sources.opening import open_gridded  # noqa: PLC0415
+    from pipeline.sources.opening import open_unchecked  # noqa: PLC0415
 
     with ExitStack() as stack:
         with naming(path):
-            source = stack.enter_context(open_gridded(path, options, None))
+            source = stack.enter_context(open_unchecked(path, options))
             grid = source.axes.as_grid()
             file = RegriddedFile(source, grid)
             named = source.instrument or options.instrument

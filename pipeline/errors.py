@@ -30,11 +30,11 @@ class HelperError(No2fillError):
 
 
 class HelperCrashedError(HelperError):
-    pass
+    as_refusal = "it is damaged: it crashes its reader"
 
 
 class HelperTimeoutError(HelperError):
-    pass
+    as_refusal = "it is damaged: it hangs its reader"
 
 
 class BadInputError(No2fillError):

@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -98,14 +98,25 @@ class Helper:
             shutil.rmtree(process.temporary_folder, ignore_errors=True)
 
 
+def reading(seconds: float) -> AbstractContextManager[None]:
+    """In a helper, a limit on processor time, which a busy machine or a slow disk cannot use up."""
+    return _deadline(signal.ITIMER_PROF, seconds)
+
+
+def renew_reading() -> None:
+    """After each step of a long read."""
+    _, seconds = signal.getitimer(signal.ITIMER_PROF)
+    signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
+
+
 @contextmanager
-def deadline(seconds: float) -> Iterator[None]:
-    """In a helper. The signal ends it even inside a library's loop, and with its parent gone."""
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+def _deadline(timer: int, seconds: float) -> Iterator[None]:
+    """The signal ends a helper even inside a library's loop, and with its parent gone."""
+    signal.setitimer(timer, seconds, seconds)
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(timer, 0)
 
 
 def cores() -> int:
@@ -146,7 +157,7 @@ def share(work: Callable[[Helper, Item], Result], items: Sequence[Item]) -> list
 
 
 def _loss(status: int) -> HelperError:
-    if status == -signal.SIGALRM:
+    if -status in (signal.SIGALRM, signal.SIGPROF):
         return HelperTimeoutError("a helper process passed its deadline")
     if -status in _CRASHES:
         return HelperCrashedError(f"a helper process crashed ({signal.strsignal(-status)})")
@@ -168,7 +179,7 @@ def _serve(module: str, pipe: Connection) -> None:
         except (EOFError, OSError):
             _end_with_parent()
         try:
-            with deadline(seconds):
+            with _deadline(signal.ITIMER_REAL, seconds):
                 reply = function(*arguments), None
         except Exception as error:  # noqa: BLE001
             error.add_note(f"In a helper: {''.join(traceback.format_tb(error.__traceback__))}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.archive import GRIDDED, Entry, Input
 from pipeline.errors import BadInputError
+from pipeline.helpers import renew_reading
 from pipeline.home import Home
 from pipeline.sources import labels
 from pipeline.sources.formats import refusing_damage
@@ -44,7 +45,10 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
             )
         source.check_days()
         file = RegriddedFile(source, home.grid)
-        days = [day for day in file.steps_by_day if np.isfinite(file.read(day).no2).any()]
+        days = []
+        for day in file.steps_by_day:
+            renew_reading()
+            days += [day] if np.isfinite(file.read(day).no2).any() else []
     kept = Input(
         id=input_id, name=path.name, kind=GRIDDED, revision=options.revision or 0, options=options
     )

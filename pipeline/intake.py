@@ -14,7 +14,7 @@ from filelock import FileLock
 from pipeline.archive import Archive, Entry, options_kept_beside
 from pipeline.errors import BadInputError
 from pipeline.files import checksum
-from pipeline.helpers import deadline
+from pipeline.helpers import reading
 from pipeline.home import Home
 from pipeline.inspection import inspect_granule, inspect_gridded
 from pipeline.sources import labels
@@ -57,7 +57,7 @@ class Intake:
     scratch: Path
     # Reasons for refusal, by checksum.
     blamed: Mapping[str, str] = field(default_factory=dict)
-    least_seconds: float = 300
+    least_seconds: float = 60
 
     def take(self, paths: Sequence[Path], folder: Path) -> list[list[Kept | Refused]]:
         """One result for a file, or one for each data file in a zip archive."""
@@ -116,7 +116,7 @@ class Intake:
             raise BadInputError(self.blamed[digest])
         (mark := folder / BEING_READ).write_text(digest)
         try:
-            with deadline(self.least_seconds + _SECONDS_PER_BYTE * path.stat().st_size):
+            with reading(self.least_seconds + _SECONDS_PER_BYTE * path.stat().st_size):
                 yield
         finally:
             mark.unlink()

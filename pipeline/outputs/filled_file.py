@@ -13,7 +13,7 @@ from pipeline.lead_in import SlidingReader
 from pipeline.outputs import netcdf_writer
 from pipeline.regrid.cells import RegriddedFile
 from pipeline.sources.formats import naming
-from pipeline.sources.opening import open_gridded
+from pipeline.sources.opening import open_unchecked
 from pipeline.sources.options import Options
 
 
@@ -27,7 +27,7 @@ def fill_file(
     """The output keeps the input's coordinates, in the input's order."""
     source_path, target_path = paths
     model = weights.load(model_path)
-    with naming(source_path), open_gridded(source_path, options, None) as source:
+    with naming(source_path), open_unchecked(source_path, options) as source:
         grid, x, y = source.axes.as_grid(), source.axes.x, source.axes.y
         rgb = prior.as_rgb(prior.read_picture(prior_path, grid)) if prior_path else None
         filler = Filler(model, None if rgb is None else model.reduce_prior(rgb))

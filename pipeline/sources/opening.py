@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import h5py
+
 from pipeline.errors import BadInputError
 from pipeline.grid import Grid
 from pipeline.settings import Quantity
@@ -12,6 +14,7 @@ from pipeline.sources.geotiff import geotiff_axes, open_geotiff
 from pipeline.sources.gridded import Gridded
 from pipeline.sources.netcdf import netcdf_axes, open_netcdf
 from pipeline.sources.options import Options
+from pipeline.sources.probing import probe
 
 
 @contextmanager
@@ -24,8 +27,22 @@ def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Ite
         yield gridded
 
 
+@contextmanager
+def open_unchecked(path: Path, options: Options) -> Iterator[Gridded]:
+    """A file that no home has taken in."""
+    _probe(path)
+    with open_gridded(path, options, None) as gridded:
+        yield gridded
+
+
+def _probe(path: Path) -> None:
+    if path.is_file() and h5py.is_hdf5(path):
+        probe(path)
+
+
 def grid_like(path: Path) -> Grid:
     with naming(path), refusing_damage():
+        _probe(path)
         read_axes = geotiff_axes if _gridded_format(path) is Format.GEOTIFF else netcdf_axes
         return read_axes(path).as_grid()
 

@@ -100,7 +100,11 @@ def test_inputs(tmp_path, rounds, make, spoil):
             paths.append(tmp_path / f"{len(paths)} {paths[0].name}")
             spoil(paths[0], paths[-1], chance)
     with home.scratch() as scratch:
-        taken = [x for each in take_all(Intake(home, Options(), scratch), paths) for x in each]
+        taken = [
+            x
+            for each in take_all(Intake(home, Options(), scratch, least_seconds=10), paths)
+            for x in each
+        ]
     kept = [each.entry for each in taken if isinstance(each, Kept)]
     assert isinstance(taken[0], Kept)
     assert len(kept) < len(taken) == len(paths)

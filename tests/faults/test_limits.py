@@ -2,7 +2,6 @@
 
 import resource
 import signal
-import time
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -13,12 +12,14 @@ import numpy as np
 import pytest
 
 from pipeline import admission
-from pipeline.errors import HelperError
+from pipeline.errors import HelperError, NamedInputError
 from pipeline.grid import Grid
 from pipeline.home import Home
 from pipeline.intake import Intake, Kept
+from pipeline.sources import probing
+from pipeline.sources.opening import grid_like
 from pipeline.sources.options import Options
-from tests.support.files import DAY, SMALL, edited, geotiff, granules
+from tests.support.files import DAY, SMALL, edited, field, geotiff, granules, netcdf
 
 OPTIONS = Options(units="molecules/cm2", instrument="OMI")
 
@@ -110,13 +111,13 @@ def test_the_largest_granule_fits_under_the_cap(take, tmp_path, only_long):
 
 @dataclass(frozen=True)
 class Fragile(Intake):
-    """Simulated: no file that the fuzzing made has crashed or hung its reader."""
+    """Simulated: which files do this depends on the version of HDF5."""
 
-    least_seconds: float = 2
+    least_seconds: float = 1
 
     def _inspect(self, path, *more):
-        if path.stem == "hangs":
-            time.sleep(60)
+        while path.stem == "hangs":
+            pass
         if path.stem in ("SIGSEGV", "SIGKILL"):
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             signal.raise_signal(signal.Signals[path.stem])
@@ -135,3 +136,13 @@ def test_a_file_that_crashes_or_hangs_its_reader_is_refused_alone(take, tmp_path
 def test_no_file_is_blamed_for_a_helper_that_is_killed(take, tmp_path):
     with pytest.raises(HelperError, match="short of memory"):
         take(granules(tmp_path)[0].rename(tmp_path / "SIGKILL.h5"), kind=Fragile)
+
+
+def test_a_heap_that_sends_hdf5_round_in_circles(tmp_path, monkeypatch):
+    monkeypatch.setattr(probing, "_SECONDS", 0.5)
+    content = bytearray(netcdf(tmp_path / "a.nc", [field()]).read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    (tmp_path / "a.nc").write_bytes(content)
+    with pytest.raises(NamedInputError, match="a.nc: it is damaged: it hangs its reader"):
+        grid_like(tmp_path / "a.nc")
