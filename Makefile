@@ -25,9 +25,9 @@ test: install
 faults: install
 	$(BIN)/pytest tests/faults --fault-rounds 10 $(ARGS)
 
-# A simulated year under `serve`. It takes about an hour.
+# A simulated year under `serve`. It takes an hour, or half with ARGS=2: two days for each poll.
 soak: install
-	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Every path beside its peer. ARGS names some of the parts in benchmarks/speed.py.
 bench: install

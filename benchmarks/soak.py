@@ -1,9 +1,9 @@
 """A simulated year under one `serve`: does a day cost more at its end than at its start?
 
-The clocks of the service and the stand-in Data Store jump a day before each poll. Prefect keeps
+The clocks of the service and the stand-in Data Store jump ahead before each poll. Prefect keeps
 real time, so it is asked for each run, and none grows old enough to be pruned.
 
-usage: python -m benchmarks.soak [DAYS]
+usage: python -m benchmarks.soak [DAYS_PER_POLL]
 """
 
 import subprocess
@@ -30,7 +30,8 @@ from pipeline.simulator.holdings import Holdings
 from pipeline.simulator.stand_in import Reply, Request, StandIn
 
 FIRST = date(2025, 1, 1)
-OUTAGE = range(200, 207)
+OUTAGE = range(200, 208)
+YEAR_DAYS = 366
 # Days between the runs of the other flows. Priors and learning are rarer than on their schedule.
 OTHERS = {"watchdog": 14, "monthly-prior": 120, "weekly-learning": 120}
 SETTINGS = {
@@ -114,7 +115,7 @@ def _proportional_gigabytes(server: psutil.Process) -> float:
     return total / 1e9
 
 
-def soak(folder: Path, count: int) -> list[dict[str, float]]:
+def soak(folder: Path, offsets: range) -> list[dict[str, float]]:
     def move_to(offset: int) -> None:
         evening = days.midnight(FIRST) + timedelta(days=offset, hours=20)
         (folder / "clock").write_text(evening.isoformat())
@@ -125,7 +126,7 @@ def soak(folder: Path, count: int) -> list[dict[str, float]]:
 
     home, store = Home.open(folder / "home"), Store(Holdings(days.midnight(FIRST), clock))
     (folder / "sitecustomize.py").write_text(CLOCK)
-    move_to(3)
+    move_to(offsets.start - offsets.step)
     access = prefect_server.start(home)
     prefect_server.wait(home)
     login = tuple(access.login.split(":"))
@@ -138,7 +139,7 @@ def soak(folder: Path, count: int) -> list[dict[str, float]]:
         while api.post("deployments/count").json() <= len(OTHERS) + 1:
             time.sleep(1)
         service.wait_until_idle()
-        for offset in range(4, 4 + count):
+        for offset in offsets:
             move_to(offset)
             rows.append(service.run("poll", "FAILED" if store.is_down else "COMPLETED"))
             print(offset, rows[-1], file=sys.stderr, flush=True)
@@ -149,17 +150,18 @@ def soak(folder: Path, count: int) -> list[dict[str, float]]:
     return rows
 
 
-def main(count: int) -> None:
+def main(count: int, step: int = 1) -> None:
+    offsets = range(4, 4 + count, step)
     with TemporaryDirectory() as folder:
         try:
-            rows = soak(Path(folder), count)
+            rows = soak(Path(folder), offsets)
         finally:
             stop_all(Home.existing(Path(folder, "home")))
     print(f"\n| Days | {' | '.join(rows[0])} |\n{'|---' * (len(rows[0]) + 1)}|")
-    for period in days.batches(range(count), -(-count // PERIODS)):
+    for period in days.batches(range(len(rows)), -(-len(rows) // PERIODS)):
         medians = (f"{median(rows[x][name] for x in period):.2f}" for name in rows[0])
-        print(f"| {period[0] + 1}-{period[-1] + 1} | {' | '.join(medians)} |")
+        print(f"| {step * period[0] + 1}-{step * (period[-1] + 1)} | {' | '.join(medians)} |")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 365)
+    main(YEAR_DAYS, *map(int, sys.argv[1:]))
