@@ -2,6 +2,7 @@
 
 usage: python benchmarks/by_hand.py ingest FOLDER DATABASE_URL CELLS_ACROSS
        python benchmarks/by_hand.py fill IN.nc OUT.nc
+       python benchmarks/by_hand.py scenes FOLDER...
        python benchmarks/by_hand.py prior OUT.npy TIME...
 """
 
@@ -97,17 +98,30 @@ def fill(source: str, target: str) -> None:
     filled.to_netcdf(target, encoding={"no2": {"zlib": True, "complevel": 1}})
 
 
-def prior(target: str, *times: str) -> None:
-    import eumdac  # noqa: PLC0415
+def scene(folder: str) -> np.ndarray:
     from pyresample import create_area_def  # noqa: PLC0415
     from satpy import Scene  # noqa: PLC0415
+
+    extent = (WEST, SOUTH, WEST + SIDE_DEGREES, SOUTH + SIDE_DEGREES)
+    area = create_area_def("prior", "EPSG:4326", shape=(768, 768), area_extent=extent)
+    files = {"seviri_l1b_native": "*.nat", "seviri_l2_grib": "*.grb"}
+    whole = Scene({reader: [*map(str, Path(folder).glob(x))] for reader, x in files.items()})
+    whole.load(["natural_color", "cloud_mask"])
+    local = whole.resample(area, resampler="nearest")
+    return local["natural_color"].where(local["cloud_mask"] <= 1).values
+
+
+def scenes(*folders: str) -> None:
+    for folder in folders:
+        scene(folder)
+
+
+def prior(target: str, *times: str) -> None:
+    import eumdac  # noqa: PLC0415
 
     url, key, secret = (os.environ[f"NO2FILL_EUMETSAT_{x}"] for x in ("URL", "KEY", "SECRET"))
     (urls := eumdac.token.URLs()).set("DEFAULT", "api", url)
     store = eumdac.DataStore(eumdac.AccessToken((key, secret), urls=urls))
-    area = create_area_def(
-        "prior", "EPSG:4326", shape=(768, 768), area_extent=(-18, 19.2, 1.2, 38.4)
-    )
     clear = []
     for start in map(datetime.fromisoformat, times):
         with TemporaryDirectory() as scratch:
@@ -119,15 +133,9 @@ def prior(target: str, *times: str) -> None:
                 with product.open() as stream, Path(scratch, "a.zip").open("wb") as file:
                     shutil.copyfileobj(stream, file)
                 shutil.unpack_archive(Path(scratch, "a.zip"), scratch)
-            files = {"seviri_l1b_native": "*.nat", "seviri_l2_grib": "*.grb"}
-            scene = Scene(
-                {reader: [*map(str, Path(scratch).glob(x))] for reader, x in files.items()}
-            )
-            scene.load(["natural_color", "cloud_mask"])
-            local = scene.resample(area, resampler="nearest")
-            clear.append(local["natural_color"].where(local["cloud_mask"] <= 1).values)
+            clear.append(scene(scratch))
     np.save(target, np.nanmean(clear, 0))
 
 
 if __name__ == "__main__":
-    {"ingest": ingest, "fill": fill, "prior": prior}[sys.argv[1]](*sys.argv[2:])
+    {"ingest": ingest, "fill": fill, "scenes": scenes, "prior": prior}[sys.argv[1]](*sys.argv[2:])

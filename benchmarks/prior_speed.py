@@ -1,7 +1,9 @@
 """`prior build` on simulated full discs, beside eumdac and satpy chained by hand."""
 
 import shutil
-from collections.abc import Iterator
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from functools import cache
@@ -20,6 +22,14 @@ from pipeline.simulator.seviri_native import FULL_DISC, write_native
 from pipeline.simulator.stand_in import StandIn
 
 SCENES = 8
+READING = """
+import sys, datetime, pathlib
+from pipeline.grid import MOROCCO
+from pipeline.seviri.reading import clear_ground
+for folder in map(pathlib.Path, sys.argv[2:]):
+    files = *folder.glob("*.nat"), *folder.glob("*.grb")
+    clear_ground(*files, MOROCCO.for_prior, datetime.datetime.fromisoformat(sys.argv[1]))
+"""
 LAST = date(2025, 6, 30)
 
 
@@ -35,24 +45,42 @@ def full_disc(name: str, slot: datetime) -> bytes:
     return zipped(name, content.getvalue())
 
 
-def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
-    holdings = FullDiscs(days.midnight(date(2025, 1, 1)))
-    slots = in_order_of_choice(MOROCCO, LAST, 30, ())[:SCENES]
-    for slot in slots:
-        holdings.scene(slot), holdings.cloud_mask(slot)
+def from_disk(site: Site, holdings: Holdings, slot: datetime) -> Iterator[tuple[str, Cost, Cost]]:
+    folder = site.folder / "scene"
+    for listing in (holdings.scene(slot), holdings.cloud_mask(slot)):
+        zipfile.ZipFile(BytesIO(listing.archive)).extractall(folder)
+    ours = (sys.executable, "-c", READING, slot.isoformat())
+    costs = [
+        (site.best(*ours, *[folder] * count), site.best(*BY_HAND, "scenes", *[folder] * count))
+        for count in (1, 3)
+    ]
+    yield "A scene on disk, in a new process", *costs[0]
+    yield "Each further scene on disk", *_each_further(*costs, more=2)
+
+
+def from_store(
+    site: Site, holdings: Holdings, slots: list[datetime]
+) -> Iterator[tuple[str, Cost, Cost]]:
     costs = []
     with StandIn(holdings).serving() as account:
         site.variables.update(account)
-        for count in (1, SCENES):
+        for count in (1, len(slots)):
             shutil.rmtree(site.home.path / "scenes", ignore_errors=True)
             ours = site.run(NO2FILL, "prior", "build", "--last", LAST, "--scenes", count)
             times = [f"{slot:%FT%R}" for slot in slots[:count]]
             costs.append((ours, site.run(*BY_HAND, "prior", site.folder / "a.npy", *times)))
             yield f"`prior build`, {count} scene(s)", *costs[-1]
-    more = ((all_.seconds - one.seconds) / (SCENES - 1) for one, all_ in zip(*costs, strict=True))
-    yield "Each further scene", *map(Cost, more)
+
+
+def _each_further(few: Sequence[Cost], many: Sequence[Cost], more: int) -> list[Cost]:
+    return [Cost((y.seconds - x.seconds) / more) for x, y in zip(few, many, strict=True)]
 
 
 def main() -> None:
+    holdings = FullDiscs(days.midnight(date(2025, 1, 1)))
+    slots = in_order_of_choice(MOROCCO, LAST, 30, ())[:SCENES]
+    for slot in slots:
+        holdings.scene(slot), holdings.cloud_mask(slot)
     with open_site() as site:
-        print_table(compare(site))
+        print_table([*from_disk(site, holdings, slots[0]), *from_store(site, holdings, slots)])
+    full_disc.cache_clear()

@@ -1,6 +1,7 @@
 """Runs commands as a user would, and measures them."""
 
 import os
+import re
 import select
 import subprocess
 import sys
@@ -48,6 +49,12 @@ def resident_gigabytes(processes: Iterable[psutil.Process]) -> float:
     return total / 1e9
 
 
+def _high_water_gigabytes(pid: int) -> float:
+    """Of one process. Looking now and then would miss a short peak."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e9 if found else 0
+
+
 def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0) -> Cost:
     with TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0.0
@@ -55,6 +62,7 @@ def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0)
         ended = os.pidfd_open(process.pid)
         while not select.select([ended], [], [], 0.2)[0]:
             peak = max(peak, resident_gigabytes([process, *process.children(recursive=True)]))
+            peak = max(peak, _high_water_gigabytes(process.pid))
         seconds = time.perf_counter() - start
         os.close(ended)
         if process.wait() != exits:

@@ -42,7 +42,7 @@ def harness(new_home, stand_in, external, tmp_path, prefect):
     "job", [jobs.ingest, jobs.backfill, jobs.prior, jobs.promotion, jobs.rebuilding]
 )
 def test_kill_9(harness, rounds, job, request):
-    if job not in (jobs.ingest, jobs.rebuilding):
+    if job is not jobs.ingest:
         request.getfixturevalue("only_long")
     expected, seconds = harness.clean(job)
     for chance in rounds:

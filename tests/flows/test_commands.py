@@ -193,7 +193,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     )
 
 
-def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded):
+def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted_or_exits(embedded):
     inherited = {
         "NO2FILL_HOME": str(embedded),
         "NO2FILL_DATABASE_URL": "postgresql://real@127.0.0.1:9/real",
@@ -210,6 +210,7 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
                 if "Ctrl-C" in line:
                     break
             said = {key: rest.strip() for key, _, rest in (x.partition(": ") for x in lines)}
+            assert any("30 day(s) published" in line for line in lines)
             assert "day,no2,sigma,observed,provisional" in lines
             assert matplotlib.image.imread(said["Before and after"]).ndim == 3
             login, url = (
@@ -230,10 +231,7 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted(embedded
     assert not Server(Home.open(embedded / "demo"), "postgres").running
     assert [path.name for path in embedded.iterdir()] == ["demo"]
 
-
-def test_the_demo_can_exit_with_nothing_left_running_or_unsent(embedded):
-    result = command(embedded, "demo", "--exit")
-    assert "mean of 8 simulated scene(s)" in result.stdout
-    assert "30 day(s) published" in result.stdout
-    assert "error" not in result.stderr.lower()
+    again = command(embedded, "demo", "--exit")
+    assert "mean of 8 simulated scene(s)" in again.stdout
+    assert "error" not in again.stderr.lower()
     assert command(embedded, "stop").stdout == "Nothing was running.\n"
