@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -128,8 +129,11 @@ def test_the_disk_fills(harness, rounds, only_long, small_disk, holds):
             with harness.trial(jobs.ingest, expected) as home:
                 # The job writes about 5 MB to the home, and 1 MB to the tables.
                 left = chance.randrange(5 * 10**6 if holds == "the home" else 10**6)
-                with (ballast := small_disk / "ballast").open("wb") as file:
-                    os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(ballast).free - left)
+                with (ballast := small_disk / "ballast").open("wb", 0) as file:
+                    with suppress(OSError):
+                        while file.write(bytes(2**20)):
+                            pass
+                    file.truncate(file.tell() - left)
                 failures += harness.finish(harness.start(jobs.ingest, home))
                 ballast.unlink()
                 if holds == "the database":
