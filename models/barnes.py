@@ -1,6 +1,7 @@
 """Barnes interpolation: the mean of earlier days, corrected by today's measurements."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import ndimage
@@ -50,4 +51,11 @@ class Barnes:
 
 
 def _blur(field: Floats, scale_cells: float) -> Floats:
-    return np.asarray(ndimage.gaussian_filter(field, scale_cells))
+    down, across = (_gaussians(size, scale_cells) for size in field.shape)
+    return down @ field.astype(np.float32) @ across.T
+
+
+@lru_cache(maxsize=8)
+def _gaussians(size: int, scale_cells: float) -> Floats:
+    """The filter as a matrix. On a fine grid it is so wide that a product is far quicker."""
+    return np.asarray(ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), scale_cells, 0))

@@ -11,6 +11,5 @@ _MIXTURE = np.array([[0.61, 0.42, -0.32], [-0.24, 1.28, -0.36], [0.37, 0.04, 0.2
 
 def imitate_natural_colour(rgb: Floats) -> Floats:
     """Bands along the third axis from the end, in 0..1."""
-    return np.asarray(
-        np.einsum("ij,...jyx->...iyx", _MIXTURE, np.sqrt(rgb), optimize=True).clip(0, 1)
-    )
+    # Not through BLAS, whose threads would then spin on the cores that training needs.
+    return np.asarray(np.einsum("ij,...jyx->...iyx", _MIXTURE, np.sqrt(rgb)).clip(0, 1))

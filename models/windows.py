@@ -17,7 +17,7 @@ from models.interface import TILE_CELLS
 Box = tuple[slice, slice]
 
 # Bounds the memory of one window on a large grid.
-_BLOCK_CELLS = 6 * TILE_CELLS
+_BLOCK_CELLS = 10 * TILE_CELLS
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 
+import numpy as np
+
 from models.interface import Measurements
 from pipeline import days
 from pipeline.database.publishing import FilledDay
@@ -34,7 +36,10 @@ def fill_pending(
 
 
 def digest(day: Measurements) -> bytes:
-    return hashlib.sha256(day.no2.tobytes() + day.sigma.tobytes() + day.weight.tobytes()).digest()
+    hashed = hashlib.sha256()
+    for layer in (day.no2, day.sigma, day.weight):
+        hashed.update(np.ascontiguousarray(layer).data)
+    return hashed.digest()
 
 
 def basis(digests: Sequence[bytes]) -> str:

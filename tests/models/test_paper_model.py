@@ -16,6 +16,11 @@ from tests.support.files import field
 TOLERANCE = 1e12
 
 
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("models.windows._BLOCK_CELLS", 384)
+
+
 @pytest.fixture(scope="module")
 def networks():
     shipped = PaperNetworks().eval()
@@ -54,7 +59,7 @@ def test_the_layers_are_the_papers(networks):
 
 
 @pytest.mark.parametrize("scattered", [False, True])
-def test_tiles_leave_no_seams(networks, model, scattered):
+def test_tiles_leave_no_seams(networks, model, scattered, small_blocks):
     """Windows give what the unfused networks give on the whole map at once."""
     no2 = field(shape=(400, 520))
     if scattered:
@@ -69,7 +74,7 @@ def test_tiles_leave_no_seams(networks, model, scattered):
     assert abs(maps.sigma[0] - sigma)[gaps].max() < TOLERANCE / 10
 
 
-def test_the_reduced_prior_has_no_seams(networks, model):
+def test_the_reduced_prior_has_no_seams(networks, model, small_blocks):
     rgb = picture(40, 400)
     rgb[:, :8, :8] = np.nan
     with torch.no_grad():
