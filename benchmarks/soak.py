@@ -159,7 +159,7 @@ def main(count: int, step: int = 1) -> None:
             stop_all(Home.existing(Path(folder, "home")))
     print(f"\n| Days | {' | '.join(rows[0])} |\n{'|---' * (len(rows[0]) + 1)}|")
     for period in days.batches(range(len(rows)), -(-len(rows) // PERIODS)):
-        medians = (f"{median(rows[x][name] for x in period):.2f}" for name in rows[0])
+        medians = (f"{median(rows[x][name] for x in period):.3g}" for name in rows[0])
         print(f"| {step * period[0] + 1}-{step * (period[-1] + 1)} | {' | '.join(medians)} |")
 
 

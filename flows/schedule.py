@@ -1,5 +1,6 @@
 """Deploys the flows and runs them until stopped."""
 
+import gc
 import tempfile
 from contextlib import chdir
 from datetime import timedelta
@@ -25,6 +26,7 @@ _RUNS_AT_ONCE = 5
 # The later days only make up for a failure, since a recent prior is left alone.
 _MONTHLY = "0 3 1-5 * *"
 _WEEKLY = "0 1 * * 0"
+_USUAL_THRESHOLD = 700
 
 
 def serve_flows(home: Home, pool: str | None = None) -> None:
@@ -40,6 +42,9 @@ def serve_flows(home: Home, pool: str | None = None) -> None:
     # Prefect's runner makes runner_storage/ in the temporary folder. In /tmp, the first user to
     # do so would lock out all others.
     tempfile.tempdir = str(home.servers)
+    # The imports are done. From here on, each run leaves 0.1 MB that only the collector frees.
+    gc.freeze()
+    gc.set_threshold(_USUAL_THRESHOLD)
     # Runs import `models` and `pipeline`, which a user's working folder could shadow.
     with chdir(home.servers):
         if pool:
