@@ -64,7 +64,9 @@ def test_kill_9(harness, rounds, job, request):
             assert client.read_flow_runs(flow_run_filter=running) == []
 
 
-def test_two_writers_with_shuffled_repeated_and_outdated_inputs(harness, rounds, tmp_path):
+def test_two_writers_with_shuffled_repeated_and_outdated_inputs(
+    only_long, harness, rounds, tmp_path
+):
     expected, _ = harness.clean(jobs.ingest)
     older = [
         edited(x, tmp_path / "old" / x.name, {"Revision": "05"}, NO2Tropo=lambda no2: 2 * abs(no2))
