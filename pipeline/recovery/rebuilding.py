@@ -22,7 +22,7 @@ from pipeline.inspection import inspect_granule
 from pipeline.lead_in import SlidingReader
 from pipeline.recovery import kept
 from pipeline.regrid.merge import measure_shared, satellites_of
-from pipeline.stores import Stores, queue_everything
+from pipeline.stores import Stores, follow_inputs, queue_everything
 from pipeline.zones import keeping
 
 _ASIDE = "rebuilding.zarr"
@@ -67,6 +67,7 @@ def _prepare(
     connection: Connection, home: Home, before: Contents, contents: Contents
 ) -> list[Entry]:
     """Queue every day. Returns the granules that were screened anew."""
+    follow_inputs(connection, home)
     if lost := list(kept.damage(connection, home)):
         raise HomeError("\n".join(["nothing was replaced; restore these from a backup:", *lost]))
     cause = "rebuild" if contents == before else "rebuild with new screening"

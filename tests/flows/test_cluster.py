@@ -90,11 +90,15 @@ def test_days_stay_queued_while_the_cluster_is_down(home, tmp_path, monkeypatch)
     assert rows(home, "select count(*) from no2.pending") == [(2,)]
 
 
-def test_a_home_moves_to_a_bucket_and_is_rebuilt_there(new_home, s3, in_bucket, tmp_path):
+def test_a_home_moves_to_a_bucket_and_is_rebuilt_there(
+    new_home, new_database, s3, in_bucket, tmp_path
+):
     home, url = new_home(), in_bucket["NO2FILL_INPUTS_URL"]
     ingest(home, path := netcdf(tmp_path / "a b.nc", [field(0), field(1)]))
     before = maps_of(home)
     assert "lacks inputs" in command(home.path, "ingest", path, expect=1, **in_bucket).stderr
+    anew = in_bucket | {"NO2FILL_DATABASE_URL": new_database()}
+    assert "lacks inputs" in command(home.path, "rebuild", expect=1, **anew).stderr
     login = {"key": s3[0]["AWS_ACCESS_KEY_ID"], "secret": s3[0]["AWS_SECRET_ACCESS_KEY"]}
     files = s3fs.S3FileSystem(endpoint_url=s3[0]["AWS_ENDPOINT_URL"], **login)
     files.put(f"{home.path}/inputs/", f"{url}/", recursive=True)
