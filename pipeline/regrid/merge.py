@@ -17,7 +17,7 @@ from pipeline.home import Home
 from pipeline.regrid.swath import regrid_footprints, without_repeats
 from pipeline.sources.footprints import Footprints
 from pipeline.sources.formats import refusing_damage
-from pipeline.sources.gome2 import read_granule
+from pipeline.sources.gome2 import read_footprints
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _from_granules(home: Home, day: date, granules: list[Input]) -> MeasuredDay:
 
 def _footprints(home: Home, granule: Input, day: date) -> Footprints:
     with _kept(home, granule) as path, refusing_damage():
-        footprints = read_granule(path, home.settings.screening).footprints
+        footprints = read_footprints(path, home.settings.screening)
     return footprints[footprints.day == np.datetime64(day)]
 
 

@@ -12,15 +12,20 @@ from pipeline.sources.footprints import Footprints
 
 # Two products hold the same pixel if it was read at the same time, to half a readout, and at
 # the same place, to more than any reprocessing moves it. No file name is needed to tell.
-_SAME_TIME = np.timedelta64(93, "ms")
+_SAME_TIME_MILLISECONDS = 93
 _SAME_PLACE_RADIANS = 0.02
 
 
 def without_repeats(best_first: Sequence[Footprints]) -> list[Footprints]:
     """Drop the pixels that a better product has too, even if that one rejects them."""
     kept: list[Footprints] = []
-    for candidate in best_first:
-        rivals = [better for better in kept if _same_period(better, candidate)]
+    periods = [_period(each) for each in best_first]
+    for candidate, (start, end) in zip(best_first, periods, strict=True):
+        rivals = [
+            better
+            for better, (first, last) in zip(kept, periods, strict=False)
+            if len(better) and first <= end and start <= last
+        ]
         if rivals:
             from scipy.spatial import KDTree  # noqa: PLC0415
 
@@ -36,17 +41,18 @@ def regrid_footprints(footprints: Footprints, grid: Grid) -> Measurements:
     return means(overlap_sums(x, y, terms(used.no2, used.sigma, 1.0), grid.shape))
 
 
-def _same_period(one: Footprints, other: Footprints) -> bool:
-    return bool(
-        len(one)
-        and len(other)
-        and one.time.min() <= other.time.max() + _SAME_TIME
-        and other.time.min() <= one.time.max() + _SAME_TIME
+def _period(footprints: Footprints) -> tuple[float, float]:
+    ticks = _ticks(footprints)
+    return ticks.min(initial=np.inf) - 1, ticks.max(initial=-np.inf) + 1
+
+
+def _ticks(footprints: Footprints) -> Doubles:
+    return np.asarray(
+        footprints.time.astype("datetime64[ms]").view(np.int64) / _SAME_TIME_MILLISECONDS
     )
 
 
 def _identities(footprints: Footprints) -> Doubles:
     lon, lat = (np.radians(axis.mean(1)) for axis in (footprints.lon, footprints.lat))
     place = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], 1)
-    time = (footprints.time - np.datetime64(0, "ms")) / _SAME_TIME
-    return np.column_stack([time, place / _SAME_PLACE_RADIANS])
+    return np.column_stack([_ticks(footprints), place / _SAME_PLACE_RADIANS])

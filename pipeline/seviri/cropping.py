@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pipeline.errors import BadInputError, HelperError
+from pipeline.errors import BadInputError, HelperCrashedError
 from pipeline.files import replacing
 from pipeline.grid import Grid
 from pipeline.helpers import Helper
@@ -28,8 +28,8 @@ class Cropper(Helper):
         """`zips` are the scene's and the mask's. They are unpacked where they lie."""
         try:
             self.call(_crop, zips, grid, slot, target)
-        except HelperError:
-            raise BadInputError("its reader crashed, or ran out of memory") from None
+        except HelperCrashedError as error:
+            raise BadInputError(error.as_refusal) from None
 
 
 def _crop(zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> None:

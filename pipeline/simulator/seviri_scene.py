@@ -10,7 +10,8 @@ from pyproj import Proj
 
 from models.interface import Floats
 from pipeline.grid import Doubles
-from pipeline.seviri.reading import CHANNELS, CLEAR_LAND, CLEAR_WATER, CLOUD, NO_DATA
+from pipeline.seviri.cloud_mask import CLEAR_LAND, CLEAR_WATER, CLOUD, NO_DATA
+from pipeline.seviri.reading import CHANNELS
 from pipeline.simulator import atmosphere, ground
 from pipeline.simulator.seviri_native import (
     DISC_PIXELS,

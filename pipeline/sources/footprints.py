@@ -67,9 +67,8 @@ def usable_corners(lon: Doubles, lat: Doubles) -> tuple[Doubles, NDArray[np.bool
     first = (lon[:, :1] + 180) % 360 - 180
     lon = lon - 360 * np.floor((lon - first + 180) / 360)
     east, north = (axis[:, _NEXT] - axis for axis in (lon, lat))
-    side_squared = np.square(east * np.cos(np.radians(lat, dtype=np.float32))) + np.square(north)
-    small = ((side_squared < _LARGEST_SIDE_DEGREES**2) & (abs(east) < _LARGEST_LONGITUDE_SPAN)).all(
-        1
-    )
+    shrunk = east * np.cos(np.radians(lat.astype(np.float32))).astype(np.float64)
+    small = shrunk**2 + north**2 < _LARGEST_SIDE_DEGREES**2
+    small &= abs(east) < _LARGEST_LONGITUDE_SPAN
     turn = east * north[:, _NEXT] - north * east[:, _NEXT]
-    return lon, np.asarray(in_range & small & ((turn > 0).all(1) | (turn < 0).all(1)))
+    return lon, np.asarray(in_range & small.all(1) & ((turn > 0).all(1) | (turn < 0).all(1)))

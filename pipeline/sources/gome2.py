@@ -46,8 +46,8 @@ class Granule:
 
 def read_granule(path: Path, screening: Screening) -> Granule:
     with open_hdf5(path) as file:
-        kind, version = _identify(file)
-        footprints, counts = _read_footprints(file, version, screening)
+        kind = _kind(file)
+        footprints, counts = _read_footprints(file, screening)
         revision = file.text(HEADER, "Revision")
         return Granule(
             kind=kind,
@@ -59,19 +59,28 @@ def read_granule(path: Path, screening: Screening) -> Granule:
         )
 
 
-def _identify(file: Hdf5) -> tuple[str, int]:
+def read_footprints(path: Path, screening: Screening) -> Footprints:
+    """Of a granule that `read_granule` has accepted before."""
+    with open_hdf5(path) as file:
+        return _read_footprints(file, screening)[0]
+
+
+def _kind(file: Hdf5) -> str:
     found = [file.text(HEADER, key) for key in ("InstrumentID", "ProcessingLevel", "ProductType")]
     if found[:2] != ["GOME", "02"] or found[2] not in _KINDS:
         raise BadInputError(f"it is not a GOME-2 NTO or OTO product; its header says {found}")
+    return _KINDS[found[2]]
+
+
+def _format_version(file: Hdf5) -> int:
     version = file.text(HEADER, "ProductFormatVersion")
     if not version[:1].isdecimal() or int(version[0]) < _OLDEST_FORMAT:
         raise BadInputError(f"its format version is {version!r}; versions from 2 on are read")
-    return _KINDS[found[2]], int(version[0])
+    return int(version[0])
 
 
-def _read_footprints(
-    file: Hdf5, version: int, screening: Screening
-) -> tuple[Footprints, dict[str, int]]:
+def _read_footprints(file: Hdf5, screening: Screening) -> tuple[Footprints, dict[str, int]]:
+    version = _format_version(file)
     time, has_time = _read_time(file)
     no2, sigma = _read_column(file, COLUMNS[screening.quantity], version)
     lon, lat = (
@@ -99,7 +108,7 @@ def _read_footprints(
     passed, counts = np.ones(len(time), bool), {}
     for reason, passes in tests.items():
         _check_one_per_pixel(time, passes)
-        counts[reason] = int((passed & ~passes).sum())
+        counts[reason] = int(np.count_nonzero(passed & ~passes))
         passed &= passes
     footprints = Footprints(time, lon, lat, np.where(passed, no2, np.nan), sigma)
     return footprints[has_time & has_corners], {"passed": int(passed.sum())} | counts

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from pipeline.errors import BadInputError
 
@@ -37,6 +38,7 @@ _SPELLINGS = (
 )
 
 
+@lru_cache
 def factor(unit: str) -> float | None:
     """What a value in `unit` is multiplied by to give molecules/cm2; None if it is no column."""
     text = unicodedata.normalize("NFKC", unit).casefold().replace("\u2212", "-").strip()

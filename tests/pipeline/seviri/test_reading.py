@@ -13,8 +13,9 @@ from satpy import Scene
 
 from pipeline.errors import BadInputError
 from pipeline.grid import MOROCCO, Grid
-from pipeline.seviri import reading
+from pipeline.seviri import cloud_mask, reading
 from pipeline.seviri.cropping import Cropper
+from pipeline.seviri.nearest import nearest_pixels
 from pipeline.simulator import ground, seviri_mask, seviri_native, seviri_scene
 from pipeline.simulator.listing import zipped
 from pipeline.simulator.seviri_native import FULL_DISC
@@ -51,13 +52,21 @@ def files(tmp_path_factory):
 def test_the_real_cloud_mask_lands_where_it_should(shared, view):
     (path,) = (shared / "morocco").glob("*.grb")
     grid = Grid(west=-18, north=37, lon_step=0.025, lat_step=0.025, columns=720, rows=680)
-    time, classes = reading.read_cloud_mask(path, grid, view)
+    time, classes = cloud_mask.read_cloud_mask(path, grid, view)
     with rasterio.open(shared / "morocco/cloud-mask-expected.tif") as raster:
         assert raster.transform == grid.transform
         expected = raster.read(1, masked=True)
     assert time == datetime(2020, 6, 1, 12, tzinfo=UTC)
     assert (classes == expected).mean() >= 0.99
-    assert (classes[expected.mask] == reading.NO_DATA).mean() >= 0.99
+    assert (classes[expected.mask] == cloud_mask.NO_DATA).mean() >= 0.99
+
+
+def test_the_real_cloud_mask_is_read_as_satpy_reads_it(shared):
+    (path,) = (shared / "morocco").glob("*.grb")
+    (scene := Scene([str(path)], reader="seviri_l2_grib")).load(["cloud_mask"])
+    pixels = nearest_pixels(scene["cloud_mask"].attrs["area"], GRID)
+    theirs = pixels.resample(scene["cloud_mask"][pixels.window])
+    np.testing.assert_array_equal(cloud_mask.read_cloud_mask(path, GRID)[1], theirs)
 
 
 def test_a_rapid_scan_mask_is_not_laid_over_a_scene_from_another_longitude(shared, files):
@@ -137,7 +146,7 @@ def test_bad_downloads_are_refused_by_cause_and_leave_no_crop(files, tmp_path):
         (("notes.txt", b""), mask, "0 .nat files"),
         (scene, (mask[0], mask[1][:99_999]), "damaged"),
         (scene, (mask[0], b"no GRIB"), "damaged"),
-        (scene, (mask[0], b""), "no cloud_mask"),
+        (scene, (mask[0], b""), "no cloud mask"),
         (scene, (later.name, later.read_bytes()), "the mask of 2025-06-01 13:15"),
     ]
     zips, target = (tmp_path / "scene.zip", tmp_path / "mask.zip"), tmp_path / "crop.npz"
