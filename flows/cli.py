@@ -25,6 +25,7 @@ from flows.arguments import (
     open_home,
     parse_day,
 )
+from flows.memory import reuse_freed_memory
 from models.errors import ModelError
 from pipeline.errors import No2fillError
 
@@ -200,6 +201,7 @@ def stop() -> None:
 
 
 def main() -> None:
+    reuse_freed_memory()
     for package in ("flows", "models", "pipeline"):
         logger = logging.getLogger(package)
         logger.addHandler(logging.StreamHandler())

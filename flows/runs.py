@@ -11,6 +11,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.runtime import flow_run
 
 from flows import dead_runs
+from flows.memory import reuse_freed_memory
 from models.errors import ModelError
 from pipeline import days
 from pipeline.errors import No2fillError
@@ -30,6 +31,7 @@ def tag(home: Home) -> str:
 
 def begin(path: Path) -> Home:
     """Mark this run as the home's and as alive, close its runs that have died, and open it."""
+    reuse_freed_memory()
     for name in _PREFECT_LOGGERS:
         logging.getLogger(name).addFilter(_without_own_tracebacks)
     home = Home.if_present(path) or Home.open(path)

@@ -88,11 +88,13 @@ class Cube:
         return maps
 
     def _read(self, fields: Mapping[str, str], first: date, target: Measurements | Maps) -> None:
-        start, stop = _index(first), _index(first) + len(target.no2)
         with self._group() as group:
+            # A chunk that was never written costs as much to ask for as one that was.
+            held = date.fromisoformat(str(group.attrs.get(cf.FIRST_DAY, days.ORIGIN)))
+            start, stop = _index(max(first, held)), max(_index(first) + len(target.no2), 0)
             for name, field in fields.items():
-                stored = np.asarray(array(group, name)[max(start, 0) : max(stop, 0)])
-                getattr(target, field)[max(-start, 0) :][: len(stored)] = stored
+                stored = np.asarray(array(group, name)[start:stop])
+                getattr(target, field)[start - _index(first) :][: len(stored)] = stored
 
     def _write(self, fields: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]) -> None:
         with self._group() as group:

@@ -54,7 +54,7 @@ class Features:
         recent = (past.total[:, 1:] - days * level[:, None]) / (days + 0.3)
         contrasts = [x - y for x, y in zip(usual.levels, usual.levels[1:], strict=False)]
         in_units = [additive, *recent.unbind(1), *contrasts[:2]]
-        anomalies = torch.stack([*corrections, *(x / spread for x in in_units)], 1)
+        anomalies = [*corrections, *(x / spread for x in in_units)]
         shares = [measured, *(x.sqrt() for x in densities), *(days / (days + 1)).unbind(1)]
         others = [
             *(x - 0.35 for x in shares),
@@ -66,9 +66,8 @@ class Features:
             anomaly - corrected * measured,
             contrasts[2] / spread,
         ]
-        channels = torch.stack([*anomalies.unbind(1), *others], 1)
-        compressed = channels.square().mul_(0.1).add_(1).rsqrt_().mul_(channels).mul_(3)
-        return cls(level + spread * corrected, spread, anomalies, compressed)
+        channels = torch.stack([*anomalies, *others], 1)
+        return cls(level + spread * corrected, spread, channels[:, :ANOMALIES], _compress(channels))
 
     def within(self, box: Box) -> Self:
         return type(self)(*(getattr(self, x.name)[..., *box] for x in fields(self)))
@@ -116,3 +115,8 @@ class _Usual:
 
 def _spread(variance: Tensor, level: Tensor) -> Tensor:
     return (variance + (_LEAST_SPREAD_SHARE * level) ** 2 + 1e-10).sqrt()
+
+
+def _compress(x: Tensor) -> Tensor:
+    """3x / sqrt(1 + x^2 / 10), in few passes over memory."""
+    return torch.addcmul(x.new_tensor(1 / 9), x, x, value=1 / 90).rsqrt_().mul_(x)

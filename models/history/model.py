@@ -17,7 +17,7 @@ from models.windows import damaged_windows
 # The network's reach, rounded up to its stride.
 _MARGIN_CELLS = 64
 # On a CPU, larger batches fall out of the cache and run slower.
-_BATCH_CELLS = {"cpu": 2**16, "cuda": 2**21}
+_BATCH_CELLS = {"cpu": 2**17, "cuda": 2**21}
 
 
 class HistoryModel:

@@ -22,7 +22,7 @@ from models.paper.scaling import scale
 from models.windows import Window, damaged_windows
 
 # On a CPU, larger batches fall out of the cache and run slower.
-_BATCH_CELLS = {"cpu": 2**16, "cuda": 2**21}
+_BATCH_CELLS = {"cpu": 2**18, "cuda": 2**21}
 
 
 class PaperModel:
@@ -32,7 +32,7 @@ class PaperModel:
         self.device = device or best_device()
         self.networks = deepcopy(networks)
         self.networks.fold_batch_norms()
-        self.networks.to(self.device)
+        self.networks.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         reduced = np.empty((rgb.shape[1] // PRIOR_ZOOM, rgb.shape[2] // PRIOR_ZOOM), np.float32)

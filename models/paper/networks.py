@@ -55,7 +55,8 @@ class Completor(nn.Module):
         features = self.encoder(inputs.contiguous(memory_format=torch.channels_last))
         value = self.decoder(features)
         # Detached, so that the paper's layers learn from the paper's loss alone.
-        clues = torch.cat([features, functional.avg_pool2d(value, STRIDE_CELLS)], 1).detach()
+        parts = features, functional.avg_pool2d(value, STRIDE_CELLS)
+        clues = torch.cat([x.permute(0, 2, 3, 1) for x in parts], 3).permute(0, 3, 1, 2).detach()
         log_sigma = functional.interpolate(
             self.error_head(clues).float(), scale_factor=STRIDE_CELLS, mode="bilinear"
         )
