@@ -18,8 +18,8 @@ from benchmarks.simulated import write_simulated_morocco
 from models import weights
 from models.interface import Floats, Measurements, Model
 from pipeline.evaluation import contest, entrants, report, trials
-from pipeline.filler import Filler
-from pipeline.kept_models import model_name
+from pipeline.filling.filler import Filler
+from pipeline.filling.kept_models import model_name
 
 
 @dataclass(frozen=True)

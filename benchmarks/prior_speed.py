@@ -6,11 +6,11 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 
 from benchmarks.command_speed import BY_HAND
-from benchmarks.processes import NO2FILL, Cost, print_table
+from benchmarks.processes import NO2FILL, Cost, in_turns, print_table
 from benchmarks.sites import Site, open_site
 from pipeline import days
 from pipeline.grid import MOROCCO
@@ -50,8 +50,9 @@ def from_disk(site: Site, holdings: Holdings, slot: datetime) -> Iterator[tuple[
     for listing in (holdings.scene(slot), holdings.cloud_mask(slot)):
         zipfile.ZipFile(BytesIO(listing.archive)).extractall(folder)
     ours = (sys.executable, "-c", READING, slot.isoformat())
+    rivals = ours, (*BY_HAND, "scenes")
     costs = [
-        (site.best(*ours, *[folder] * count), site.best(*BY_HAND, "scenes", *[folder] * count))
+        in_turns(*(partial(site.run, *each, *[folder] * count) for each in rivals), rounds=3)
         for count in (1, 3)
     ]
     yield "A scene on disk, in a new process", *costs[0]
@@ -61,15 +62,14 @@ def from_disk(site: Site, holdings: Holdings, slot: datetime) -> Iterator[tuple[
 def from_store(
     site: Site, holdings: Holdings, slots: list[datetime]
 ) -> Iterator[tuple[str, Cost, Cost]]:
-    costs = []
     with StandIn(holdings).serving() as account:
         site.variables.update(account)
         for count in (1, len(slots)):
             shutil.rmtree(site.home.path / "scenes", ignore_errors=True)
             ours = site.run(NO2FILL, "prior", "build", "--last", LAST, "--scenes", count)
             times = [f"{slot:%FT%R}" for slot in slots[:count]]
-            costs.append((ours, site.run(*BY_HAND, "prior", site.folder / "a.npy", *times)))
-            yield f"`prior build`, {count} scene(s)", *costs[-1]
+            peer = site.run(*BY_HAND, "prior", site.folder / "a.npy", *times)
+            yield f"`prior build`, {count} scene(s)", ours, peer
 
 
 def _each_further(few: Sequence[Cost], many: Sequence[Cost], more: int) -> list[Cost]:

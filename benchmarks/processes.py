@@ -6,7 +6,7 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,16 +29,23 @@ class Cost:
         return f"{time}, {self.gigabytes:.2f} GB" if self.gigabytes and self.seconds > 1 else time
 
 
+def timed(work: Callable[[], object], units: int = 1) -> Cost:
+    start = time.perf_counter()
+    work()
+    return Cost((time.perf_counter() - start) / units)
+
+
+def in_turns(*rivals: Callable[[], Cost], rounds: int = 5) -> list[Cost]:
+    """The best of each. Taking turns, all meet the same changes in the machine's speed."""
+    costs = [[rival() for rival in rivals] for _ in range(rounds)]
+    return [min(each, key=lambda cost: cost.seconds) for each in zip(*costs, strict=True)]
+
+
 def print_table(rows: Iterable[tuple[str, Cost, Cost | None]]) -> None:
     print("| Path | no2fill | Peer | Times as fast |\n|---|---|---|---|")
     for name, ours, peer in rows:
         beside = f"{peer} | {peer.seconds / ours.seconds:.3g}" if peer else " | "
         print(f"| {name} | {ours} | {beside} |", flush=True)
-
-
-def clean_environment() -> dict[str, str]:
-    """Nothing inherited may point a benchmark at a real service."""
-    return {x: y for x, y in os.environ.items() if not x.startswith(("NO2FILL_", "PREFECT_", "PG"))}
 
 
 def resident_gigabytes(processes: Iterable[psutil.Process]) -> float:

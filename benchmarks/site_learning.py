@@ -13,19 +13,22 @@ from tempfile import TemporaryDirectory
 
 import xarray as xr
 
+from benchmarks.processes import NO2FILL
 from benchmarks.simulated import FIRST_DAY, write_simulated_morocco
 from models import weights
-from pipeline import days, kept_models
+from pipeline import days
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.learning import judging
 from pipeline.learning.lesson import Lesson
+from pipeline.settings import forget_inherited_variables
 
 # Three weeks running, from when the home is a year old.
 ARCHIVE_DAYS, LATER_DAYS = (365, 372, 379), 90
 
 
 def no2fill(*arguments: object) -> None:
-    subprocess.run([Path(sys.executable).with_name("no2fill"), *map(str, arguments)], check=True)
+    subprocess.run([NO2FILL, *map(str, arguments)], check=True)
 
 
 def try_a_bad_candidate(home: Home, path: Path) -> None:
@@ -57,21 +60,13 @@ def main(prior: Path, case: Path) -> None:
     no2fill("models", "list")
     no2fill(
         *("evaluate", case / "input.nc", "--truth", case / "truth.nc", "--prior", prior),
-        *(
-            "--model",
-            "history",
-            "--model",
-            kept_models.path_of(home, kept_models.current(home)),
-            "--out",
-            case,
-        ),
+        *("--model", "history", "--model", kept_models.path_of(home, kept_models.current(home))),
+        *("--out", case),
         *("--first", FIRST_DAY + ARCHIVE_DAYS[-1] * days.ONE_DAY),
     )
 
 
 if __name__ == "__main__":
-    # An inherited URL could send simulated maps to a real database.
-    for variable in [x for x in os.environ if x.upper().startswith(("NO2FILL_", "PREFECT_"))]:
-        del os.environ[variable]
+    forget_inherited_variables()
     with TemporaryDirectory() as folder:
         main(Path(sys.argv[1]), Path(folder))

@@ -1,5 +1,6 @@
 """A new home with its servers up, simulated granules, and the peers' programs."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,11 @@ from tempfile import TemporaryDirectory
 
 import h5py
 
-from benchmarks.processes import Cost, clean_environment, run
-from pipeline import days, helpers
+from benchmarks.processes import Cost, run
+from pipeline import days
 from pipeline.grid import MOROCCO, Grid
 from pipeline.home import Home
+from pipeline.readers import share
 from pipeline.servers import binaries, postgres, prefect_server
 from pipeline.servers.shutdown import stop_all
 from pipeline.simulator.granule import file_name, simulate
@@ -45,7 +47,7 @@ class Site:
         (target := self.folder / name).mkdir()
         (simulated := self.folder / "simulated").mkdir(exist_ok=True)
         wanted = sorted({offset % YEAR_DAYS for offset in offsets})
-        helpers.share(lambda helper, x: helper.call(_simulate, simulated, x), wanted)
+        share(lambda helper, x: helper.call(_simulate, simulated, x), wanted)
         for offset in offsets:
             shift = offset - offset % YEAR_DAYS
             old, new = (f"_L2_{FIRST + timedelta(offset - x):%Y%m%d}" for x in (shift, 0))
@@ -69,7 +71,7 @@ def open_site(grid: Grid = MOROCCO) -> Iterator[Site]:
     harp = binaries.from_conda_forge("harp", ["harp"])
     with TemporaryDirectory() as folder:
         home = Home.open(Path(folder, "home"), grid)
-        variables = clean_environment() | {
+        variables = os.environ | {
             "NO2FILL_HOME": str(home.path),
             "CODA_DEFINITION": str(harp / "share/coda/definitions"),
         }

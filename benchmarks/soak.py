@@ -6,6 +6,7 @@ real time, so it is asked for each run, and none grows old enough to be pruned.
 usage: python -m benchmarks.soak [DAYS_PER_POLL]
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -20,12 +21,13 @@ import httpx
 import psutil
 from sqlalchemy import text
 
-from benchmarks.processes import NO2FILL, clean_environment, resident_gigabytes
+from benchmarks.processes import NO2FILL, resident_gigabytes
 from pipeline import days
 from pipeline.database.connection import open_database
 from pipeline.home import Home
 from pipeline.servers import prefect_server
 from pipeline.servers.shutdown import stop_all
+from pipeline.settings import forget_inherited_variables
 from pipeline.simulator.holdings import Holdings
 from pipeline.simulator.stand_in import Reply, Request, StandIn
 
@@ -132,7 +134,7 @@ def soak(folder: Path, offsets: range) -> list[dict[str, float]]:
     login = tuple(access.login.split(":"))
     with store.serving() as account, httpx.Client(base_url=f"{access.ui_url}/api") as api:
         api.auth, api.timeout = login, 60
-        variables = clean_environment() | account | SETTINGS | {"NO2FILL_HOME": str(home.path)}
+        variables = os.environ | account | SETTINGS | {"NO2FILL_HOME": str(home.path)}
         variables["PYTHONPATH"] = f"{folder}:{Path.cwd()}"
         worker = psutil.Popen([NO2FILL, "serve"], env=variables, stdout=sys.stderr)
         service, rows = Service(home, api, worker), []
@@ -164,4 +166,5 @@ def main(count: int, step: int = 1) -> None:
 
 
 if __name__ == "__main__":
+    forget_inherited_variables()
     main(YEAR_DAYS, *map(int, sys.argv[1:]))

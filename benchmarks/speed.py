@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import command_speed, model_speed, prior_speed, soak, stage_speed
+from pipeline.settings import forget_inherited_variables
 
 PARTS: dict[str, Callable[[], None]] = {
     "day": partial(command_speed.main, 1),
@@ -21,6 +22,7 @@ PARTS: dict[str, Callable[[], None]] = {
 }
 
 if __name__ == "__main__":
+    forget_inherited_variables()
     if unknown := {*sys.argv[1:]} - {*PARTS}:
         sys.exit(f"there is no part {min(unknown)}; name some of {', '.join(PARTS)}")
     for name in sys.argv[1:] or PARTS:

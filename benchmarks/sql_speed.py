@@ -20,6 +20,7 @@ from pipeline.database.queue import Method
 from pipeline.database.reader import as_reader
 from pipeline.home import Home
 from pipeline.servers.shutdown import stop_all
+from pipeline.settings import forget_inherited_variables
 from pipeline.stores import Stores, open_stores
 from pipeline.zones import keeping
 from pipeline.zones.reading import ZoneOptions, read_zones
@@ -86,4 +87,5 @@ def main(zones: Path, years: int) -> None:
 
 
 if __name__ == "__main__":
+    forget_inherited_variables()
     main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,11 +1,12 @@
 """What one day costs in the stages that have a peer of their own."""
 
-import time
+import subprocess
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks import by_hand
-from benchmarks.processes import NO2FILL, Cost, print_table
+from benchmarks.processes import NO2FILL, Cost, in_turns, print_table, timed
 from benchmarks.sites import Site, open_site
 from pipeline import days
 from pipeline.database import catalogue, published, publishing
@@ -15,21 +16,17 @@ from pipeline.stores import open_stores
 
 DAYS = 64
 IN_ONE_PROCESS = """
-import harp, sys
+import harp, sys, time
 from itertools import groupby
+start = time.perf_counter()
 for _, paths in groupby(sys.argv[3:], lambda path: path.split("_L2_")[1][:8]):
     harp.import_product(list(paths), sys.argv[1], post_operations=sys.argv[2])
+print(time.perf_counter() - start)
 """
 
 
-def per_day(work: Callable[[], object]) -> Cost:
-    """The best of three."""
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return Cost(min(seconds) / DAYS)
+def per_day(work: Callable[[], object]) -> Callable[[], Cost]:
+    return partial(timed, work, DAYS)
 
 
 def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
@@ -40,12 +37,15 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
         home = stores.home
         period = published.mapped_days(connection, days.ORIGIN, days.now().date())
         inputs = [catalogue.inputs_by_day(connection, x) for x in days.batches(period, 32)]
-        shared = per_day(lambda: [measure_shared(home, each) for each in inputs])
-        merging = per_day(lambda: [chain.merge(paths) for _, paths in by_hand.by_day(folder)])
+        shared, alone, merging, inside = in_turns(
+            per_day(lambda: [measure_shared(home, each) for each in inputs]),
+            per_day(lambda: [measure(home, each) for each in inputs]),
+            per_day(lambda: [chain.merge(paths) for _, paths in by_hand.by_day(folder)]),
+            partial(_harp_in_one_process, site, folder, chain),
+            rounds=3,
+        )
         yield "Regridding; `harpmerge` for each day", shared, merging
-        inside = _harp_in_one_process(site, folder, chain)
         yield "Regridding; HARP in one process", shared, inside
-        alone = per_day(lambda: [measure(home, each) for each in inputs])
         yield "The same, with no2fill on one core", alone, inside
 
         read = [published.read_day(connection, home.grid, day) for day in period]
@@ -58,13 +58,16 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
         chain.create_table()
         tiffs = [chain.write(x.day, *vars(x.maps).values()) for x in read]
         loading = per_day(lambda: [chain.load(each) for each in tiffs])
-        yield "Publishing; `raster2pgsql` into `psql`", per_day(publish), loading
+        yield (
+            "Publishing; `raster2pgsql` into `psql`",
+            *in_turns(per_day(publish), loading, rounds=3),
+        )
 
 
 def _harp_in_one_process(site: Site, folder: Path, chain: by_hand.Chain) -> Cost:
     script = ("python", "-c", IN_ONE_PROCESS, by_hand.SCREEN, chain.binning)
-    seconds = site.best(*script, *sorted(folder.iterdir())).seconds - site.best(*script).seconds
-    return Cost(seconds / DAYS)
+    command = [*script, *sorted(folder.iterdir())]
+    return Cost(float(subprocess.check_output(command, env=site.variables)) / DAYS)
 
 
 def main() -> None:

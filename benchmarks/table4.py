@@ -23,15 +23,15 @@ from benchmarks.local_global import ContextDiscriminators, LocalGlobal
 from benchmarks.patch_match import patch_match
 from models import weights
 from models.masks.bank import make_bank
+from models.paper.examples import Sampler
+from models.paper.loop import train
 from models.paper.model import PaperModel
-from models.training.examples import Sampler
-from models.training.loop import train
-from models.training.recipe import MaskSource, Recipe
+from models.paper.recipe import MaskSource, Recipe
 from pipeline.daily import Daily, Prior, of_file
 from pipeline.evaluation import contest, report, trials
 from pipeline.evaluation.entrants import DayByDay, Entrant, baselines
 from pipeline.files import replacing
-from pipeline.filler import Filler
+from pipeline.filling.filler import Filler
 from pipeline.sources.options import Options
 from pipeline.training.paper import train_paper
 from pipeline.training.run import prepared

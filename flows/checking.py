@@ -4,8 +4,7 @@ from pathlib import Path
 
 from flows.connect import connecting
 from pipeline.health import preflight
-from pipeline.health.assumptions import Finding, Findings
-from pipeline.health.preflight import attempt
+from pipeline.health.findings import Finding, Findings, attempt
 from pipeline.home import Home
 from pipeline.sources.labels import GOME2
 from pipeline.sources.options import Options

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from prefect import Task
 
+from flows import tasks
 from flows.crews import Inputs, Measured
 from flows.stages import stage
 from pipeline.cube import Cube
 from pipeline.database.publishing import FilledDay
 from pipeline.database.queue import Pending
 from pipeline.errors import ServerError, SettingsError
-from pipeline.filler import PackedFillers
-from pipeline.filling import fill_pending
+from pipeline.filling.filler import PackedFillers
 from pipeline.folders import is_remote
 from pipeline.home import Home
 from pipeline.regrid.merge import measure, satellites_of
@@ -37,7 +37,6 @@ _NO_WORKER_SECONDS = 120
 _MOST_BATCHES = 16
 
 _regrid = stage(measure).with_options(name="regrid")
-_fill = stage(fill_pending).with_options(name="fill")
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Cluster:
             }
             for batch, own in zip(batches, measured, strict=True)
         ]
-        return self._results(_fill, calls)
+        return self._results(tasks.fill, calls)
 
     def _results(
         self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Protocol
 
 from flows import tasks
-from pipeline.archive import Input
 from pipeline.database.publishing import FilledDay
 from pipeline.database.queue import Pending
-from pipeline.filler import load_filler
-from pipeline.lead_in import SlidingReader
-from pipeline.regrid.merge import MeasuredDay, satellites_of
+from pipeline.filling.filler import load_filler
+from pipeline.filling.lead_in import SlidingReader
+from pipeline.inputs.archive import Input
+from pipeline.regrid.merge import MeasuredDay, cells_of, satellites_of
 from pipeline.stores import Stores
 
 Inputs = dict[date, list[Input]]
@@ -44,7 +44,7 @@ class ThisMachine:
         self, batches: Sequence[Sequence[Pending]], measured: Sequence[Measured]
     ) -> Iterator[list[FilledDay]]:
         for batch, own in zip(batches, measured, strict=True):
-            self._read.hold({day: each.cells for day, each in own.items()})
+            self._read.hold(cells_of(own))
             fillers = partial(load_filler, self._home)
             yield tasks.fill(batch, satellites_of(own), fillers, self._read)
 

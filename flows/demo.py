@@ -21,13 +21,10 @@ from pipeline.simulator.holdings import Holdings
 from pipeline.simulator.stand_in import StandIn
 
 _DAYS = 30
-_INHERITED = (settings.PREFIX, "PREFECT_", "PG")
 
 
 def run_demo(path: Path, keep_serving: bool) -> None:
-    # Inherited URLs and credentials could send simulated maps to a real database.
-    for name in [name for name in os.environ if name.upper().startswith(_INHERITED)]:
-        del os.environ[name]
+    settings.forget_inherited_variables()
     last = days.now().date() - days.ONE_DAY
     first = last - (_DAYS - 1) * days.ONE_DAY
     # A shell starts background jobs with SIGINT ignored.

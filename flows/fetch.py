@@ -8,11 +8,14 @@ from filelock import Timeout
 from prefect import flow
 
 from flows import runs, tasks
-from flows.maps import Run, make_maps, running
-from pipeline import days, fetching, helpers
+from flows.maps import make_maps
+from flows.running import Run, running
+from pipeline import days
 from pipeline.database import catalogue, published
 from pipeline.errors import DataStoreError, No2fillError, UnavailableError
 from pipeline.health import failures
+from pipeline.inputs import fetching
+from pipeline.readers import start_readers
 from pipeline.sources.data_store import DataStore
 
 _WINDOW = timedelta(days=10)
@@ -30,7 +33,7 @@ def poll(home: Path) -> str:
     with (
         polling,
         failures.counted(opened, "poll"),
-        running(opened, bars=False) as run,
+        running(opened, is_scheduled=True) as run,
         DataStore(opened.settings) as store,
     ):
         stores, now = run.stores, days.now()
@@ -93,7 +96,7 @@ def _fetch(
     run.report.fetched_before += len(products) - len(wanted)
     if not wanted:
         return _Fetched(listed, complete=True)
-    helpers.start_readers()
+    start_readers()
     bar = run.progress.add_task("Granules", total=len(wanted))
     with run.stores.home.scratch() as folder:
         downloads = tasks.download(store, wanted, folder, lambda: run.progress.advance(bar))

@@ -1,41 +1,25 @@
 """From files to published maps."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable
 from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Self
 
-from prefect import flow, get_run_logger
+from prefect import flow
 from pydantic import BaseModel, Field
-from rich.progress import Progress, Task
 
-from flows import artifacts, runs, tasks
+from flows import runs, tasks
 from flows.crews import Inputs, open_crew
-from flows.progress import progress_bars
-from flows.report import IncompleteError, Report
-from flows.stages import timing
+from flows.running import Run, running
 from pipeline import days
-from pipeline.database import catalogue, layers, published, publishing, queue
-from pipeline.errors import No2fillError
-from pipeline.filler import current_method
-from pipeline.health import skill
-from pipeline.home import Home
+from pipeline.database import catalogue, published, queue
+from pipeline.filling.filler import current_method
 from pipeline.sources.discovery import find_files
 from pipeline.sources.options import Options
-from pipeline.stores import Stores, open_stores
+from pipeline.stores import Stores
 
 _FILES_PER_TASK = 400
-
-
-@dataclass(frozen=True)
-class Run:
-    stores: Stores
-    progress: Progress
-    days_bar: Task
-    report: Report
 
 
 class Files(BaseModel):
@@ -95,37 +79,3 @@ def make_maps(run: Run, may_spread: bool = True) -> None:
 def _inputs(stores: Stores, batch: Iterable[queue.Pending]) -> Inputs:
     with stores.engine.connect() as connection:
         return catalogue.inputs_by_day(connection, [each.day for each in batch])
-
-
-@contextmanager
-def running(home: Home, bars: bool = True, is_named: bool = False) -> Iterator[Run]:
-    """What was published before a failure is scored and shown too."""
-    report = Report()
-    with open_stores(home.path) as stores, progress_bars(bars) as progress, timing(report.seconds):
-        progress.add_task("Days", visible=False)
-        try:
-            yield Run(stores, progress, progress.tasks[-1], report)
-        except No2fillError:
-            _conclude(stores, report, None if is_named else runs.FAILED)
-            raise
-        publishing.finalise(stores.engine, stores.home)
-        _conclude(stores, report, None if is_named else runs.IDLE)
-    if not bars and not report.is_idle:
-        # No command is there to report on a scheduled run.
-        print(f"{days.now():%F %T %Z}", *report.summary.splitlines(), flush=True)
-    if report.problems:
-        raise IncompleteError("\n".join(report.problems), report.summary)
-
-
-def _conclude(stores: Stores, report: Report, idle_name: str | None) -> None:
-    if idle_name:
-        runs.name_run(idle_name if report.is_idle else report.title)
-    with stores.home.writing():
-        with stores.engine.begin() as connection:
-            layers.refresh(connection, stores.home)
-        if due := skill.unscored(stores):
-            tasks.score(stores, due)
-    if not report.is_idle:
-        get_run_logger().info(report.summary)
-        with stores.engine.connect() as connection:
-            artifacts.attach(connection, stores.home, report)

@@ -1,6 +1,6 @@
 """Progress bars on stderr."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -12,6 +12,8 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+from models.interface import OnStep
 
 
 def progress_bars(shown: bool = True) -> Progress:
@@ -27,11 +29,8 @@ def progress_bars(shown: bool = True) -> Progress:
 
 
 @contextmanager
-def stage_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields a function of a stage, its steps done and its steps due.
-
-    A log file cannot show a moving bar, so it gets a line at each tenth of a stage.
-    """
+def stage_bars() -> Iterator[OnStep]:
+    """A log file cannot show a moving bar, so it gets a line at each tenth of a stage."""
     bars: dict[str, TaskID] = {}
     with progress_bars() as progress:
 

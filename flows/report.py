@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from pipeline import days
-from pipeline.admission import Outcome
 from pipeline.database.publishing import Change
 from pipeline.errors import No2fillError
+from pipeline.inputs.admission import Outcome
 
 _MOST_RUNS_LISTED = 6
 _CHANGES = {

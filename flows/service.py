@@ -4,8 +4,8 @@ import logging
 from contextlib import nullcontext
 
 from flows.connect import connecting
-from pipeline.fetching import check_can_fetch
 from pipeline.home import Home
+from pipeline.inputs.fetching import check_can_fetch
 from pipeline.servers import prefect_server
 from pipeline.servers.process import Server
 from pipeline.servers.shutdown import WORKER
@@ -20,7 +20,7 @@ def serve(home: Home, pool: str | None) -> None:
     with Server(home, WORKER).as_this_process():
         with connecting(home, "WARNING") as access:
             from flows.schedule import serve_flows  # noqa: PLC0415
-            from pipeline.filler import current_method  # noqa: PLC0415
+            from pipeline.filling.filler import current_method  # noqa: PLC0415
 
             # What would fail every poll fails here, where the operator is looking.
             with open_stores(home.path):

@@ -5,13 +5,13 @@ from datetime import date, datetime
 from pathlib import Path
 
 from flows.stages import stage
-from pipeline import fetching
-from pipeline.admission import Outcome, admitting
 from pipeline.database import publishing
 from pipeline.database.publishing import Change, FilledDay
-from pipeline.filling import fill_pending
+from pipeline.filling.pending import fill_pending
 from pipeline.health import skill
-from pipeline.regrid.merge import MeasuredDay, measure_shared
+from pipeline.inputs import fetching
+from pipeline.inputs.admission import Outcome, admitting
+from pipeline.regrid.merge import MeasuredDay, cells_of, measure_shared
 from pipeline.sources.data_store import DataStore
 from pipeline.sources.eumdac_calls import Product
 from pipeline.sources.options import Options
@@ -44,7 +44,7 @@ regrid = stage(measure_shared).with_options(name="regrid")
 
 @stage
 def tile(stores: Stores, measured: dict[date, MeasuredDay]) -> None:
-    stores.cube.write_measured({day: each.cells for day, each in measured.items()})
+    stores.cube.write_measured(cells_of(measured))
 
 
 fill = stage(fill_pending).with_options(name="fill")

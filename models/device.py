@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
+
+from models.interface import Floats
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def as_tensor(maps: Floats, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(np.ascontiguousarray(maps)).to(device)
 
 
 def has_bfloat16(device: torch.device) -> bool:

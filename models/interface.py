@@ -1,6 +1,6 @@
 """All that the pipeline knows of a model, and the one way that days are filled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from models.errors import ModelError
 
 Floats = NDArray[np.float32]
+# Takes a stage, its steps done and its steps due.
+OnStep = Callable[[str, int, int], None]
 
 TILE_CELLS = 64
 PRIOR_ZOOM = 4

@@ -5,7 +5,7 @@ from typing import Any
 from pyproj import CRS
 
 from pipeline import days, grid
-from pipeline.home import Contents
+from pipeline.record import Contents
 from pipeline.sources.labels import GOME2
 
 Attributes = dict[str, Any]

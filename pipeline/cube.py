@@ -1,7 +1,7 @@
 """`no2.zarr`: measurements and filled maps over time, in tiles."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
 from itertools import product
@@ -12,7 +12,6 @@ import zarr
 
 from models.interface import TILE_CELLS, Maps, Measurements
 from pipeline import cf, days
-from pipeline.folders import reaching
 from pipeline.home import Home
 from pipeline.zarr_store import array, consolidate, create_axes, open_owned
 
@@ -102,10 +101,8 @@ class Cube:
                 stored, layer = array(group, name), [getattr(by_day[day], field) for day in run]
                 stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
 
-    @contextmanager
-    def _group(self) -> Iterator[zarr.Group]:
-        with reaching(self.home.zarr_url):
-            yield open_owned(self.home, self.name, self.mode)
+    def _group(self) -> AbstractContextManager[zarr.Group]:
+        return open_owned(self.home, self.name, self.mode)
 
 
 def _index(day: date) -> int:

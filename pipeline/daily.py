@@ -20,6 +20,7 @@ from pipeline.home import Home
 from pipeline.sources.formats import naming
 from pipeline.sources.labels import settle_instrument
 from pipeline.sources.options import Options
+from pipeline.sources.picture import as_rgb, read_picture
 
 # The most, north-south and east-west, of an 80 x 40 km footprint on its slanted track.
 _GOME2_EXTENT_KM = (65, 92)
@@ -34,7 +35,7 @@ class Prior:
     @classmethod
     def read(cls, path: Path, grid: Grid) -> "Prior":
         name = f"{path.name}, sha256 {checksum(path)}"
-        return cls(name, prior.as_rgb(prior.read_picture(path, grid)))
+        return cls(name, as_rgb(read_picture(path, grid)))
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def of_home(path: Path) -> Daily:
             f"the home {path} holds no measurements yet; name a netCDF file or a Zarr store"
         )
     cube, name = Cube(home), home.record.prior
-    picture = Prior(name, prior.as_rgb(prior.load(home, name))) if name else None
+    picture = Prior(name, as_rgb(prior.load(home, name))) if name else None
     return Daily(
         "the home",
         home.grid,

@@ -17,6 +17,8 @@ Doubles = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 CRS = "EPSG:4326"
+# What a longitude may have to be moved by, to fall in a grid's own range.
+TURNS_DEGREES = (-360, 0, 360)
 
 
 class Grid(BaseModel):
@@ -86,7 +88,7 @@ class Grid(BaseModel):
     def overlaps(self, other: "Grid") -> bool:
         across = any(
             self.west < other.east + turn and other.west + turn < self.east
-            for turn in (-360, 0, 360)
+            for turn in TURNS_DEGREES
         )
         return across and self.south < other.north and other.south < self.north
 

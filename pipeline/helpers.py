@@ -1,4 +1,4 @@
-"""Processes for work that can crash or hang, or that another core can share."""
+"""Processes for work that can crash or hang."""
 
 import gc
 import os
@@ -8,24 +8,18 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
-from queue import SimpleQueue
 from tempfile import mkdtemp
 from typing import Self, TypeVar, cast
 
 from pipeline.errors import HelperCrashedError, HelperError, HelperTimeoutError
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each holds up to 0.2 GB, and beyond this many the stages that they cannot share take longest.
-_MOST_READERS = 4
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
@@ -117,43 +111,6 @@ def _deadline(timer: int, seconds: float) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(timer, 0)
-
-
-def cores() -> int:
-    return min(len(os.sched_getaffinity(0)), _MOST_READERS)
-
-
-@cache
-def readers() -> list[Helper]:
-    """One for each core, kept until this program ends."""
-    return [Helper("pipeline.intake") for _ in range(cores())]
-
-
-def start_readers() -> None:
-    for helper in readers():
-        helper.start()
-
-
-def share(work: Callable[[Helper, Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`work` on each item, with a reader to itself meanwhile."""
-    idle = SimpleQueue[Helper]()
-    for helper in readers():
-        idle.put(helper)
-
-    def borrowing(item: Item) -> Result:
-        helper = idle.get()
-        try:
-            return work(helper, item)
-        finally:
-            idle.put(helper)
-
-    with ThreadPoolExecutor(cores()) as threads:
-        try:
-            return list(threads.map(borrowing, items))
-        except KeyboardInterrupt:
-            for helper in readers():
-                helper.end()
-            raise
 
 
 def _loss(status: int) -> HelperError:

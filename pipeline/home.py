@@ -1,6 +1,5 @@
 """The folder that holds a service's settings, inputs and stores."""
 
-import json
 import os
 import secrets
 import shutil
@@ -15,55 +14,16 @@ from uuid import uuid4
 
 from filelock import FileLock
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import SecretStr
 
 from pipeline import settings
 from pipeline.errors import BadInputError, HomeError
 from pipeline.files import write_text
 from pipeline.grid import MOROCCO, Grid
-from pipeline.settings import Screening, Settings
+from pipeline.record import RECORD_NAME, Contents, Record
+from pipeline.settings import Settings
 
-FORMAT = 1
-
-_RECORD = "home.json"
 _ABANDONED_AFTER_SECONDS = 86400
-
-
-class Contents(BaseModel):
-    """What a home holds, as its first input fixed it."""
-
-    model_config = ConfigDict(frozen=True)
-
-    instrument: str
-    screening: Screening
-
-    @property
-    def simulated(self) -> bool:
-        return "simulated" in self.instrument.casefold()
-
-
-class Promotion(BaseModel):
-    """A kept model that stands in for the `model` setting, while that is `setting`."""
-
-    model_config = ConfigDict(frozen=True)
-
-    model: str
-    setting: str
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    format: int = FORMAT
-    id: str
-    grid: Grid
-    contents: Contents | None = None
-    inputs_url: str | None = None
-    prior: str | None = None
-    promotion: Promotion | None = None
-    layers: list[str] = Field(default_factory=list)
-    # Shared with the database and the Zarr store for as long as they are in step with the inputs.
-    generation: str | None = None
 
 
 def default_path() -> Path:
@@ -81,9 +41,9 @@ class Home:
     def open(cls, path: Path, grid: Grid | None = None) -> Self:
         """Open the home at `path`, creating it on `grid`, or on Morocco's, if there is none."""
         chosen = settings.load_settings(path)
-        if not (path / _RECORD).exists():
+        if not (path / RECORD_NAME).exists():
             _create(path, grid or MOROCCO)
-        record = _read_record(path)
+        record = Record.read(path)
         if grid not in (None, record.grid):
             raise HomeError(
                 f"{path} already has its grid ({record.grid}), and a grid is fixed; "
@@ -94,9 +54,9 @@ class Home:
     @classmethod
     def if_present(cls, path: Path) -> Self | None:
         """With default settings, so that a broken settings file cannot keep servers running."""
-        if not (path / _RECORD).exists():
+        if not (path / RECORD_NAME).exists():
             return None
-        record = _read_record(path)
+        record = Record.read(path)
         return cls(path, record.id, record.grid, Settings.model_construct())
 
     @classmethod
@@ -109,7 +69,7 @@ class Home:
     @property
     def record(self) -> Record:
         """Read afresh each time, since another process may have changed it."""
-        return _read_record(self.path)
+        return Record.read(self.path)
 
     @property
     def zarr_url(self) -> str:
@@ -127,7 +87,7 @@ class Home:
 
     def update(self, **changes: object) -> None:
         """Call while `writing`."""
-        write_text(self.path / _RECORD, self.record.model_copy(update=changes).model_dump_json())
+        self.record.model_copy(update=changes).write(self.path)
 
     def lock(self, name: str) -> FileLock:
         return _lock(self.path, name)
@@ -198,15 +158,5 @@ def _create(path: Path, grid: Grid) -> None:
     with _lock(path, "writer"):
         if not (path / settings.FILE_NAME).exists():
             write_text(path / settings.FILE_NAME, settings.template(), 0o600)
-        if not (path / _RECORD).exists():
-            write_text(path / _RECORD, Record(id=uuid4().hex, grid=grid).model_dump_json())
-
-
-def _read_record(home: Path) -> Record:
-    try:
-        fields = json.loads((home / _RECORD).read_bytes())
-        if fields["format"] > FORMAT:
-            raise HomeError(f"{home} was written by a newer no2fill; upgrade to open it")
-        return Record(**fields)
-    except (ValueError, KeyError, TypeError) as error:
-        raise HomeError(f"{home / _RECORD} is damaged: {error}") from error
+        if not (path / RECORD_NAME).exists():
+            Record(id=uuid4().hex, grid=grid).write(path)

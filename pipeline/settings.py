@@ -21,6 +21,8 @@ _FROM_TEXT = BeforeValidator(lambda x: re.findall(r"[-\w]+", x) if isinstance(x,
 PREFIX = "NO2FILL_"
 FILE_NAME = "no2fill.toml"
 
+_SERVICE_PREFIXES = (PREFIX, "PREFECT_", "PG", "AWS_", "DASK_")
+
 
 class Screening(BaseModel):
     """Which column a home holds, and which footprints count."""
@@ -102,6 +104,12 @@ def template() -> str:
         f"# {name} = {json.dumps(value)}\n" for name, value in defaults.items() if value is not None
     ]
     return f"# The defaults. A {PREFIX}<NAME> variable overrides this file.\n" + "".join(lines)
+
+
+def forget_inherited_variables() -> None:
+    """For simulations: an inherited URL or login could send their maps to a real service."""
+    for name in [name for name in os.environ if name.upper().startswith(_SERVICE_PREFIXES)]:
+        del os.environ[name]
 
 
 def _refuse_misspelt_variables() -> None:

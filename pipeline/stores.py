@@ -9,13 +9,13 @@ from uuid import uuid4
 from sqlalchemy import Connection, Engine
 
 from pipeline import days, journal, prior
-from pipeline.archive import Archive
 from pipeline.cube import Cube
 from pipeline.database import catalogue, queue
 from pipeline.database.connection import open_database
 from pipeline.errors import HomeError
-from pipeline.filler import current_method
+from pipeline.filling.filler import current_method
 from pipeline.home import Home
+from pipeline.inputs.archive import Archive
 from pipeline.zones import keeping
 
 _ENTRIES_AT_ONCE = 1000

@@ -3,7 +3,8 @@
 import json
 import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,7 +22,8 @@ FORMAT = 1
 _ROOT = "zarr.json"
 
 
-def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> zarr.Group:
+@contextmanager
+def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator[zarr.Group]:
     """Open or create the store, unless it is someone else's."""
     options = dict(UNCACHED) if is_remote(home.zarr_url) else None
     with reaching(home.zarr_url):
@@ -38,6 +40,16 @@ def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> zarr.Gro
             ) from None
         if not group.attrs and next(group.keys(), None) is None:
             group.update_attributes({"home": home.id, "format": FORMAT})
+        _check_owner(group, home, name)
+        yield group
+
+
+def claim(home: Home, name: str) -> None:
+    with open_owned(home, name):
+        pass
+
+
+def _check_owner(group: zarr.Group, home: Home, name: str) -> None:
     if "home" not in group.attrs:
         raise UnreadableStoreError(
             f"{name} names no home; if it is this one's, run `no2fill rebuild`"
@@ -46,13 +58,12 @@ def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> zarr.Gro
         raise HomeError(f"the store {name} belongs to another home; give this one its own zarr_url")
     if group.attrs["format"] != FORMAT:
         raise HomeError(f"the store {name} was written by a newer no2fill; upgrade to open it")
-    return group
 
 
 def check_replaceable(home: Home, name: str) -> None:
     """A store too damaged to name its owner is taken for ours only inside the home."""
     try:
-        open_owned(home, name)
+        claim(home, name)
     except UnreadableStoreError:
         if home.settings.zarr_url:
             raise HomeError(

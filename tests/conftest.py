@@ -16,6 +16,7 @@ from pipeline.days import midnight
 from pipeline.home import Home
 from pipeline.servers import prefect_server
 from pipeline.servers.shutdown import stop_all
+from pipeline.settings import forget_inherited_variables
 from pipeline.stores import open_stores
 from tests.support.faulty_store import EditableHoldings, FaultyStore
 from tests.support.files import DAY, SMALL, day
@@ -23,12 +24,7 @@ from tests.support.service import database_on
 from tests.support.webhook import receiving
 
 # Before any test imports Prefect: nothing inherited may point a test at a real service.
-for name in [
-    name
-    for name in os.environ
-    if name.upper().startswith(("NO2FILL_", "PREFECT_", "PG", "AWS_", "DASK_"))
-]:
-    del os.environ[name]
+forget_inherited_variables()
 _PRIVATE = TemporaryDirectory()
 os.environ.update(
     prefect_server.NO_ANALYTICS,
@@ -107,11 +103,10 @@ def prefect_access(server_home):
 
 
 @pytest.fixture
-def prefect(prefect_access):
+def prefect(external):
     from prefect.settings import temporary_settings  # noqa: PLC0415
 
-    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
-    with temporary_settings({name: prefect_access.client_environment[name] for name in names}):
+    with temporary_settings(external):
         yield
         finish_reporting()
 

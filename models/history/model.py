@@ -5,9 +5,8 @@ from copy import deepcopy
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from models.device import best_device, exact_inference
+from models.device import as_tensor, best_device, exact_inference
 from models.history.features import Features
 from models.history.network import Corrector, reduce_prior
 from models.history.past import HISTORY_DAYS, Past
@@ -34,7 +33,7 @@ class HistoryModel:
         results = np.empty((2, *days.no2[HISTORY_DAYS:].shape), np.float32)
         everywhere = list(damaged_windows(np.ones(days.no2.shape[1:], bool), _MARGIN_CELLS))
         with exact_inference():
-            prior = None if reduced_prior is None else self._tensor(reduced_prior)[None]
+            prior = None if reduced_prior is None else as_tensor(reduced_prior, self.device)[None]
             for batch, features in self._features(days.no2):
                 for window in everywhere:
                     box = window.with_margin
@@ -45,12 +44,9 @@ class HistoryModel:
 
     def _features(self, no2: Floats) -> Iterator[tuple[slice, Features]]:
         """Of whole maps, since a cell that is far from any measurement falls back on them all."""
-        maps = self._tensor(no2) / UNIT_MOLECULES_CM2
+        maps = as_tensor(no2, self.device) / UNIT_MOLECULES_CM2
         numbers = torch.arange(len(maps), device=self.device)
         past, own = Past.of(maps, numbers[HISTORY_DAYS:, None] - numbers), maps[HISTORY_DAYS:]
         size = max(_BATCH_CELLS[self.device.type] // own[0].numel(), 1)
         for batch in (slice(start, start + size) for start in range(0, len(own), size)):
             yield batch, Features.of(own[batch], past[batch])
-
-    def _tensor(self, maps: Floats) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(maps)).to(self.device)

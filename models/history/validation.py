@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from models.history.views import View
 from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements, Model, complete
 from models.metrics import Errors
-from models.training.recipe import first_later_day
+from models.training.hold_out import first_later_day, held_out_ground
 from models.training.series import Series
-from models.training.validation import held_out_ground
 from models.windows import Box
 
 _MARGIN_CELLS = 24

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import numpy as np
 import torch
@@ -16,9 +15,9 @@ from torch.nn import functional
 from models.hiding import hide
 from models.history.plumes import ERA_DAYS, simulate_plumes
 from models.history.recipe import HistoryRecipe
-from models.interface import Floats
+from models.interface import Floats, OnStep
 from models.training.footprints import GOME2, Instrument, enlarge, through_footprints, zoom_to_gome2
-from models.training.series import Series, moments
+from models.training.series import Series, moments, spool
 from models.windows import Box
 
 # About OMI's, on a grid of 0.25 degrees. Its views are marked on their own measurements, whose
@@ -86,16 +85,14 @@ def shares(recipe: HistoryRecipe) -> dict[str, float]:
     return {"measured": max(1 - sum(simulated.values()), 0), **simulated}
 
 
-def make_views(
-    series: Series, recipe: HistoryRecipe, folder: Path, on_step: Callable[[str, int, int], None]
-) -> Views:
+def make_views(series: Series, recipe: HistoryRecipe, folder: Path, on_step: OnStep) -> Views:
     """Those that the recipe draws. Their maps are in nameless files in `folder`."""
     random, numbers = np.random.default_rng([recipe.seed, 1]), count(1)
     rows, columns = (round(zoom_to_gome2(series.cell_degrees) * x) for x in series.shape)
 
     def kept(maps: Iterable[Tensor]) -> Floats:
         stage = f"Simulation {next(numbers)}"
-        return _spool(maps, folder, lambda done: on_step(stage, done, len(series.no2)))
+        return spool(_counted(maps, lambda done: on_step(stage, done, len(series.no2))), folder)
 
     def finer(cube: Floats) -> Floats:
         return kept(enlarge(day, (rows, columns)) for day in _days(cube))
@@ -136,10 +133,7 @@ def _days(cube: Floats) -> Iterator[Tensor]:
     return (torch.from_numpy(np.array(day, np.float32))[None, None] for day in cube)
 
 
-def _spool(maps: Iterable[Tensor], folder: Path, on_day: Callable[[int], None]) -> Floats:
-    with TemporaryFile(dir=folder) as file:
-        for done, day in enumerate(maps, 1):
-            file.write(day.numpy().tobytes())
-            on_day(done)
-        file.flush()
-        return np.asarray(np.memmap(file, np.float32, "r", shape=(done, *day.shape[2:])))
+def _counted(maps: Iterable[Tensor], on_day: Callable[[int], None]) -> Iterator[Floats]:
+    for done, day in enumerate(maps, 1):
+        yield day.numpy()
+        on_day(done)

@@ -9,8 +9,8 @@ from models.interface import TILE_CELLS
 from models.masks.gan import train_generator
 from models.masks.generation import generate
 from models.masks.kinds import Kind, Masks, are_damaged, describe, kinds_of
+from models.paper.recipe import MaskSource, Recipe
 from models.training.checkpoint import Checkpoint
-from models.training.recipe import MaskSource, Recipe
 from models.training.series import Series
 
 _TILES_LOOKED_AT = 8000

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.device import best_device, exact_inference
+from models.device import as_tensor, best_device, exact_inference
 from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurements
 from models.paper.networks import (
     COMPLETOR_REACH_CELLS,
@@ -42,7 +42,7 @@ class PaperModel:
                 for cells in window.with_margin
             )
             with exact_inference():
-                part = self.networks.reduce(self._tensor(rgb[None, :, rows, columns]))
+                part = self.networks.reduce(as_tensor(rgb[None, :, rows, columns], self.device))
             reduced[window.core] = part[0, 0][window.core_inside].cpu().numpy()
         return reduced
 
@@ -52,8 +52,8 @@ class PaperModel:
         if reduced_prior is None:
             reduced_prior = np.full((rows, columns), NO_PRIOR, np.float32)
         with exact_inference():
-            scaled = scale(self._tensor(days.no2[:, None]) / UNIT_MOLECULES_CM2)
-            inputs = scaled.network_input(self._tensor(reduced_prior))
+            scaled = scale(as_tensor(days.no2[:, None], self.device) / UNIT_MOLECULES_CM2)
+            inputs = scaled.network_input(as_tensor(reduced_prior, self.device))
             outputs = self._run_where_damaged(functional.pad(inputs, padding))
             value, sigma = (
                 (each[:, 0] * UNIT_MOLECULES_CM2).cpu().numpy()
@@ -79,6 +79,3 @@ class PaperModel:
         for (rows, columns), windows in by_shape.items():
             size = max(_BATCH_CELLS[self.device.type] // (rows * columns), 1)
             yield from (windows[start : start + size] for start in range(0, len(windows), size))
-
-    def _tensor(self, array: Floats) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)

@@ -1,1 +1,1 @@
-"""Training on real measurements, hidden under the real gaps of other days."""
+"""What the training of both models shares."""

@@ -3,7 +3,7 @@
 import logging
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from models.errors import ModelError
+from models.interface import OnStep
 
 _STEPS_BETWEEN_SAVES = 200
 
@@ -22,11 +23,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`run` names the recipe and the data. `on_step` takes the stage, its steps done and due."""
+    """`run` names the recipe and the data."""
 
     folder: Path
     run: str
-    on_step: Callable[[str, int, int], None]
+    on_step: OnStep
 
     def steps(
         self, stage: str, total: int, parts: Sequence[nn.Module | Optimizer]

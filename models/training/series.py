@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import IO, Self
+from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import torch
@@ -12,10 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from models.errors import ModelError
-from models.interface import PRIOR_ZOOM, TILE_CELLS, UNIT_MOLECULES_CM2, Floats
+from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
+from models.training.hold_out import first_later_day, held_out_ground
 from models.windows import Box
-
-LEAST_DAYS = 10
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,6 @@ class Series:
         rows, columns = (slice(cells.start * PRIOR_ZOOM, cells.stop * PRIOR_ZOOM) for cells in box)
         return torch.from_numpy(self.prior[None, :, rows, columns])
 
-    def until(self, day: int, withheld: Box) -> Self:
-        return replace(self, no2=self.no2[:day], withheld=withheld)
-
     def checksum(self) -> str:
         digest = hashlib.sha256(
             repr((self.cell_degrees, self.footprint_cells, self.withheld)).encode()
@@ -74,6 +71,11 @@ class Series:
         for maps in (*self.no2, *(() if self.prior is None else self.prior)):
             digest.update(maps.tobytes())
         return digest.hexdigest()
+
+
+def training_part(series: Series) -> Series:
+    earlier = series.no2[: first_later_day(len(series.no2))]
+    return replace(series, no2=earlier, withheld=held_out_ground(series.shape))
 
 
 def moments(days: Iterable[Floats]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -86,13 +88,10 @@ def moments(days: Iterable[Floats]) -> tuple[NDArray[np.float64], NDArray[np.flo
     return sums[0] / count, (mean_square - mean**2).clip(0)
 
 
-def spool(days: Iterable[Floats], shape: tuple[int, int], file: IO[bytes]) -> Floats:
-    """Write maps in molecules/cm2 to `file` as they come, and map it into memory."""
-    count = 0
-    for day in days:
-        file.write(np.asarray(day / UNIT_MOLECULES_CM2, np.float32).tobytes())
-        count += 1
-    if count < LEAST_DAYS:
-        raise ModelError(f"training needs {LEAST_DAYS} measured days or more, and has {count}")
-    file.flush()
-    return np.asarray(np.memmap(file, np.float32, "r", shape=(count, *shape)))
+def spool(days: Iterable[Floats], folder: Path) -> Floats:
+    """Write one or more maps to a nameless file as they come, and map it into memory."""
+    with TemporaryFile(dir=folder) as file:
+        for day in days:
+            file.write(np.asarray(day, np.float32).tobytes())
+        file.flush()
+        return np.asarray(np.memmap(file, np.float32, "r").reshape(-1, *day.shape[-2:]))

@@ -6,9 +6,9 @@ from datetime import date, datetime
 
 from sqlalchemy import Connection, text
 
-from pipeline.archive import Entry, Input
 from pipeline.database import queue
-from pipeline.home import Contents
+from pipeline.inputs.archive import Entry, Input
+from pipeline.record import Contents
 
 
 def accepted(connection: Connection, ids: Sequence[str]) -> set[Input]:

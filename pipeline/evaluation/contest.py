@@ -1,13 +1,13 @@
 """Runs every entrant on every trial, by the code that fills the service's maps."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
 
-from models.interface import Floats
+from models.interface import Floats, OnStep
 from models.metrics import Errors
 from pipeline.errors import No2fillError
 from pipeline.evaluation.entrants import Entrant
@@ -38,9 +38,7 @@ class Results:
         return {name: each.scores() for name, each in self.errors.items()}
 
 
-def run(
-    entrants: Sequence[Entrant], plan: Plan, on_step: Callable[[str, int, int], None]
-) -> Results:
+def run(entrants: Sequence[Entrant], plan: Plan, on_step: OnStep) -> Results:
     errors, scored, samples = {each.name: Errors() for each in entrants}, [], list[Sample]()
     for trial in plan.trials:
         if not np.isfinite(trial.truth).any():

@@ -14,10 +14,10 @@ from models.barnes import Barnes
 from models.interface import Floats, Measurements
 from pipeline.daily import Daily
 from pipeline.database.queue import Method
-from pipeline.filler import Filler, load_filler
+from pipeline.filling.filler import Filler, load_filler
+from pipeline.filling.kept_models import model_name, path_of
 from pipeline.grid import Grid
 from pipeline.home import Home
-from pipeline.kept_models import model_name, path_of
 
 BARNES = "Barnes interpolation"
 

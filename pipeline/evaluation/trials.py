@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from models.hiding import hide
 from models.interface import Floats, Measurements
-from models.training.recipe import first_later_day
+from models.training.hold_out import first_later_day
 from pipeline import days
 from pipeline.daily import Daily
 from pipeline.errors import No2fillError
 from pipeline.evaluation.entrants import Entrant, has_learnt
-from pipeline.lead_in import SlidingReader
+from pipeline.filling.lead_in import SlidingReader
 
 _TRIES_PER_DAY = 10
 

@@ -2,17 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pyproj import Geod
 
 from models.interface import UNIT_MOLECULES_CM2
+from pipeline.health.findings import Finding, Findings
 from pipeline.settings import Screening
 from pipeline.sources import gome2
 from pipeline.sources.formats import refusing_damage
@@ -31,25 +30,6 @@ _COLUMNS = {"tropospheric": (-0.5, 30), "total": (0.5, 40)}
 _ERRORS = (0.02, 20)
 _LEAST_MEDIAN = 1e-3
 _COMMONEST = 5
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A note is something that this run could not decide."""
-
-    state: Literal["ok", "note", "FAIL"]
-    topic: str
-    words: str
-
-    @classmethod
-    def of(cls, holds: object, topic: str, words: str) -> "Finding":
-        return cls("ok" if holds else "FAIL", topic, words)
-
-    def __str__(self) -> str:
-        return f"{self.state:<6}{self.topic:<15}{self.words}"
-
-
-Findings = Iterator[Finding]
 
 
 def examine(path: Path, screening: Screening) -> Findings:

@@ -1,6 +1,5 @@
 """What a new operator needs to know before the first run. Nothing is ingested."""
 
-from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -11,35 +10,28 @@ from sqlalchemy import text
 
 from models import weights
 from models.device import best_device
-from models.errors import ModelError
 from models.interface import UNIT_MOLECULES_CM2, Measurements, complete
-from pipeline import days, kept_models
-from pipeline.archive import Archive
+from pipeline import days
 from pipeline.cube import NAME
 from pipeline.daily import of_file
 from pipeline.database.connection import open_database
 from pipeline.database.reader import as_reader
-from pipeline.errors import No2fillError, ProductError
-from pipeline.health.assumptions import Finding, Findings, examine, plausible_columns
+from pipeline.errors import ProductError
+from pipeline.filling import kept_models
+from pipeline.health.assumptions import examine, plausible_columns
 from pipeline.health.concerns import free_gb
+from pipeline.health.findings import Finding, Findings, attempt
 from pipeline.home import Home
+from pipeline.inputs.archive import Archive
 from pipeline.seviri import slots
 from pipeline.sources.data_store import DataStore
 from pipeline.sources.discovery import is_zip, unzip
 from pipeline.sources.eumdac_calls import CLOUD_MASKS, GRANULES, SCENES
 from pipeline.sources.formats import Format, detect
 from pipeline.sources.options import Options
-from pipeline.zarr_store import open_owned
+from pipeline.zarr_store import claim
 
 _SEARCHED = timedelta(days=7)
-
-
-def attempt(topic: str, steps: Callable[[], Findings]) -> Findings:
-    """One part's failure is a finding, and the other parts go on."""
-    try:
-        yield from steps()
-    except (No2fillError, ModelError, OSError) as error:
-        yield Finding("FAIL", topic, " ".join(str(error).split()))
 
 
 def account(home: Home, granule: Path) -> Findings:
@@ -95,7 +87,7 @@ def storage(home: Home) -> Findings:
         Archive(home).claim()
         yield Finding("ok", "storage", home.settings.inputs_url)
     if home.settings.zarr_url:
-        open_owned(home, NAME)
+        claim(home, NAME)
         yield Finding("ok", "storage", home.zarr_url)
 
 

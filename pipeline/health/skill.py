@@ -14,7 +14,7 @@ from pipeline.daily import Daily, of_home
 from pipeline.database import catalogue
 from pipeline.database.queue import Method
 from pipeline.evaluation import contest, entrants, trials
-from pipeline.lead_in import SlidingReader
+from pipeline.filling.lead_in import SlidingReader
 from pipeline.regrid.merge import measure
 from pipeline.stores import Stores
 

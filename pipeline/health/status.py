@@ -10,9 +10,10 @@ from pydantic import BaseModel
 
 from models.errors import ModelError
 from models.interface import UNIT_MOLECULES_CM2
-from pipeline import days, kept_models
+from pipeline import days
 from pipeline.database.connection import open_database
 from pipeline.errors import No2fillError
+from pipeline.filling import kept_models
 from pipeline.health import concerns, failures
 from pipeline.health.holdings import MISSING_SPAN_DAYS, REFUSAL_SPAN_DAYS, Holdings, Skill
 from pipeline.home import Home

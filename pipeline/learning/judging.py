@@ -6,15 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from pipeline import days, kept_models
+from models.interface import OnStep
+from pipeline import days
 from pipeline.database.queue import Method
 from pipeline.evaluation import contest, entrants, trials
 from pipeline.evaluation.contest import Results
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.learning import verdicts
 from pipeline.learning.lesson import Lesson
 from pipeline.learning.verdicts import Verdict
-from pipeline.training.run import OnStep
 
 _COVERS_PER_DAY = 4
 _LEAST_SCORED_DAYS = 7

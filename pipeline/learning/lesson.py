@@ -8,14 +8,13 @@ from typing import Self
 from models import weights
 from models.history.network import Corrector
 from models.history.recipe import FINE_TUNING
-from models.interface import TILE_CELLS
-from pipeline import kept_models
+from models.interface import TILE_CELLS, OnStep
 from pipeline.daily import Daily, of_home
 from pipeline.errors import NothingToLearnError
 from pipeline.evaluation.entrants import has_learnt
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.training.history import train_history
-from pipeline.training.run import OnStep
 
 _LEAST_DAYS = 42
 # Or a third of the days. In fewer, the noise of GOME-2 hides a real lead.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from models import weights
 from models.errors import ModelError
-from pipeline import kept_models
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.learning import verdicts
 from pipeline.learning.verdicts import Verdict

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pipeline import kept_models
 from pipeline.errors import HomeError
 from pipeline.files import write_text
+from pipeline.filling import kept_models
 from pipeline.home import Home
 
 

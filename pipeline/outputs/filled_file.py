@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from models import weights
-from pipeline import days, prior
-from pipeline.filler import Filler
-from pipeline.kept_models import model_name
-from pipeline.lead_in import SlidingReader
+from pipeline import days
+from pipeline.filling.filler import Filler
+from pipeline.filling.kept_models import model_name
+from pipeline.filling.lead_in import SlidingReader
 from pipeline.outputs import netcdf_writer
 from pipeline.regrid.cells import RegriddedFile
 from pipeline.sources.formats import naming
 from pipeline.sources.opening import open_unchecked
 from pipeline.sources.options import Options
+from pipeline.sources.picture import as_rgb, read_picture
 
 
 def fill_file(
@@ -29,7 +30,7 @@ def fill_file(
     model = weights.load(model_path)
     with naming(source_path), open_unchecked(source_path, options) as source:
         grid, x, y = source.axes.as_grid(), source.axes.x, source.axes.y
-        rgb = prior.as_rgb(prior.read_picture(prior_path, grid)) if prior_path else None
+        rgb = as_rgb(read_picture(prior_path, grid)) if prior_path else None
         filler = Filler(model, None if rgb is None else model.reduce_prior(rgb))
         file = RegriddedFile(source, grid)
         times = [source.times[steps[0]] for steps in file.steps_by_day.values()]

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from sqlalchemy import Connection
 
-from pipeline import journal, kept_models, prior
-from pipeline.archive import Archive
+from pipeline import journal, prior
 from pipeline.database import catalogue
 from pipeline.errors import HomeError
+from pipeline.filling import kept_models
 from pipeline.home import Home
+from pipeline.inputs.archive import Archive
 from pipeline.zones import keeping
 
 

@@ -2,35 +2,34 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Callable
 from datetime import date
 from functools import partial
 from uuid import uuid4
 
 from sqlalchemy import Connection, Engine
 
+from models.interface import OnStep
 from pipeline import prior, zarr_store
-from pipeline.archive import GRIDDED, Archive, Entry
 from pipeline.cube import NAME, Cube
 from pipeline.database import catalogue, layers, published, publishing, queue
 from pipeline.database.publishing import Change
 from pipeline.errors import BadInputError, HomeError
-from pipeline.filler import load_filler
-from pipeline.filling import fill_pending
-from pipeline.home import Contents, Home
-from pipeline.inspection import inspect_granule
-from pipeline.lead_in import SlidingReader
+from pipeline.filling.filler import load_filler
+from pipeline.filling.lead_in import SlidingReader
+from pipeline.filling.pending import fill_pending
+from pipeline.home import Home
+from pipeline.inputs.archive import GRIDDED, Archive, Entry
+from pipeline.inputs.inspection import inspect_granule
+from pipeline.record import Contents
 from pipeline.recovery import kept
-from pipeline.regrid.merge import measure_shared, satellites_of
+from pipeline.regrid.merge import cells_of, measure_shared, satellites_of
 from pipeline.stores import Stores, follow_inputs, queue_everything
 from pipeline.zones import keeping
 
 _ASIDE = "rebuilding.zarr"
 
 
-def rebuild(
-    engine: Engine, home: Home, on_step: Callable[[str, int, int], None]
-) -> Counter[Change]:
+def rebuild(engine: Engine, home: Home, on_step: OnStep) -> Counter[Change]:
     with home.writing():
         if (before := home.record.contents) is None:
             raise HomeError(f"the home {home.path} holds no input to rebuild from")
@@ -91,14 +90,13 @@ def _prepare(
     return rescreened
 
 
-def _remake(
-    stores: Stores, connection: Connection, on_step: Callable[[str, int, int], None]
-) -> Counter[Change]:
+def _remake(stores: Stores, connection: Connection, on_step: OnStep) -> Counter[Change]:
     home, total, changes = stores.home, queue.length(connection), Counter[Change]()
     read = SlidingReader(stores.cube.read_measured)
     for batch in stores.pending_batches(connection):
         measured = measure_shared(home, catalogue.inputs_by_day(connection, [x.day for x in batch]))
-        stores.cube.write_measured({day: each.cells for day, each in measured.items()})
+        stores.cube.write_measured(cells_of(measured))
+        read.hold(cells_of(measured))
         made = fill_pending(batch, satellites_of(measured), partial(load_filler, home), read)
         stores.cube.write_filled({each.day: each.maps for each in made})
         for filled in made:

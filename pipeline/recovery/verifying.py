@@ -1,7 +1,7 @@
 """Compares the kept inputs, Zarr and PostGIS, day by day. It changes nothing."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from io import BytesIO
@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Engine, Row, text
 
-from models.interface import Maps, Measurements
+from models.interface import Maps, Measurements, OnStep
 from pipeline import days, journal
-from pipeline.archive import Archive
 from pipeline.cube import Cube
 from pipeline.database import catalogue
 from pipeline.database.blocks import encode_blocks
 from pipeline.database.published import read_day
 from pipeline.database.queue import Method
 from pipeline.errors import HomeError
-from pipeline.filling import basis, digest
+from pipeline.filling.pending import basis, digest
 from pipeline.home import Home
+from pipeline.inputs.archive import Archive
 from pipeline.recovery import kept
 from pipeline.regrid.merge import measure_shared
 
@@ -38,7 +38,7 @@ class Verdict:
     waiting: list[date] = field(default_factory=list)
 
 
-def verify(engine: Engine, home: Home, on_step: Callable[[str, int, int], None]) -> Verdict:
+def verify(engine: Engine, home: Home, on_step: OnStep) -> Verdict:
     with engine.connect() as connection:
         verdict = Verdict(list(kept.damage(connection, home)))
         known = {day for entry in Archive(home).entries() for day in entry.days}

@@ -12,7 +12,7 @@ from scipy import sparse
 from models.interface import Measurements
 from pipeline import days
 from pipeline.errors import BadInputError
-from pipeline.grid import CRS, Doubles, Grid
+from pipeline.grid import CRS, TURNS_DEGREES, Doubles, Grid
 from pipeline.regrid.means import means, terms
 from pipeline.regrid.overlap import overlap_sums
 from pipeline.sources.axes import SAME_EDGE_CELLS, Axes
@@ -60,7 +60,7 @@ def _separable(axes: Axes, grid: Grid) -> _Mapping:
     x, y = grid.to_cells(axes.x.edges, axes.y.edges)
     down = _interval_overlaps(y, grid.rows)
     west, same, east = (
-        _interval_overlaps(x + turn / grid.lon_step, grid.columns) for turn in (-360, 0, 360)
+        _interval_overlaps(x + turn / grid.lon_step, grid.columns) for turn in TURNS_DEGREES
     )
     across = west + same + east
     rows, columns = (_used(np.asarray(each.sum(0)) > 0, grid) for each in (down, across))

@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from models.interface import Measurements
-from pipeline import days, helpers
-from pipeline.archive import GRIDDED, Archive, Input
+from pipeline import days
 from pipeline.errors import BadInputError, HomeError
+from pipeline.helpers import Helper
 from pipeline.home import Home
+from pipeline.inputs.archive import GRIDDED, Archive, Input
+from pipeline.readers import cores, share
 from pipeline.regrid.swath import regrid_footprints, without_repeats
 from pipeline.sources.footprints import Footprints
 from pipeline.sources.formats import refusing_damage
@@ -44,11 +46,15 @@ def measure(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, Me
 def measure_shared(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, MeasuredDay]:
     """As `measure`, with a part of the days on each core."""
 
-    def measure_in(helper: helpers.Helper, some: Sequence[date]) -> dict[date, MeasuredDay]:
+    def measure_in(helper: Helper, some: Sequence[date]) -> dict[date, MeasuredDay]:
         return helper.call(measure, home, {day: inputs[day] for day in some})
 
-    parts = helpers.share(measure_in, days.batches([*inputs], ceil(len(inputs) / helpers.cores())))
+    parts = share(measure_in, days.batches([*inputs], ceil(len(inputs) / cores())))
     return {day: each for part in parts for day, each in part.items()}
+
+
+def cells_of(measured: Mapping[date, MeasuredDay]) -> dict[date, Measurements]:
+    return {day: each.cells for day, each in measured.items()}
 
 
 def satellites_of(measured: Mapping[date, MeasuredDay]) -> dict[date, list[str]]:

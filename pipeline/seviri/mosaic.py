@@ -13,6 +13,7 @@ from pipeline import prior
 from pipeline.errors import HomeError, No2fillError
 from pipeline.home import Home
 from pipeline.sources.discovery import ZIP_FAILURES
+from pipeline.sources.picture import Picture, as_picture
 
 # satpy's standard enhancement of natural colour.
 WHITE_REFLECTANCE = 1.2
@@ -29,9 +30,9 @@ class Mosaic:
     simulated: bool
 
     @property
-    def picture(self) -> prior.Picture:
+    def picture(self) -> Picture:
         shown = (self.reflectance / WHITE_REFLECTANCE).clip(0, 1) ** (1 / GAMMA)
-        return prior.as_picture(shown)
+        return as_picture(shown)
 
     @property
     def never_clear(self) -> str:

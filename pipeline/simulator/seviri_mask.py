@@ -6,7 +6,8 @@ import eccodes
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.simulator.seviri_native import DISC_PIXELS, SATELLITE
+from pipeline.seviri.cloud_mask import DISC_PIXELS
+from pipeline.simulator.seviri_native import SATELLITE
 
 _KEYS = {
     "discipline": 3,

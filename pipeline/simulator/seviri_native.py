@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from satpy.readers.seviri_l1b_native_hdr import get_native_header, native_trailer
 
-DISC_PIXELS = 3712
-PIXEL_KM = 3.0004031658
+from pipeline.seviri.cloud_mask import DISC_PIXELS, PIXEL_METRES
+
+PIXEL_KM = PIXEL_METRES / 1000
 SATELLITE, SATELLITE_ID = "MSG3", 323
 RADIANCE_PER_COUNT, SPACE_COUNT = 0.025, 51
 SCAN = timedelta(minutes=12, seconds=42)

@@ -10,11 +10,10 @@ from pyproj import Proj
 
 from models.interface import Floats
 from pipeline.grid import Doubles
-from pipeline.seviri.cloud_mask import CLEAR_LAND, CLEAR_WATER, CLOUD, NO_DATA
+from pipeline.seviri.cloud_mask import CLEAR_LAND, CLEAR_WATER, CLOUD, DISC_PIXELS, NO_DATA
 from pipeline.seviri.reading import CHANNELS
 from pipeline.simulator import atmosphere, ground
 from pipeline.simulator.seviri_native import (
-    DISC_PIXELS,
     FULL_DISC,
     PIXEL_KM,
     RADIANCE_PER_COUNT,

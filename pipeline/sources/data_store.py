@@ -17,7 +17,7 @@ from pipeline.errors import (
     UnavailableError,
 )
 from pipeline.files import checksum
-from pipeline.grid import Grid
+from pipeline.grid import TURNS_DEGREES, Grid
 from pipeline.helpers import Helper
 from pipeline.settings import Settings
 from pipeline.sources import eumdac_calls
@@ -112,6 +112,6 @@ class DataStore:
 
 
 def _boxes(grid: Grid) -> list[str]:
-    spans = [(max(grid.west + turn, -180), min(grid.east + turn, 180)) for turn in (-360, 0, 360)]
+    spans = [(max(grid.west + turn, -180), min(grid.east + turn, 180)) for turn in TURNS_DEGREES]
     south, north = max(grid.south, -90), min(grid.north, 90)
     return [f"{west:g},{south:g},{east:g},{north:g}" for west, east in spans if west < east]

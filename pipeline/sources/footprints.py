@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.grid import Doubles, Grid, Indices
+from pipeline.grid import TURNS_DEGREES, Doubles, Grid, Indices
 
 # Even a back-scan pixel at the swath's edge is smaller.
 _LARGEST_SIDE_DEGREES = 8
 _LARGEST_LONGITUDE_SPAN = 90
-_TURNS = np.array([-360, 0, 360])
+_TURNS = np.array(TURNS_DEGREES)
 _NEXT = [1, 2, 3, 0]
 
 

@@ -14,9 +14,10 @@ from models.history.network import Corrector
 from models.history.recipe import HistoryRecipe
 from models.history.validation import validate
 from models.history.views import make_views
+from models.interface import OnStep
 from pipeline.daily import Daily
-from pipeline.kept_models import model_name
-from pipeline.training.run import OnStep, Record, prepared
+from pipeline.filling.kept_models import model_name
+from pipeline.training.run import Record, prepared
 
 
 def train_history(

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
+from models.interface import OnStep
 from models.masks.bank import make_bank
+from models.paper.examples import Sampler
+from models.paper.loop import train
 from models.paper.model import PaperModel
-from models.training.examples import Sampler
-from models.training.loop import train
-from models.training.recipe import Recipe
-from models.training.validation import validate
+from models.paper.recipe import Recipe
+from models.paper.validation import validate
 from pipeline.daily import Daily
 from pipeline.outputs.mask_picture import draw_masks
-from pipeline.training.run import OnStep, Record, prepared
+from pipeline.training.run import Record, prepared
 
 
 def train_paper(daily: Daily, target: Path, recipe: Recipe, on_step: OnStep) -> Record:

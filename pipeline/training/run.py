@@ -2,33 +2,33 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import torch
 from filelock import FileLock, Timeout
 
 from models import weights
 from models.device import best_device, has_bfloat16
+from models.errors import ModelError
 from models.history.network import Corrector
 from models.history.recipe import HistoryRecipe
-from models.interface import Floats
+from models.interface import UNIT_MOLECULES_CM2, Floats, OnStep
 from models.paper.networks import PaperNetworks
+from models.paper.recipe import Recipe
 from models.training.checkpoint import Checkpoint
-from models.training.recipe import Recipe
-from models.training.series import Series, spool
-from models.training.validation import training_part
+from models.training.series import Series, spool, training_part
 from pipeline.daily import Daily
 from pipeline.errors import No2fillError
 from pipeline.files import replacing, write_text
 
-OnStep = Callable[[str, int, int], None]
 Record = dict[str, object]
+
+_LEAST_DAYS = 10
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,16 @@ def prepared(
         for day, no2 in daily.measured():
             measured.append(day)
             on_step("Days read", len(measured), len(daily.days))
-            yield no2
+            yield no2 / UNIT_MOLECULES_CM2
+        if len(measured) < _LEAST_DAYS:
+            raise ModelError(
+                f"training needs {_LEAST_DAYS} measured days or more, and has {len(measured)}"
+            )
         on_step("Days read", len(measured), len(measured))
 
     target.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(target), TemporaryFile(dir=target.parent) as file:
-        no2, rgb = spool(maps(), daily.grid.shape, file), daily.prior.rgb if daily.prior else None
+    with _alone(target):
+        no2, rgb = spool(maps(), target.parent), daily.prior.rgb if daily.prior else None
         ordinals = tuple(day.toordinal() for day in measured)
         whole = Series(no2, rgb, daily.grid.lat_step, daily.footprint_cells, ordinals=ordinals)
         series = training_part(whole) if recipe.hold_out else whole

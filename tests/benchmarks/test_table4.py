@@ -2,7 +2,7 @@ import numpy as np
 
 from benchmarks import table4
 from benchmarks.cases import CASES
-from models.training.recipe import MaskSource, Recipe
+from models.paper.recipe import MaskSource, Recipe
 from tests.support.files import SMALL, day, field, geotiff, netcdf
 
 TINY = Recipe(3, masks=MaskSource.REAL, pretraining_steps=1, places_per_step=1, days_per_place=2)

@@ -11,8 +11,8 @@ from flows.connect import finish_reporting
 from flows.prior import build_prior
 from models import weights
 from models.history.model import HistoryModel
-from pipeline import kept_models
 from pipeline.database.connection import open_database
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.recovery.rebuilding import rebuild
 from pipeline.sources.options import Options

@@ -11,10 +11,10 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.admission import take_all
 from pipeline.errors import BadInputError, SettingsError
 from pipeline.home import Home
-from pipeline.intake import Intake, Kept
+from pipeline.inputs.admission import take_all
+from pipeline.inputs.intake import Intake, Kept
 from pipeline.regrid.merge import measure
 from pipeline.settings import Settings, load_settings
 from pipeline.sources import labels, units

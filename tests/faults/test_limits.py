@@ -11,11 +11,11 @@ import netCDF4
 import numpy as np
 import pytest
 
-from pipeline import admission
 from pipeline.errors import HelperError, NamedInputError
 from pipeline.grid import Grid
 from pipeline.home import Home
-from pipeline.intake import Intake, Kept
+from pipeline.inputs import admission
+from pipeline.inputs.intake import Intake, Kept
 from pipeline.sources import probing
 from pipeline.sources.opening import grid_like
 from pipeline.sources.options import Options

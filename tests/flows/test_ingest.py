@@ -19,7 +19,7 @@ from models.history.model import HistoryModel
 from pipeline import days, prior
 from pipeline.database import publishing
 from pipeline.errors import HomeError, ServerError
-from pipeline.filler import load_filler
+from pipeline.filling.filler import load_filler
 from pipeline.sources.options import Options
 from tests.support.files import DAY, SMALL, day, edited, field, geotiff, granules, netcdf, uniform
 from tests.support.ingesting import ingest, measured

@@ -7,8 +7,9 @@ import pytest
 
 from flows import learning, maps
 from models import weights
-from pipeline import days, kept_models
+from pipeline import days
 from pipeline.errors import NothingToLearnError
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.learning import judging, verdicts
 from pipeline.learning.lesson import Lesson
@@ -41,15 +42,11 @@ def models_of(home):
     return [name for (name,) in rows(home, "select model from no2.days order by day")]
 
 
-def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(
-    new_home, prefect_access, tmp_path
-):
+def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(new_home, external, tmp_path):
     poor = biased(tmp_path / "poor.safetensors")
     home = stocked(new_home(settings=f'model = "{poor}"'), tmp_path)
     old = kept_models.current(home)
-    names = ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING")
-    server = {name: prefect_access.client_environment[name] for name in names}
-    learnt = command(home.path, "models", "learn", "--steps", 50, **server)
+    learnt = command(home.path, "models", "learn", "--steps", 50, **external)
     assert f"is promoted over {old}" in learnt.stdout
     (verdict,) = verdicts.read(home)
     new = verdict.candidate

@@ -13,7 +13,7 @@ from models.masks.bank import make_bank
 from models.masks.gan import train_generator
 from models.masks.generation import generate, passes_filter
 from models.masks.kinds import Kind, describe, kinds_of
-from models.training.recipe import MaskSource, Recipe
+from models.paper.recipe import MaskSource, Recipe
 from tests.support.series import checkpoint, series
 
 Y, X = np.indices((64, 64)) - 32

@@ -10,7 +10,7 @@ from models import weights
 from models.errors import ModelError
 from models.history.recipe import CONTINUING_RATE, FINISHING
 from pipeline.daily import Prior, of_file
-from pipeline.kept_models import model_name
+from pipeline.filling.kept_models import model_name
 from pipeline.sources.options import Options
 from pipeline.training.run import prepared
 

@@ -80,6 +80,7 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
             patch.setattr(MemoryFileSystem, name, cut_short(getattr(MemoryFileSystem, name)))
         zarr_store.replace(home, "aside.zarr", "no2.zarr")
     cube = Cube.open(home)
-    np.testing.assert_array_equal(zarr_store.open_owned(home, "no2.zarr")["lat"][:], SMALL.lats)
+    with zarr_store.open_owned(home, "no2.zarr") as group:
+        np.testing.assert_array_equal(group["lat"][:], SMALL.lats)
     if cube.generation:
         np.testing.assert_array_equal(cube.read_measured(day(0), day(0)).no2[0], cells(0).no2)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import HelperError, HelperTimeoutError
-from pipeline.helpers import Helper, share
+from pipeline.helpers import Helper
+from pipeline.readers import share
 
 
 def test_a_helper_outlives_errors_and_is_replaced_after_a_crash_or_a_hang():

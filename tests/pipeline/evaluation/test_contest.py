@@ -9,7 +9,7 @@ from pipeline.daily import Daily
 from pipeline.errors import No2fillError
 from pipeline.evaluation import contest, trials
 from pipeline.evaluation.entrants import DayByDay, Entrant, baselines
-from pipeline.filler import Filler
+from pipeline.filling.filler import Filler
 from pipeline.grid import MOROCCO
 from pipeline.regrid.swath import regrid_footprints
 from pipeline.settings import Screening

@@ -7,9 +7,10 @@ import xarray as xr
 import zarr
 
 from flows.maps import refill
-from pipeline import kept_models, prior
+from pipeline import prior
 from pipeline.database.connection import open_database
 from pipeline.errors import HomeError
+from pipeline.filling import kept_models
 from pipeline.home import Home
 from pipeline.recovery import rebuilding
 from pipeline.zones import keeping

@@ -1,0 +1,207 @@
+"""The commands that run or make a model, and need no servers."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from flows.commands.arguments import (
+    InputFile,
+    Instrument,
+    OptionalDay,
+    Prior,
+    Units,
+    Variable,
+    check_output,
+    check_period,
+    open_home,
+)
+from models.paper.recipe import MaskSource, Recipe
+
+if TYPE_CHECKING:
+    from pipeline.daily import Daily
+    from pipeline.sources.options import Options
+
+app = typer.Typer()
+
+Source = Annotated[
+    Path | None,
+    typer.Argument(exists=True, help="A netCDF file or a Zarr store. By default, the home's days."),
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**32)]
+
+
+@app.command()
+def fill(
+    source: InputFile,
+    target: Path,
+    prior: Prior = None,
+    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
+    units: Units = None,
+    variable: Variable = None,
+) -> None:
+    """Fill a gridded file into a netCDF file. Needs no servers and no home."""
+    check_output(target, (".nc", ".nc4"), source)
+
+    from flows.progress import progress_bars
+    from models import weights
+    from pipeline.outputs.filled_file import fill_file
+    from pipeline.sources.options import Options
+
+    with progress_bars() as progress:
+        bar = progress.add_task("Days", visible=False)
+        fill_file(
+            (source, target),
+            weights.find(model),
+            prior,
+            Options(units=units, variable=variable),
+            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
+        )
+    print(target)
+
+
+@app.command()
+def train(
+    source: Source = None,
+    out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
+    model: Annotated[Literal["history", "paper"], typer.Option(help="Which kind.")] = "history",
+    prior: Prior = None,
+    last: OptionalDay = None,
+    steps: Annotated[int, typer.Option(min=1, max=10**7)] = Recipe.steps,
+    gome2_share: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Tiles seen through simulated GOME-2 footprints."),
+    ] = None,
+    hold_out: Annotated[
+        bool, typer.Option(help="Keep later days and a block of ground for scoring.")
+    ] = Recipe.hold_out,
+    seed: Seed = Recipe.seed,
+    start: Annotated[
+        str | None, typer.Option("--from", help="history: go on from this model, at a lower rate.")
+    ] = None,
+    smooth: Annotated[
+        bool | None, typer.Option("--smooth", help="history: an easier GOME-2 view, to start on.")
+    ] = None,
+    finish: Annotated[
+        bool | None, typer.Option("--finish", help="history: nearly all squared error, to end on.")
+    ] = None,
+    adversarial_weight: Annotated[
+        float | None, typer.Option(min=0, max=1, help="paper: 0 trains on squared error alone.")
+    ] = None,
+    masks: Annotated[
+        MaskSource | None, typer.Option(help="paper: the gaps that hide cells.")
+    ] = None,
+    mask_steps: Annotated[
+        int | None, typer.Option(min=1, help="paper: updates of the mask generator.")
+    ] = None,
+    units: Units = None,
+    variable: Variable = None,
+    instrument: Instrument = None,
+) -> None:
+    """Train a model on a series of days. Run it again to resume."""
+    check_output(out, (".safetensors",))
+    chosen = _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
+    of_paper = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
+    of_history = _given(**{"from": start, "smooth": smooth, "finish": finish})
+    for kind, own in (("paper", of_paper), ("history", of_history)):
+        if own and model != kind:
+            raise typer.BadParameter(f"--{min(own).replace('_', '-')} needs --model {kind}")
+
+    from flows.progress import stage_bars
+    from models import weights
+    from models.history.recipe import CONTINUING_RATE, FINISHING, HistoryRecipe, own_days_only
+    from pipeline.sources.options import Options
+    from pipeline.training.history import train_history
+    from pipeline.training.paper import train_paper
+
+    options = Options(units=units, variable=variable, instrument=instrument)
+    with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
+        if model == "paper":
+            base = Recipe(gome2_share=0) if daily.is_gome2 else Recipe()
+            record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
+        else:
+            recipe = FINISHING if finish else HistoryRecipe()
+            recipe = own_days_only(recipe) if daily.is_gome2 else recipe
+            recipe = replace(recipe, **chosen, smooth=bool(smooth))
+            if parent := weights.find(start) if start else None:
+                recipe = replace(recipe, rate=CONTINUING_RATE)
+            record = train_history(daily, out, recipe, on_step, parent)
+    print(json.dumps(record, indent=2))
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@app.command()
+def evaluate(
+    source: Source = None,
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="A folder for the table and the pictures.")
+    ] = Path("evaluation"),
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A shipped model, or a weights file. Repeat it for more."),
+    ] = None,
+    prior: Prior = None,
+    first: OptionalDay = None,
+    last: OptionalDay = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="Score the source's own gaps against this, hiding nothing."),
+    ] = None,
+    seed: Seed = 0,
+    units: Units = None,
+    variable: Variable = None,
+    instrument: Instrument = None,
+) -> None:
+    """Score models and baselines. Later days are hidden under real gaps."""
+    check_period(first or date.min, last or date.max)
+
+    from flows.progress import stage_bars
+    from models import weights
+    from pipeline.daily import of_file
+    from pipeline.evaluation import contest, entrants, report, trials
+    from pipeline.filling import kept_models
+    from pipeline.sources.options import Options
+
+    options = Options(units=units, variable=variable, instrument=instrument)
+    with ExitStack() as stack:
+        daily = stack.enter_context(_opened(source, prior, last, options))
+        answers = stack.enter_context(of_file(truth, Options())) if truth else None
+        if source:
+            paths = [weights.find(name) for name in model or ["history"]]
+        else:
+            home = open_home()
+            paths = [kept_models.find(home, x) for x in model or [kept_models.current(home)]]
+        field = entrants.trained(paths, daily) + entrants.baselines(daily)
+        planned = trials.plan(daily, field, (first, last), answers, seed)
+        out.mkdir(parents=True, exist_ok=True)
+        results = contest.run(field, planned, stack.enter_context(stage_bars()))
+    report.write(results, daily, out)
+    print(f"{report.table(results, daily)}\n\nThe table and sample pictures are in {out}.")
+
+
+@contextmanager
+def _opened(
+    source: Path | None, prior: Path | None, last: date | None, options: "Options"
+) -> Iterator["Daily"]:
+    from pipeline import daily
+    from pipeline.home import default_path
+
+    with ExitStack() as stack:
+        opened = (
+            stack.enter_context(daily.of_file(source, options))
+            if source
+            else daily.of_home(default_path())
+        )
+        yield replace(
+            opened,
+            days=[day for day in opened.days if day <= (last or date.max)],
+            prior=daily.Prior.read(prior, opened.grid) if prior else opened.prior,
+        )

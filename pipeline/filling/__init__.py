@@ -1,0 +1,1 @@
+"""From measured days to maps, with a home's models."""

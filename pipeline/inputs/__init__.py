@@ -1,0 +1,1 @@
+"""New files: fetched, checked, kept and recorded."""
