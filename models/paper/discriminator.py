@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models.device import has_bfloat16
+
+_RATE, _MOMENTUM = 0.01, 0.9
 _WIDTHS = (64, 64, 64, 128, 128, 256, 256, 512, 512)
 _SMALL_MAP_CELLS = 4
 
@@ -55,3 +58,24 @@ def resnet18() -> nn.Module:
         nn.Flatten(),
         nn.Linear(_WIDTHS[-1], 1),
     )
+
+
+class DiscriminatorOptimiser:
+    """SGD on exact weights. The network keeps rounded kernels, to save a cast on every pass."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._used = list(network.parameters())
+        self._exact = nn.ParameterList(each.detach() for each in self._used)
+        for exact in self._exact:
+            exact.grad = torch.empty_like(exact)
+        for kernel in (each for each in self._used if each.ndim > 1):
+            kernel.data = kernel.data.bfloat16() if has_bfloat16(kernel.device) else kernel.data
+        self._sgd = torch.optim.SGD(self._exact.parameters(), _RATE, _MOMENTUM, fused=True)
+        self.parts = self._exact, self._sgd
+
+    def step(self, loss: Tensor) -> None:
+        for exact, gradient in zip(self._exact, torch.autograd.grad(loss, self._used), strict=True):
+            exact.grad.copy_(gradient)
+        self._sgd.step()
+        for used, exact in zip(self._used, self._exact, strict=True):
+            used.data.copy_(exact.data)

@@ -14,7 +14,7 @@ from torch.nn import functional
 from models.colours import imitate_natural_colour
 from models.errors import ModelError
 from models.hiding import hide
-from models.interface import PRIOR_ZOOM, TILE_CELLS
+from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
 from models.masks.kinds import Masks
 from models.training.footprints import enlarge, through_footprints, zoom_to_gome2
 from models.training.series import Series, moments
@@ -67,18 +67,28 @@ class Sampler:
             )
             down, across = random.choice([-1, 1], 2)
             covers = self.masks[masks, top : top + cells, left : left + cells][:, ::down, ::across]
-            drawn = Examples.of(self.series, chosen, box, covers)
-            seen, hidden = (
-                x.isfinite().float().mean((1, 2, 3)) for x in (drawn.seen, drawn.hidden)
-            )
-            useful = (torch.minimum(seen, hidden) >= _LEAST_SHARE).nonzero()[:days, 0]
-            if len(useful) == days:
-                prior = None if drawn.prior is None else _recoloured(drawn.prior, random)
-                examples = Examples(drawn.seen[useful], drawn.hidden[useful], prior)
+            if useful := self._first_useful(days, chosen, box, covers):
+                picture = self.series.picture(box)
+                prior = None if picture is None else _recoloured(picture, random)
+                examples = Examples(*useful, prior)
                 return examples.as_gome2((TILE_CELLS,) * 2, random) if as_gome2 else examples
         raise ModelError(
             "the series has too few large gaps, or too few measurements, to learn from"
         )
+
+    def _first_useful(
+        self, count: int, days: NDArray[np.int64], box: Box, covers: Masks
+    ) -> tuple[Tensor, Tensor] | None:
+        """What is seen and hidden of the first `count` days that have enough of both."""
+        useful: list[tuple[Floats, Floats]] = []
+        for tile, cover in zip(self.series.tiles(days, box).numpy(), covers, strict=True):
+            parts = hide(tile, cover, self.series.footprint_cells)
+            if min(np.count_nonzero(np.isfinite(x)) for x in parts) >= _LEAST_SHARE * tile.size:
+                useful.append(parts)
+            if len(useful) == count:
+                seen, hidden = torch.from_numpy(np.stack(useful, 1))
+                return seen, hidden
+        return None
 
     @property
     def _gome2_cells(self) -> int:

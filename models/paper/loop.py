@@ -10,7 +10,7 @@ from torch import nn
 
 from models.device import best_device
 from models.errors import ModelError
-from models.paper.discriminator import resnet18
+from models.paper.discriminator import DiscriminatorOptimiser, resnet18
 from models.paper.examples import Sampler
 from models.paper.losses import Attempt, adversarial_loss, discriminator_loss
 from models.paper.networks import PaperNetworks
@@ -21,7 +21,6 @@ from models.training.optimiser import CompletorOptimiser, Rates
 STAGE = "Completor"
 
 _COMPLETOR_RATES = Rates(muon=0.01, adam=2e-3, muon_momentum=0.95)
-_DISCRIMINATOR_RATE = 0.01
 _WARM_UP_STEPS = 30
 # A batch covers few places, so its statistics are noisy. The last steps use the running ones,
 # as filling does.
@@ -55,9 +54,9 @@ def train(
     networks = new_networks().to(best_device())
     discriminator = new_discriminator().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     completing = CompletorOptimiser(networks, _COMPLETOR_RATES)
-    judging = torch.optim.SGD(discriminator.parameters(), _DISCRIMINATOR_RATE, 0.9, fused=True)
+    judging = DiscriminatorOptimiser(discriminator)
     steps = schedule(recipe)
-    parts = (networks, discriminator, judging, *completing.parts)
+    parts = (networks, discriminator, *judging.parts, *completing.parts)
     for step in checkpoint.steps(STAGE, len(steps), parts):
         phase, done = steps[step]
         learning = phase is not Phase.DISCRIMINATOR
@@ -69,9 +68,7 @@ def train(
         loss = attempt.reconstruction_loss()
         if phase is not Phase.COMPLETOR:
             real, completed = attempt.real_and_completed(recipe.judged_per_step)
-            judging.zero_grad(set_to_none=False)
-            torch.autograd.backward(discriminator_loss(discriminator, real, completed))
-            judging.step()
+            judging.step(discriminator_loss(discriminator, real, completed))
         if phase is Phase.BOTH:
             loss = loss + recipe.adversarial_weight * adversarial_loss(discriminator, completed)
         if not loss.isfinite():
