@@ -23,9 +23,12 @@ from pipeline.simulator.stand_in import StandIn
 
 SCENES = 8
 READING = """
-import sys, datetime, pathlib
+import gc, sys, datetime, pathlib
+gc.disable()  # While it imports, as the helper of `prior build` does.
 from pipeline.grid import MOROCCO
 from pipeline.seviri.reading import clear_ground
+gc.freeze()
+gc.enable()
 for folder in map(pathlib.Path, sys.argv[2:]):
     files = *folder.glob("*.nat"), *folder.glob("*.grb")
     clear_ground(*files, MOROCCO.for_prior, datetime.datetime.fromisoformat(sys.argv[1]))

@@ -26,8 +26,8 @@ CHANNELS = ("IR_016", "VIS008", "VIS006")
 _READER = "seviri_l1b_native"
 # Under a lower sun, dividing by its height makes haze and shadow brighter than the ground.
 _LEAST_COS_SUN_ZENITH = 0.2
-# The reader's blocks are whole lines. Small ones keep it to the lines that the crop needs.
-_DASK = {"array.chunk-size": "4MiB", "scheduler": "synchronous"}
+# The reader's blocks are whole lines. Larger ones take more memory, and smaller ones more time.
+_DASK = {"array.chunk-size": "16MiB", "scheduler": "synchronous"}
 
 
 @dataclass(frozen=True)
