@@ -7,14 +7,15 @@ import typer
 
 from flows.commands import (
     analysts,
+    filling,
     health,
     home_models,
-    modelling,
     priors,
     publishing,
     recovery,
     results,
     serving,
+    training,
 )
 from flows.memory import reuse_freed_memory
 from models.errors import ModelError
@@ -31,7 +32,8 @@ app = typer.Typer(
 app.add_typer(serving.app)
 app.add_typer(publishing.app)
 app.add_typer(results.app)
-app.add_typer(modelling.app)
+app.add_typer(filling.app)
+app.add_typer(training.app)
 app.add_typer(home_models.app, name="models")
 app.add_typer(priors.app, name="prior")
 app.add_typer(analysts.zones, name="zones")

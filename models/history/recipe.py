@@ -48,6 +48,12 @@ def own_days_only(recipe: HistoryRecipe) -> HistoryRecipe:
     return replace(recipe, gome2_share=0, plume_share=0, other_instrument_share=0)
 
 
+def recipe_for(is_gome2: bool, is_continued: bool, is_last: bool) -> HistoryRecipe:
+    recipe = FINISHING if is_last else HistoryRecipe()
+    recipe = own_days_only(recipe) if is_gome2 else recipe
+    return replace(recipe, rate=CONTINUING_RATE) if is_continued else recipe
+
+
 OWN_DAYS_ONLY = own_days_only(HistoryRecipe())
 FINE_TUNING = replace(
     OWN_DAYS_ONLY, hold_out=False, rate=0.0007, short_history_share=0.05, detail_weight=0

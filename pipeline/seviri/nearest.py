@@ -47,5 +47,6 @@ def nearest_pixels(area: AreaDefinition, grid: Grid) -> Nearest:
 
 @lru_cache(maxsize=1)
 def _seen(view: CRS, grid: Grid) -> tuple[Doubles, Doubles]:
-    x, y = Proj(view)(*np.meshgrid((grid.lons + 180) % 360 - 180, grid.lats))
+    lon, lat = grid.area.get_proj_coords()
+    x, y = Proj(view)((lon + 180) % 360 - 180, lat)
     return x, y

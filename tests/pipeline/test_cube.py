@@ -43,6 +43,16 @@ def test_a_read_may_pass_either_end(tmp_path):
     assert np.isnan(read.no2[[0, 1, 3, 4]]).all()
 
 
+def test_a_read_from_before_the_first_day_puts_each_day_in_its_place(tmp_path):
+    cube = Cube.open(Home.open(tmp_path, SMALL))
+    cube.write_measured({day(5): cells(5)})
+    assert np.isnan(cube.read_measured(day(0), day(3)).no2).all()
+    cube.write_measured({day(2): cells(2)})
+    gap = field() * np.nan
+    expected = [gap, gap, field(2), gap, gap, field(5), gap]
+    np.testing.assert_array_equal(cube.read_measured(day(0), day(6)).no2, expected)
+
+
 def test_an_unknown_protocol_names_the_setting(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_ZARR_URL", "nosuch://bucket")
     with pytest.raises(HomeError, match="zarr_url"):

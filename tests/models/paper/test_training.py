@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import torch
 
 from models.errors import ModelError
-from models.paper.discriminator import Convolution, resnet18
+from models.paper.discriminator import Convolution, DiscriminatorOptimiser, resnet18
 from models.paper.examples import Sampler
 from models.paper.loop import Phase, schedule, train
 from models.paper.losses import Attempt, adversarial_loss, discriminator_loss
@@ -80,13 +81,23 @@ def test_the_discriminator_learns_to_tell_real_from_completed():
     torch.manual_seed(0)
     discriminator = resnet18()
     real, completed = (x.detach() for x in attempt(PaperNetworks()).real_and_completed(4))
-    optimiser = torch.optim.SGD(discriminator.parameters(), 0.01, 0.9)
+    optimiser = DiscriminatorOptimiser(discriminator)
     for _ in range(25):
-        optimiser.zero_grad()
-        (loss := discriminator_loss(discriminator, real, completed)).backward()
-        optimiser.step()
+        optimiser.step(loss := discriminator_loss(discriminator, real, completed))
     assert loss < 0.1
     assert adversarial_loss(discriminator, completed) > 1 + adversarial_loss(discriminator, real)
+
+
+def test_rounded_kernels_learn_exactly_as_plain_sgd_does():
+    plain = resnet18().to(memory_format=torch.channels_last)
+    sgd = torch.optim.SGD(plain.parameters(), 0.01, 0.9, fused=True)
+    ours, tiles = DiscriminatorOptimiser(rounded := deepcopy(plain)), torch.rand(2, 2, 2, 64, 64)
+    for _ in range(3):
+        ours.step(discriminator_loss(rounded, *tiles))
+        sgd.zero_grad()
+        discriminator_loss(plain, *tiles).backward()
+        sgd.step()
+    assert all(map(torch.equal, ours.parts[0], plain.parameters()))
 
 
 def test_the_adversarial_loss_reaches_the_weights(tmp_path):

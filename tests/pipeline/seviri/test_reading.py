@@ -75,6 +75,16 @@ def test_a_rapid_scan_mask_is_not_laid_over_a_scene_from_another_longitude(share
         reading.clear_ground(files[0], path, GRID, SLOT)
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [("parameterNumber", 2, "no cloud mask"), ("Nx", 10**6, "3712 x 3712")],
+)
+def test_another_product_is_not_taken_for_a_mask(tmp_path, monkeypatch, key, value, cause):
+    monkeypatch.setitem(seviri_mask._KEYS, key, value)
+    with pytest.raises(BadInputError, match=cause):
+        cloud_mask.read_cloud_mask(grib(tmp_path), GRID)
+
+
 def test_the_colours_are_those_of_satpys_own_natural_colour(files):
     with warnings.catch_warnings(action="ignore"):
         scene = Scene([str(files[0])], reader="seviri_l1b_native")
@@ -103,7 +113,7 @@ def test_a_pixel_lands_on_casablanca(tmp_path):
     )
 
 
-def test_a_full_disc_gives_the_same_crop_in_under_2_gb(files, tmp_path):
+def test_a_full_disc_gives_the_same_crop_in_under_400_mb(files, tmp_path):
     path = native(tmp_path, FULL_DISC)
     assert path.stat().st_size == 271_175_723
     script = (
@@ -116,7 +126,7 @@ def test_a_full_disc_gives_the_same_crop_in_under_2_gb(files, tmp_path):
     arguments = [sys.executable, "-c", script, path, files[1], tmp_path / "crop.npy"]
     kilobytes = int(subprocess.run(arguments, check=True, capture_output=True).stdout)
     path.unlink()
-    assert kilobytes < 1_000_000, "the flow's own process needs room beside it"
+    assert kilobytes < 400_000
     # A few cells lie on the border between two pixels, to within the header's precision.
     same = np.isclose(
         np.load(tmp_path / "crop.npy"), reading.clear_ground(*files, GRID, SLOT), equal_nan=True

@@ -1,4 +1,4 @@
-"""The commands that run or make a model, and need no servers."""
+"""`train` and `evaluate`, which need no servers."""
 
 import json
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from flows.commands.arguments import (
-    InputFile,
     Instrument,
     OptionalDay,
     Prior,
@@ -34,35 +33,6 @@ Source = Annotated[
     typer.Argument(exists=True, help="A netCDF file or a Zarr store. By default, the home's days."),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32)]
-
-
-@app.command()
-def fill(
-    source: InputFile,
-    target: Path,
-    prior: Prior = None,
-    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
-    units: Units = None,
-    variable: Variable = None,
-) -> None:
-    """Fill a gridded file into a netCDF file. Needs no servers and no home."""
-    check_output(target, (".nc", ".nc4"), source)
-
-    from flows.progress import progress_bars
-    from models import weights
-    from pipeline.outputs.filled_file import fill_file
-    from pipeline.sources.options import Options
-
-    with progress_bars() as progress:
-        bar = progress.add_task("Days", visible=False)
-        fill_file(
-            (source, target),
-            weights.find(model),
-            prior,
-            Options(units=units, variable=variable),
-            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
-        )
-    print(target)
 
 
 @app.command()
@@ -114,7 +84,7 @@ def train(
 
     from flows.progress import stage_bars
     from models import weights
-    from models.history.recipe import CONTINUING_RATE, FINISHING, HistoryRecipe, own_days_only
+    from models.history.recipe import recipe_for
     from pipeline.sources.options import Options
     from pipeline.training.history import train_history
     from pipeline.training.paper import train_paper
@@ -125,11 +95,9 @@ def train(
             base = Recipe(gome2_share=0) if daily.is_gome2 else Recipe()
             record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
         else:
-            recipe = FINISHING if finish else HistoryRecipe()
-            recipe = own_days_only(recipe) if daily.is_gome2 else recipe
+            parent = weights.find(start) if start else None
+            recipe = recipe_for(daily.is_gome2, is_continued=bool(parent), is_last=bool(finish))
             recipe = replace(recipe, **chosen, smooth=bool(smooth))
-            if parent := weights.find(start) if start else None:
-                recipe = replace(recipe, rate=CONTINUING_RATE)
             record = train_history(daily, out, recipe, on_step, parent)
     print(json.dumps(record, indent=2))
 
