@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline import days
 from pipeline.database.publishing import FilledDay
 from pipeline.database.queue import Method, Pending
 from pipeline.filling.filler import Filler
+from pipeline.readers import cores
 
 
 def fill_pending(
@@ -28,14 +30,19 @@ def fill_pending(
         history = filler.model.history_days
         for run in days.runs(method_days):
             window, maps = filler.fill(run, read)
-            digests = [digest(window[index]) for index in range(len(window.no2))]
+            digests = daily_digests(window)
             for index, day in enumerate(run):
                 own = basis(digests[index : index + history + 1])
                 filled.append(FilledDay(day, maps[index], satellites[day], method, history, own))
     return sorted(filled, key=lambda each: each.day)
 
 
-def digest(day: Measurements) -> bytes:
+def daily_digests(measured: Measurements) -> list[bytes]:
+    with ThreadPoolExecutor(cores()) as threads:
+        return list(threads.map(lambda index: _digest(measured[index]), range(len(measured.no2))))
+
+
+def _digest(day: Measurements) -> bytes:
     hashed = hashlib.sha256()
     for layer in (day.no2, day.sigma, day.weight):
         hashed.update(np.ascontiguousarray(layer).data)

@@ -1,6 +1,7 @@
 """The service's score of itself. Cells are hidden only in a copy of the day."""
 
 import math
+from collections.abc import Iterable, Iterator
 from datetime import date
 
 import numpy as np
@@ -48,25 +49,37 @@ def unscored(stores: Stores) -> dict[date, Method]:
 def score(stores: Stores, methods: dict[date, Method]) -> None:
     """Call while `writing`."""
     daily = of_home(stores.home.path)
-    read = SlidingReader(daily.read)
     insert = text(f"""
         insert into no2.skill ({", ".join(_COLUMNS)}, map_updated_at)
         select :{", :".join(_COLUMNS)}, updated_at from no2.days where day = :day
     """)  # noqa: S608
     models = {each: entrants.of_home(stores.home, each) for each in {*methods.values()}}
-    for day, method in methods.items():
+    barnes = entrants.barnes(daily)
+    lead_days = max(each.filler.model.history_days for each in (barnes, *models.values()))
+    for day, shown in _latest_first(daily, methods, lead_days):
+        method = methods[day]
         row = dict.fromkeys(_COLUMNS) | {"day": day, "model": method.model, "cells": 0}
-        row |= _errors(daily, read, day, models[method]) | _between_satellites(stores, day)
+        row |= _errors(daily, day, shown, [models[method], barnes])
+        row |= _between_satellites(stores, day)
         with stores.engine.begin() as connection:
             connection.execute(text("delete from no2.skill where day = :day"), row)
             connection.execute(insert, row)
 
 
-def _errors(daily: Daily, read: SlidingReader, day: date, model: entrants.Entrant) -> Row:
-    if entrants.has_learnt(model.learnt_from, daily.grid, day):
+def _latest_first(
+    daily: Daily, scored: Iterable[date], lead_days: int
+) -> Iterator[tuple[date, Measurements]]:
+    """Each day with its lead-in. They share memory, so a day is hidden only after its last use."""
+    read = SlidingReader(daily.read)
+    for run in days.runs(scored):
+        window = read(run[0] - lead_days * days.ONE_DAY, run[-1])
+        for index, day in reversed(list(enumerate(run))):
+            yield day, window[index : index + lead_days + 1]
+
+
+def _errors(daily: Daily, day: date, shown: Measurements, field: list[entrants.Entrant]) -> Row:
+    if entrants.has_learnt(field[0].learnt_from, daily.grid, day):
         return {}
-    field = [model, entrants.barnes(daily)]
-    shown = read(day - max(x.filler.model.history_days for x in field) * days.ONE_DAY, day)
     random = np.random.default_rng(day.toordinal())
     covers = (_clouds(shown, daily.footprint_cells, random) for _ in range(_COVERS_TRIED))
     trial = trials.first_scorable(day, shown, covers, daily.footprint_cells)

@@ -18,7 +18,7 @@ from pipeline.database.blocks import encode_blocks
 from pipeline.database.published import read_day
 from pipeline.database.queue import Method
 from pipeline.errors import HomeError
-from pipeline.filling.pending import basis, digest
+from pipeline.filling.pending import basis, daily_digests
 from pipeline.home import Home
 from pipeline.inputs.archive import Archive
 from pipeline.recovery import kept
@@ -78,7 +78,7 @@ class _Audit:
         except (HomeError, RuntimeError, ValueError):
             yield from ((day, "Zarr cannot be read") for day in batch)
             return
-        digests = [digest(stored[index]) for index in range(len(stored.no2))]
+        digests = daily_digests(stored)
         for index, row in enumerate(rows):
             at = lead + index
             if row.is_pending:

@@ -165,9 +165,8 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
         stand_in.holdings.clock = lambda until=held_until: days.midnight(until)
         with (tmp_path / "log").open("a") as log:
-            variables = (
-                os.environ | external | {"NO2FILL_HOME": str(home.path), "TMPDIR": str(tmp_path)}
-            )
+            variables = os.environ | external | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+            variables |= {"NO2FILL_HOME": str(home.path), "TMPDIR": str(tmp_path)}
             worker = subprocess.Popen([COMMAND, "serve"], env=variables, stderr=log)
         try:
             eventually(lambda polls=polls: len(api("flow_runs", **done)) >= 3 * polls)
