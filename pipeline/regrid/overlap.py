@@ -23,9 +23,10 @@ def overlap_sums(x: Doubles, y: Doubles, values: Doubles, shape: tuple[int, int]
     for start in range(0, len(x), _POLYGONS_AT_ONCE):
         part = slice(start, start + _POLYGONS_AT_ONCE)
         polygon, cell, height, west_share = _pieces(x[part], y[part], shape)
-        cells, shares = np.array([cell, cell + 1]), height * [1 - west_share, west_share]
-        for layer, value in zip(steps, values[:, part], strict=True):
-            np.add.at(layer, cells.ravel(), (value[polygon] * shares).ravel())
+        for layer, value in enumerate(values[:, part]):
+            weighted = value[polygon] * height
+            steps[layer] += np.bincount(cell, weighted * (1 - west_share), steps.shape[1])
+            steps[layer] += np.bincount(cell + 1, weighted * west_share, steps.shape[1])
     sums = steps.reshape(-1, rows, columns + 2)
     return sums.cumsum(2, out=sums)[..., :columns]
 
