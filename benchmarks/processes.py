@@ -9,12 +9,15 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
 
 NO2FILL = Path(sys.executable).with_name("no2fill")
+
+_LOOK_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,13 @@ def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0)
         start, peak = time.perf_counter(), 0.0
         process = psutil.Popen([*map(str, command)], env=variables, stdout=log, stderr=log)
         ended = os.pidfd_open(process.pid)
-        while not select.select([ended], [], [], 0.2)[0]:
-            peak = max(peak, resident_gigabytes([process, *process.children(recursive=True)]))
+        for look in count():
+            if select.select([ended], [], [], _LOOK_SECONDS)[0]:
+                break
             peak = max(peak, _high_water_gigabytes(process.pid))
+            # Finding the children is slow enough to disturb what is measured.
+            if look % 10 == 0:
+                peak = max(peak, resident_gigabytes([process, *process.children(recursive=True)]))
         seconds = time.perf_counter() - start
         os.close(ended)
         if process.wait() != exits:
