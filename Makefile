@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test faults soak bench weights pins
+.PHONY: install demo test mypy pytest faults soak bench weights pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.servers.binaries
@@ -18,7 +18,12 @@ demo: install
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest
+
+mypy: install
 	$(BIN)/mypy
+
+pytest: install
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The long run of the fault harness: 200 kills, and ten rounds of most other faults.

@@ -103,9 +103,12 @@ def prefect_access(server_home):
 
 
 @pytest.fixture
-def prefect(external):
+def prefect(external, request, monkeypatch):
     from prefect.settings import temporary_settings  # noqa: PLC0415
 
+    # A run's picture takes a quarter of a small ingest, and few tests look at it.
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("pipeline.outputs.plot.plot_day", lambda *x: x[-1].touch())
     with temporary_settings(external):
         yield
         finish_reporting()

@@ -18,7 +18,7 @@ from tests.support.files import DAY, day, field, granules, netcdf, passes
 from tests.support.ingesting import ingest
 from tests.support.service import rows
 
-pytestmark = pytest.mark.usefixtures("prefect")
+pytestmark = [pytest.mark.usefixtures("prefect"), pytest.mark.draws]
 
 
 def own_runs(home):
