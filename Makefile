@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VERSION := $(shell cat .python-version)
 
 .PHONY: install demo test mypy pytest faults soak bench weights pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.servers.binaries
 
-.venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "no2fill needs Python 3.11 or later; name one with PYTHON=")'
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml constraints.txt $(BIN)/python$(VERSION)
+	@test -x $(BIN)/python$(VERSION) || deploy/make-venv '$(PYTHON)' .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@
+
+# While this is missing, as in an environment of another version, the rule above runs again.
+$(BIN)/python$(VERSION):
 
 demo: install
 	$(BIN)/no2fill demo $(ARGS)
@@ -49,7 +52,7 @@ weights: install
 		--no-hold-out --steps 32000 --seed 1 --finish --from build/footprints.safetensors \
 		--out models/shipped/history.safetensors
 
-# Needs uv. Keeps the versions that are already pinned, where they still fit.
+# Needs uv. Keeps the versions that are already pinned, unless ARGS=--upgrade.
 pins:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file constraints.txt
+	uv pip compile pyproject.toml --extra dev --universal --python-version $(VERSION) \
+		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)

@@ -117,11 +117,14 @@ def scenes(*folders: str) -> None:
 
 
 def prior(target: str, *times: str) -> None:
-    import eumdac  # noqa: PLC0415
+    import eumdac.auth  # noqa: PLC0415
 
-    url, key, secret = (os.environ[f"NO2FILL_EUMETSAT_{x}"] for x in ("URL", "KEY", "SECRET"))
-    (urls := eumdac.token.URLs()).set("DEFAULT", "api", url)
-    store = eumdac.DataStore(eumdac.AccessToken((key, secret), urls=urls))
+    url, *login = (os.environ[f"NO2FILL_EUMETSAT_{x}"] for x in ("URL", "USER", "PASSWORD"))
+    for name in [name for name in os.environ if name.startswith("EUMDAC_")]:
+        del os.environ[name]
+    os.environ.update(EUMDAC_API=url, EUMDAC_USERP=url, EUMDAC_HOME=f"{target}.eumdac")
+    eumdac.config.reset_config()
+    store = eumdac.DataStore(eumdac.token.OAuth2Token().set_credentials(eumdac.auth.Creds(*login)))
     clear = []
     for start in map(datetime.fromisoformat, times):
         with TemporaryDirectory() as scratch:

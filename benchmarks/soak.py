@@ -29,7 +29,8 @@ from pipeline.servers import prefect_server
 from pipeline.servers.shutdown import stop_all
 from pipeline.settings import forget_inherited_variables
 from pipeline.simulator.holdings import Holdings
-from pipeline.simulator.stand_in import Reply, Request, StandIn
+from pipeline.simulator.http import Reply, Request
+from pipeline.simulator.stand_in import StandIn
 
 FIRST = date(2025, 1, 1)
 OUTAGE = range(200, 208)

@@ -1,7 +1,7 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile --target cpu -t no2fill:cpu .
 #   docker build -f docker/Dockerfile --target cuda -t no2fill:cuda .
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 # rasterio's wheel links against the system's expat.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libexpat1 \

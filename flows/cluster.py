@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import Task
 
@@ -27,7 +27,6 @@ try:
 except ImportError:
     raise SettingsError("dask_url needs the `cluster` extra: pip install '.[cluster]'") from None
 
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 15
 _LOOK_SECONDS = 5
@@ -63,7 +62,7 @@ class Cluster:
         ]
         return self._results(tasks.fill, calls)
 
-    def _results(
+    def _results[Result](
         self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]
     ) -> Iterator[Result]:
         """Dask gives a lost worker's tasks to the others."""

@@ -34,7 +34,7 @@ def poll(home: Path) -> str:
         polling,
         failures.counted(opened, "poll"),
         running(opened, is_scheduled=True) as run,
-        DataStore(opened.settings) as store,
+        DataStore(opened) as store,
     ):
         stores, now = run.stores, days.now()
         fetching.check_can_fetch(stores.home)
@@ -57,7 +57,7 @@ def backfill(home: Path, first: date, last: date) -> str:
         raise No2fillError(f"the first day, {first}, is after the last, {last}")
     with (
         running(runs.begin(home), is_named=True) as run,
-        DataStore(run.stores.home.settings) as store,
+        DataStore(run.stores.home) as store,
     ):
         fetching.check_can_fetch(run.stores.home)
         unlisted = set(days.between(first, last))

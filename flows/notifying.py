@@ -13,7 +13,7 @@ from pipeline.errors import ServerError
 def notify(block_name: str, subject: str, body: str) -> None:
     try:
         block = Block.load(block_name)
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         raise ServerError(
             f"Prefect has no block {block_name!r}; add it under Blocks in the UI, and set "
             "alert_block to its TYPE/NAME"

@@ -5,19 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 _seconds: ContextVar[dict[str, float]] = ContextVar("seconds")
 
 
-def stage(function: Callable[Arguments, Result]) -> Task[Arguments, Result]:
+def stage[**Arguments, Result](function: Callable[Arguments, Result]) -> Task[Arguments, Result]:
     @wraps(function)
     def timed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with _counted():

@@ -33,7 +33,7 @@ class Barnes:
 
     def _day(self, earlier: Floats, today: Floats) -> Floats:
         measured = np.isfinite(today)
-        field = self._first_guess(earlier, today[measured].mean() if measured.any() else 0)
+        field = self._first_guess(earlier, float(today[measured].mean()) if measured.any() else 0)
         for scale in self.scales_cells:
             residual = np.where(measured, today - field, 0)
             field += _blur(residual, scale) / (_blur(measured.astype(np.float32), scale) + _DAMPING)
@@ -42,9 +42,8 @@ class Barnes:
     def _first_guess(self, earlier: Floats, level: float) -> Floats:
         recency = np.exp(-np.arange(len(earlier), dtype=np.float32)[::-1] / _MEMORY_DAYS)
         measured = np.isfinite(earlier)
-        total, days = (
-            np.tensordot(recency, x, 1) for x in (np.where(measured, earlier, 0), measured)
-        )
+        total: Floats = np.tensordot(recency, np.where(measured, earlier, 0), 1)
+        days: Floats = np.tensordot(recency, measured.astype(np.float32), 1)
         widest, least = self.scales_cells[0], np.float32(1e-3)
         smooth = (_blur(total, widest) + least * level) / (_blur(days, widest) + least)
         return np.asarray((total + _PULL_DAYS * smooth) / (days + _PULL_DAYS), np.float32)
@@ -52,7 +51,7 @@ class Barnes:
 
 def _blur(field: Floats, scale_cells: float) -> Floats:
     down, across = (_gaussians(size, scale_cells) for size in field.shape)
-    return down @ field.astype(np.float32) @ across.T
+    return np.asarray(down @ field.astype(np.float32) @ across.T, np.float32)
 
 
 @lru_cache(maxsize=8)

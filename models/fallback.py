@@ -2,14 +2,11 @@
 
 import logging
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 
 from models.device import best_device
 from models.interface import Floats, Measurements, Model
-
-Result = TypeVar("Result")
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +29,7 @@ class WithFallback:
     def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
         return self._run(lambda model: model.estimate(days, reduced_prior))
 
-    def _run(self, work: Callable[[Model], Result]) -> Result:
+    def _run[Result](self, work: Callable[[Model], Result]) -> Result:
         try:
             self._on_device = self._on_device or self._build(self._device)
             return work(self._on_device)

@@ -34,7 +34,7 @@ def find(name: str, folder: Path = Path()) -> Path:
     return path
 
 
-def serialise(networks: "Corrector | PaperNetworks", made: Mapping[str, object]) -> bytes:
+def serialise(networks: Corrector | PaperNetworks, made: Mapping[str, object]) -> bytes:
     import safetensors.torch
 
     from models.history.network import Corrector
@@ -57,7 +57,7 @@ def training_data(path: Path) -> list[dict[str, Any]]:
     return [made["data"], *made.get("parent", {}).get("data", [])] if "data" in made else []
 
 
-def load_networks(path: Path) -> "Corrector | PaperNetworks":
+def load_networks(path: Path) -> Corrector | PaperNetworks:
     import safetensors.torch
 
     from models.history.network import Corrector

@@ -33,7 +33,7 @@ class Prior:
     rgb: Floats
 
     @classmethod
-    def read(cls, path: Path, grid: Grid) -> "Prior":
+    def read(cls, path: Path, grid: Grid) -> Prior:
         name = f"{path.name}, sha256 {checksum(path)}"
         return cls(name, as_rgb(read_picture(path, grid)))
 

@@ -3,9 +3,6 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import groupby
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 ONE_DAY = timedelta(days=1)
 # The first satellite NO2 series, GOME's, begins in mid-1995.
@@ -31,7 +28,7 @@ def runs(days: Iterable[date]) -> list[list[date]]:
     return [[day for _, day in group] for _, group in groups]
 
 
-def batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+def batches[Item](items: Sequence[Item], size: int) -> list[Sequence[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

@@ -50,7 +50,7 @@ class DataStoreError(No2fillError):
 
 
 class AccountError(DataStoreError):
-    """No retry helps until the operator has mended the key or the licence."""
+    """No retry helps until the operator has mended the login or the licence."""
 
 
 class UnavailableError(DataStoreError):

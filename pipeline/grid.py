@@ -46,7 +46,7 @@ class Grid(BaseModel):
         return self.rows, self.columns
 
     @property
-    def area(self) -> "AreaDefinition":
+    def area(self) -> AreaDefinition:
         # pyresample takes most of a second to import, which only the prior's build need pay.
         from pyresample.geometry import AreaDefinition  # noqa: PLC0415
 
@@ -85,7 +85,7 @@ class Grid(BaseModel):
         """Fewer than 16 would save little memory beside their lead-in, and read it too often."""
         return 32 if self.rows * self.columns <= 2**16 else 16
 
-    def overlaps(self, other: "Grid") -> bool:
+    def overlaps(self, other: Grid) -> bool:
         across = any(
             self.west < other.east + turn and other.west + turn < self.east
             for turn in TURNS_DEGREES

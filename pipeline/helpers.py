@@ -14,11 +14,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from tempfile import mkdtemp
-from typing import Self, TypeVar, cast
+from typing import Self, cast
 
 from pipeline.errors import HelperCrashedError, HelperError, HelperTimeoutError
-
-Result = TypeVar("Result")
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
@@ -26,7 +24,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal
 
 @dataclass(frozen=True)
 class _Process:
-    child: "subprocess.Popen[bytes]"
+    child: subprocess.Popen[bytes]
     pipe: Connection
     temporary_folder: str
 
@@ -65,7 +63,7 @@ class Helper:
             self._process = _Process(child, ours, folder)
         return self._process
 
-    def call(
+    def call[Result](
         self, function: Callable[..., Result], *arguments: object, seconds: float = 0
     ) -> Result:
         """`seconds` is a deadline, which the start of the process does not count against."""
@@ -73,7 +71,7 @@ class Helper:
         try:
             process.pipe.send((function, arguments, seconds))
             result, error = process.pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             status = process.child.wait()
             self.end()
             raise _loss(status) from None
@@ -133,7 +131,7 @@ def _serve(module: str, pipe: Connection) -> None:
     while True:
         try:
             function, arguments, seconds = pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             _end_with_parent()
         try:
             with _deadline(signal.ITIMER_REAL, seconds):

@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
-from typing import TypeVar
 
-from pipeline.helpers import Helper, Result
+from pipeline.helpers import Helper
 
-Item = TypeVar("Item")
 # Each holds up to 0.2 GB, and beyond this many the stages that they cannot share take longest.
 _MOST_READERS = 4
 
@@ -29,7 +27,9 @@ def start_readers() -> None:
         helper.start()
 
 
-def share(work: Callable[[Helper, Item], Result], items: Sequence[Item]) -> list[Result]:
+def share[Item, Result](
+    work: Callable[[Helper, Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """`work` on each item, with a reader to itself meanwhile."""
     idle = SimpleQueue[Helper]()
     for helper in readers():

@@ -18,6 +18,7 @@ Satellite = Literal["Metop-A", "Metop-B", "Metop-C"]
 
 _FROM_TEXT = BeforeValidator(lambda x: re.findall(r"[-\w]+", x) if isinstance(x, str) else x)
 
+EUMETSAT_API = "https://api.eumetsat.int"
 PREFIX = "NO2FILL_"
 FILE_NAME = "no2fill.toml"
 
@@ -60,7 +61,9 @@ class Settings(BaseSettings, Screening):
     zarr_url: str | None = Field(default=None, pattern=r"^(?:[^:]*|[^@]*)$")
     inputs_url: str | None = Field(default=None, pattern=r"^s3://[-\w.][-\w./]*$")
     dask_url: str | None = Field(default=None, pattern=r"^(tcp|tls)://[^@]+$")
-    eumetsat_url: str = Field(default="https://api.eumetsat.int", pattern=r"^https?://[^@]+$")
+    eumetsat_url: str = Field(default=EUMETSAT_API, pattern=r"^https?://[^@]+$")
+    eumetsat_user: SecretStr | None = None
+    eumetsat_password: SecretStr | None = None
     eumetsat_key: SecretStr | None = None
     eumetsat_secret: SecretStr | None = None
     eumetsat_deadline_seconds: float = Field(default=120, gt=0, le=86400)

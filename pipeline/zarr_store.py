@@ -120,7 +120,7 @@ def _members(files: Any, url: str) -> list[str]:
     return [each for each in files.find(url) if not each.endswith(root)]
 
 
-def array(group: zarr.Group, name: str) -> "zarr.Array[Any]":
+def array(group: zarr.Group, name: str) -> zarr.Array[Any]:
     member = group.get(name)
     if not isinstance(member, zarr.Array):
         raise HomeError(f"the Zarr store has lost {name}; run `no2fill rebuild`")

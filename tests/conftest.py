@@ -30,7 +30,7 @@ os.environ.update(
     prefect_server.NO_ANALYTICS,
     PREFECT_HOME=f"{_PRIVATE.name}/prefect",
     PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
-    EUMDAC_CONFIG_DIR=f"{_PRIVATE.name}/eumdac",
+    EUMDAC_HOME=f"{_PRIVATE.name}/eumdac",
     NO2FILL_HOME=f"{_PRIVATE.name}/home",
     NO2FILL_EUMETSAT_URL="http://127.0.0.1:9",
     AWS_EC2_METADATA_DISABLED="true",

@@ -33,7 +33,7 @@ def services(tmp_path, stand_in):
     """With the database server up and set up, and loopback in the place of each host."""
     host = Home.open(tmp_path / "host")
     url, port = postgres.start(host, "unused"), Server(host, "ui").choose_port()
-    text = re.sub(r"\$\{(\w+):-\}", '""', TEXT)
+    text = re.sub(r"\$\{(\w+):-\}", lambda name: f'"{os.environ.get(name[1], "")}"', TEXT)
     for there, here in {
         "prefect:4200": "127.0.0.1:4200",
         "4200": str(port),

@@ -1,4 +1,5 @@
 import ast
+import re
 import sys
 import tomllib
 import zipfile
@@ -44,6 +45,15 @@ def test_every_import_is_a_declared_dependency(package):
     providers, names = packages_distributions(), set(declared())
     for module in imports(package) - set(PACKAGES):
         assert names & set(map(canonicalize_name, providers[module])), module
+
+
+def test_every_place_names_the_same_python():
+    version = (ROOT / ".python-version").read_text().strip()
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["requires-python"] == f"=={version}.*"
+    assert set(re.findall(r"python:(\d+\.\d+)", (ROOT / "docker/Dockerfile").read_text())) == {
+        version
+    }
 
 
 def test_the_pins_satisfy_the_ranges():

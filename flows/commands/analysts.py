@@ -102,7 +102,7 @@ def _file_name(path: Path) -> str:
     return path.name.encode(errors="replace").decode()
 
 
-def _layer(period: str) -> "Layer":
+def _layer(period: str) -> Layer:
     from pipeline.database.layers import Layer
 
     try:

@@ -19,11 +19,11 @@ def build(
     """Build the prior from midday SEVIRI scenes of the days up to --last, by default today."""
     from flows.connect import connecting
     from pipeline.seviri.slots import check_in_view
-    from pipeline.sources.data_store import find_account
+    from pipeline.sources.eumetsat_login import find_login
 
     home = open_home()
     check_in_view(home.grid)
-    find_account(home.settings)
+    find_login(home)
     with connecting(home):
         from flows.prior import build_prior
     print(f"{build_prior(home.path, last, scenes)}\n{PUBLISHED_STAY}")

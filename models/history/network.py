@@ -72,7 +72,7 @@ class Corrector(nn.Module):
         self.head = nn.Conv2d(LAST_WIDTH, 2 + ANOMALIES, 1)
         for parameter in (*self.prior_stem.parameters(), *self.head.parameters()):
             nn.init.zeros_(parameter)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
         """Value and sigma, in the features' unit."""

@@ -1,5 +1,7 @@
 """A DCGAN that is told which kind of gap to draw, after Kim, Lee and Jung (2021)."""
 
+from itertools import pairwise, starmap
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -32,7 +34,7 @@ class MaskGenerator(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.dense = nn.Linear((1 + _NOISE_SIZE) * len(Kind), 4 * 4 * _WIDTHS[0], bias=False)
-        self.hidden = nn.ModuleList(map(_enlarging, _WIDTHS, _WIDTHS[1:]))
+        self.hidden = nn.ModuleList(starmap(_enlarging, pairwise(_WIDTHS)))
         self.last = nn.ConvTranspose2d(_WIDTHS[-1], 1, 4, 2, 1)
 
     def forward(self, kinds: Tensor, random: np.random.Generator) -> Tensor:

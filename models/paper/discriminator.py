@@ -1,5 +1,7 @@
 """ResNet-18 (He et al. 2016), which judges a tile beside its reduced prior."""
 
+from itertools import pairwise, starmap
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -53,7 +55,7 @@ def resnet18() -> nn.Module:
         _normed(2, _WIDTHS[0], 7, 2),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, 1),
-        *map(_Block, _WIDTHS, _WIDTHS[1:]),
+        *starmap(_Block, pairwise(_WIDTHS)),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(_WIDTHS[-1], 1),

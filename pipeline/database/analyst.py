@@ -36,7 +36,7 @@ def _run(cursor: Any, query: str, output: TextIO) -> None:
     # The writer quotes a carriage return only if its own lines end in one.
     writer = csv.writer(SimpleNamespace(write=lambda line: output.write(f"{line[:-2]}\n")))
     writer.writerow(_cell(column.name, None) for column in cursor.description)
-    writer.writerows(map(_cell, row, types) for row in cursor)
+    writer.writerows(map(_cell, row, types, strict=True) for row in cursor)
 
 
 def _cell(value: str | None, type_code: int | None) -> str | None:

@@ -55,7 +55,7 @@ def _url(home: Home) -> URL:
         return postgres.start(home)
     try:
         url = make_url(home.settings.database_url.get_secret_value())
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = None
     # With an unescaped @ in the password, the rest of it would be shown as a host's name.
     if url is None or not url.drivername.startswith("postgres") or "@" in (url.host or ""):

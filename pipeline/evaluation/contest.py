@@ -46,7 +46,7 @@ def run(entrants: Sequence[Entrant], plan: Plan, on_step: OnStep) -> Results:
         sample = Sample(trial.day, trial.shown.no2[-1].copy(), {}, trial.truth)
         for entrant in entrants:
             maps = entrant.filler.fill([trial.day], trial.read)[1][0]
-            widened = replace(maps, sigma=np.hypot(maps.sigma, trial.truth_sigma))
+            widened = replace(maps, sigma=np.hypot(maps.sigma, trial.truth_sigma, dtype=np.float32))
             errors[entrant.name].add(widened, trial.truth)
             sample.filled[entrant.name] = maps.no2
         scored.append(trial.day)

@@ -98,7 +98,7 @@ def _under_gaps(
     """Each day is hidden under the gaps of another of `measured`, chosen at random."""
     for day, shown in whole:
         random = np.random.default_rng([seed, day.toordinal()])
-        others = (measured[x] for x in random.permutation(len(measured))[:_TRIES_PER_DAY])
+        others = (measured[int(x)] for x in random.permutation(len(measured))[:_TRIES_PER_DAY])
         covers = (np.isnan(daily.read(other, other).no2[0]) for other in others)
         if trial := first_scorable(day, shown, covers, daily.footprint_cells):
             yield trial

@@ -17,7 +17,7 @@ class Finding:
     words: str
 
     @classmethod
-    def of(cls, holds: object, topic: str, words: str) -> "Finding":
+    def of(cls, holds: object, topic: str, words: str) -> Finding:
         return cls("ok" if holds else "FAIL", topic, words)
 
     def __str__(self) -> str:

@@ -36,9 +36,10 @@ _SEARCHED = timedelta(days=7)
 
 def account(home: Home, granule: Path) -> Findings:
     """Downloads the newest granule over the grid to `granule`, if it can be had."""
-    with DataStore(home.settings) as store:
+    with DataStore(home) as store:
+        store.try_password()
         listed = store.search(home.grid, days.now() - _SEARCHED, days.now())
-        yield Finding("ok", "credentials", "EUMETSAT accepts the key and secret")
+        yield Finding("ok", "credentials", f"EUMETSAT accepts {store.login}")
 
         def newest() -> Findings:
             if not listed:

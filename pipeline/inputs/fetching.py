@@ -12,8 +12,9 @@ from pipeline.errors import HomeError, ProductError, UnavailableError
 from pipeline.home import Home
 from pipeline.inputs.admission import Outcome, admitting
 from pipeline.inputs.archive import Archive
-from pipeline.sources.data_store import DataStore, find_account
+from pipeline.sources.data_store import DataStore
 from pipeline.sources.eumdac_calls import Product
+from pipeline.sources.eumetsat_login import find_login
 from pipeline.sources.labels import GOME2
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
@@ -29,7 +30,7 @@ class Downloads:
 
 
 def check_can_fetch(home: Home) -> None:
-    find_account(home.settings)
+    find_login(home)
     contents = home.record.contents
     if contents and GOME2 not in contents.instrument:
         raise HomeError(

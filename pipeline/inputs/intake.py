@@ -46,7 +46,7 @@ class Refused:
     reason: str
 
     @classmethod
-    def of(cls, path: Path, input_id: str | None, reason: object) -> "Refused":
+    def of(cls, path: Path, input_id: str | None, reason: object) -> Refused:
         return cls(_printable(path.name), input_id, _printable(str(reason)))
 
 

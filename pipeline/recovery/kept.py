@@ -42,7 +42,7 @@ def _of_methods(home: Home) -> Iterator[str]:
     for name in sorted(filter(None, {home.record.prior, *(method.prior for method in methods)})):
         try:
             is_intact = prior.name_of(prior.load(home, name)) == name
-        except (HomeError, OSError):
+        except HomeError, OSError:
             is_intact = False
         if not is_intact:
             yield f"the prior {name} is missing from priors/, or damaged"

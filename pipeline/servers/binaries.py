@@ -1,10 +1,14 @@
-"""PostgreSQL and PostGIS from conda-forge, fetched once into a cache."""
+"""PostgreSQL, PostGIS and Python from conda-forge, fetched once into a cache.
+
+`deploy/make-venv` runs this with whichever Python the machine has, and with only these imports.
+"""
 
 import asyncio
 import logging
 import os
 import shutil
 import stat
+import sys
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,7 +25,17 @@ logger = logging.getLogger(__name__)
 
 def installed() -> Path:
     packages = [f"postgresql {_POSTGRESQL}.*", f"postgis {_POSTGIS}.*"]
-    return from_conda_forge(f"postgresql-{_POSTGRESQL}-postgis-{_POSTGIS}", packages)
+    try:
+        return from_conda_forge(f"postgresql-{_POSTGRESQL}-postgis-{_POSTGIS}", packages)
+    except ServerError as error:
+        advice = "or set NO2FILL_DATABASE_URL to use a server of your own"
+        raise ServerError(f"{error}, {advice}") from error
+
+
+def python(version: str) -> Path:
+    # The build that is named here has the GIL. Several libraries have no wheels for the other.
+    package = f"python {version}.* *_cp{version.replace('.', '')}"
+    return from_conda_forge(f"python-{version}", [package]) / "bin/python"
 
 
 def from_conda_forge(name: str, packages: list[str]) -> Path:
@@ -69,12 +83,18 @@ def _install(prefix: Path, packages: list[str]) -> None:
     # rattler's exceptions share no base class.
     except Exception as error:
         raise ServerError(
-            f"cannot fetch {prefix.name} from conda-forge: {error}. Check the network, or set "
-            "NO2FILL_DATABASE_URL to use a server of your own"
+            f"cannot fetch {prefix.name} from conda-forge: {error}. Check the network"
         ) from error
     shutil.rmtree(downloads)
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    installed()
+    try:
+        match sys.argv[1:]:
+            case ["python", wanted]:
+                print(python(wanted))
+            case _:
+                installed()
+    except ServerError as failure:
+        sys.exit(f"no2fill: {failure}")

@@ -40,7 +40,7 @@ def _crop(zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> 
             paths = _unpack(scene, ".nat", zips[0].parent), _unpack(mask, ".grb", zips[1].parent)
             simulated = scene.comment == SIMULATED
         reflectance = clear_ground(*paths, grid, slot).astype(np.float16)
-    except (BadInputError, OSError):
+    except BadInputError, OSError:
         raise
     # satpy and ecCodes share no family of errors, and some of theirs cannot leave this process.
     except Exception as error:  # noqa: BLE001

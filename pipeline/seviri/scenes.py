@@ -66,7 +66,7 @@ def open_scenes(home: Home) -> Iterator[Scenes]:
         building = home.lock("prior").acquire(blocking=False)
     except Timeout:
         raise HomeError("another build of this home's prior is running") from None
-    with building, DataStore(home.settings) as store, Cropper() as cropper:
+    with building, DataStore(home) as store, Cropper() as cropper:
         cropper.start()
         # What a killed build left.
         shutil.rmtree(_downloads(home), ignore_errors=True)

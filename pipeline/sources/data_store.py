@@ -6,46 +6,25 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from eumdac.config import get_credentials_path
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
-from pipeline.errors import (
-    AccountError,
-    HelperError,
-    HelperTimeoutError,
-    ProductError,
-    UnavailableError,
-)
+from pipeline.errors import HelperError, HelperTimeoutError, ProductError, UnavailableError
 from pipeline.files import checksum
 from pipeline.grid import TURNS_DEGREES, Grid
 from pipeline.helpers import Helper
-from pipeline.settings import Settings
+from pipeline.home import Home
 from pipeline.sources import eumdac_calls
 from pipeline.sources.discovery import is_whole_zip
-from pipeline.sources.eumdac_calls import GRANULES, KEY_PAGE, SCENES, Account, Product, Result
+from pipeline.sources.eumdac_calls import GRANULES, SCENES, Product
+from pipeline.sources.eumetsat_login import find_login
 
 # With the default deadline, this lets 271 MB through at just over 1 Mbit/s.
 _DEADLINES_PER_SCENE = 15
 
 
-def find_account(settings: Settings) -> Account:
-    key, secret = (
-        "" if each is None else each.get_secret_value()
-        for each in (settings.eumetsat_key, settings.eumetsat_secret)
-    )
-    if not key and not secret and get_credentials_path().exists():
-        key, _, secret = get_credentials_path().read_text("utf-8-sig").partition(",")
-    if not (key.strip() and secret.strip()):
-        raise AccountError(
-            f"no EUMETSAT key and secret: get them at {KEY_PAGE}, then set NO2FILL_EUMETSAT_KEY "
-            "and NO2FILL_EUMETSAT_SECRET, or run `eumdac set-credentials KEY SECRET`"
-        )
-    return Account(settings.eumetsat_url, key.strip(), secret.strip())
-
-
 class DataStore:
-    def __init__(self, settings: Settings) -> None:
-        self._account = find_account(settings)
+    def __init__(self, home: Home) -> None:
+        self.login, settings = find_login(home), home.settings
         self._deadline_seconds = settings.eumetsat_deadline_seconds
         self._helper = Helper(eumdac_calls.__name__)
         self._retrying = Retrying(
@@ -61,6 +40,10 @@ class DataStore:
 
     def __exit__(self, *_: object) -> None:
         self._helper.end()
+
+    def try_password(self) -> None:
+        """Logs in anew if there is a password, so that saved tokens cannot hide a wrong one."""
+        self._retrying(self._call, GRANULES, eumdac_calls.try_password)
 
     def oldest(self) -> datetime | None:
         """When the oldest granule that the Data Store still holds was sensed."""
@@ -97,11 +80,13 @@ class DataStore:
             path.unlink(missing_ok=True)
             raise
 
-    def _call(self, collection: str, function: Callable[..., Result], *arguments: object) -> Result:
+    def _call[Result](
+        self, collection: str, function: Callable[..., Result], *arguments: object
+    ) -> Result:
         is_large = (collection, function) == (SCENES, eumdac_calls.download)
         seconds = self._deadline_seconds * (_DEADLINES_PER_SCENE if is_large else 1)
         try:
-            call = partial(eumdac_calls.call, self._account, collection, function, *arguments)
+            call = partial(eumdac_calls.call, self.login, collection, function, *arguments)
             return self._helper.call(call, seconds=seconds)
         except HelperTimeoutError:
             raise UnavailableError(

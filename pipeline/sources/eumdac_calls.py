@@ -6,12 +6,11 @@ eumdac sets no timeouts and waits on a throttling reply for as long as it is tol
 import logging
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, TypeVar
 from xml.etree.ElementTree import ParseError
 
 import requests
@@ -19,26 +18,23 @@ import urllib3
 from eumdac.collection import Collection
 from eumdac.datastore import DataStore
 from eumdac.errors import EumdacError
-from eumdac.token import AccessToken, URLs
+from eumdac.request import RequestError
 
 from pipeline.errors import AccountError, DataStoreError, ProductError, UnavailableError
-
-Result = TypeVar("Result")
+from pipeline.sources.eumetsat_login import (
+    PORTAL,
+    PORTAL_VARIABLES,
+    Login,
+    PortalToken,
+    token_for,
+)
 
 GRANULES = "EO:EUM:DAT:METOP:NTO"
 SCENES = "EO:EUM:DAT:MSG:HRSEVIRI"
 CLOUD_MASKS = "EO:EUM:DAT:MSG:CLM"
-KEY_PAGE = "https://api.eumetsat.int/api-key"
 
 _TRANSPORT_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
 _MALFORMED_REPLY = (AttributeError, KeyError, ParseError, TypeError, ValueError)
-
-
-@dataclass(frozen=True)
-class Account:
-    url: str
-    key: str = field(repr=False)
-    secret: str = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,18 +50,20 @@ class Product:
         return self.md5 or self.published.isoformat()
 
 
-def call(
-    account: Account, collection_id: str, function: Callable[..., Result], *arguments: object
+def call[Result](
+    login: Login, collection_id: str, function: Callable[..., Result], *arguments: object
 ) -> Result:
     # At DEBUG level eumdac logs the token.
     logging.getLogger("eumdac").disabled = True
     try:
-        return function(_collection(account, collection_id), *arguments)
+        return function(_collection(login, collection_id), *arguments)
     except (EumdacError, *_TRANSPORT_FAILURES, *_MALFORMED_REPLY) as error:
-        # eumdac renews a token by the clock alone; this makes the next attempt fetch a new one.
-        _data_store.cache_clear()
+        status = (getattr(error, "extra_info", None) or {}).get("status")
+        # eumdac renews a token by the clock alone, so it would go on sending a revoked one.
+        if status == HTTPStatus.UNAUTHORIZED:
+            _token(login).discard()
         _collection.cache_clear()
-        raise _explain(error, collection_id) from None
+        raise _explain(error, status, collection_id) from None
 
 
 def oldest(collection: Collection) -> datetime | None:
@@ -108,40 +106,32 @@ def try_opening(collection: Collection, product_id: str) -> None:
         stream.read(1)
 
 
-@cache
-def _collection(account: Account, collection_id: str) -> Collection:
-    return _data_store(account).get_collection(collection_id)
+def try_password(collection: Collection) -> None:
+    if isinstance(token := collection.datastore.token, PortalToken):
+        token.try_password()
+
+
+_token = cache(token_for)
 
 
 @cache
-def _data_store(account: Account) -> DataStore:
-    urls = URLs()
-    urls.set("DEFAULT", "api", account.url.rstrip("/").replace("%", "%%"))
-    token = AccessToken((account.key, account.secret), urls=urls)
-    return DataStore(token)
+def _collection(login: Login, collection_id: str) -> Collection:
+    return DataStore(_token(login)).get_collection(collection_id)
 
 
-def _explain(error: Exception, collection_id: str) -> DataStoreError:
+def _explain(error: Exception, status: int | None, collection_id: str) -> DataStoreError:
     """The server's own words are left out, since they can quote the token."""
-    details: dict[str, Any] = getattr(error, "extra_info", None) or {}
-    status = details.get("status")
-    # Only the token request raises a bare HTTPError.
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        status = error.response.status_code
-        if status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            return AccountError(
-                f"EUMETSAT refused the key and secret; copy them again from {KEY_PAGE} into "
-                "NO2FILL_EUMETSAT_KEY and NO2FILL_EUMETSAT_SECRET"
-            )
-    if status == HTTPStatus.FORBIDDEN:
-        return AccountError(
-            f"this account has not accepted the licence for {collection_id}; accept it under "
-            "'My data licences' in your profile at https://user.eumetsat.int, then try again"
+    if status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+        # The Data Store is not known to keep these two statuses apart.
+        kind = AccountError if status == HTTPStatus.FORBIDDEN else ProductError
+        return kind(
+            f"the Data Store answered HTTP {status}. The licence for {collection_id} may not be "
+            f"accepted (see 'My data licences' at {PORTAL}), the old login with a key and secret "
+            f"may have ended (set {PORTAL_VARIABLES}), or the product may have expired"
         )
-    if status == HTTPStatus.NOT_FOUND:
-        return ProductError("the Data Store does not have it (HTTP 404)")
     if status:
         return UnavailableError(f"the Data Store answered HTTP {status}")
-    if isinstance(error, _TRANSPORT_FAILURES):
-        return UnavailableError(f"the connection to the Data Store failed ({type(error).__name__})")
-    return UnavailableError(f"the Data Store's reply is not understood ({type(error).__name__})")
+    cause = error.__cause__ if isinstance(error, RequestError) else error
+    if isinstance(cause, _TRANSPORT_FAILURES):
+        return UnavailableError(f"the connection to the Data Store failed ({type(cause).__name__})")
+    return UnavailableError(f"the Data Store's reply is not understood ({type(cause).__name__})")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -160,7 +161,7 @@ def _layer(variable: xr.DataArray, time: TimeAxis) -> Layer:
     block_steps = max(min(chunk_steps, _BLOCK_VALUES // (stored.sizes[x] * stored.sizes[y])), 1)
 
     @lru_cache(maxsize=1)
-    def block(start: int, top: int, bottom: int, left: int, right: int) -> xr.Variable:
+    def block(start: int, top: int, bottom: int, left: int, right: int) -> xr.Variable[Any, Any]:
         """The steps that are stored together, so that no chunk is decoded for each of them."""
         index = {
             each: slice(start, start + block_steps) if each in along else 0 for each in stored.dims

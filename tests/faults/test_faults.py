@@ -20,7 +20,8 @@ from pipeline import days
 from pipeline.home import Home
 from pipeline.servers import postgres, prefect_server
 from pipeline.servers.process import Server
-from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
+from pipeline.simulator.http import Reply
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH
 from tests.faults import jobs
 from tests.faults.harness import Harness, watched
 from tests.support.files import day, edited, granules

@@ -68,7 +68,7 @@ def test_a_backfill_that_loses_a_worker_gives_the_maps_of_one_process(
     assert not [*spread.path.glob("*.zarr"), *spread.path.glob("inputs")]
     assert "agree on all 7" in command(spread.path, "verify", **in_bucket).stdout
     secrets = (
-        stand_in.secret,
+        stand_in.portal.password,
         s3[0]["AWS_SECRET_ACCESS_KEY"],
         in_bucket["PREFECT_API_AUTH_STRING"],
     )
@@ -77,8 +77,8 @@ def test_a_backfill_that_loses_a_worker_gives_the_maps_of_one_process(
 
 def test_workers_are_sent_no_secret(home, stand_in):
     sent = pickle.dumps(Home.open(home.path).without_secrets())
-    assert stand_in.secret.encode() in pickle.dumps(Home.open(home.path))
-    assert not any(each.encode() in sent for each in (stand_in.secret, "postgresql://"))
+    assert stand_in.portal.password.encode() in pickle.dumps(Home.open(home.path))
+    assert not any(each.encode() in sent for each in (stand_in.portal.password, "postgresql://"))
 
 
 def test_days_stay_queued_while_the_cluster_is_down(home, tmp_path, monkeypatch):

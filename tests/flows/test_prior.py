@@ -11,8 +11,8 @@ from pipeline import prior
 from pipeline.errors import AccountError, HomeError, No2fillError, UnavailableError
 from pipeline.seviri import mosaic, slots
 from pipeline.simulator import ground, seviri_mask, seviri_native
+from pipeline.simulator.http import Reply
 from pipeline.simulator.listing import zipped
-from pipeline.simulator.stand_in import Reply
 from pipeline.sources.eumdac_calls import CLOUD_MASKS, SCENES
 from tests.support.files import DAY, SMALL, day
 from tests.support.service import rows

@@ -5,7 +5,8 @@ from flows.watchdog import watchdog
 from pipeline.errors import ServerError, UnavailableError
 from pipeline.grid import MOROCCO
 from pipeline.health import failures
-from pipeline.simulator.stand_in import SEARCH, Reply
+from pipeline.simulator.http import Reply
+from pipeline.simulator.stand_in import SEARCH
 from tests.support.files import day, passes
 
 

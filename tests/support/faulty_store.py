@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from pipeline.home import Home
+from pipeline.settings import Settings
 from pipeline.simulator.granule import file_name
 from pipeline.simulator.holdings import Holdings
+from pipeline.simulator.http import Reply
 from pipeline.simulator.stand_in import DOWNLOAD, StandIn
+from pipeline.sources.data_store import DataStore
 from pipeline.sources.eumdac_calls import CLOUD_MASKS, SCENES
 
 
@@ -33,6 +37,15 @@ class EditableHoldings(Holdings):
         return replace(listing, archive=self.replaced.get(key, listing.archive))
 
 
+def open_store(path, **settings):
+    """The Data Store's client, for a home at `path` that has no database."""
+    return DataStore(replace(Home.open(path), settings=Settings(**settings)))
+
+
+def status(code, content=None):
+    return lambda _: Reply.json(content or {}, code)
+
+
 def product_id(overpass):
     return file_name(overpass).removesuffix(".HDF5")
 
@@ -55,6 +68,9 @@ class FaultyStore(StandIn):
                 fault[2] -= 1
                 return fault[1](reply)
         return reply
+
+    def count(self, path):
+        return sum(request.path == path for request in self.requests)
 
     @property
     def downloads(self):

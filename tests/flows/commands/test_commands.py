@@ -115,7 +115,7 @@ def test_wrong_usage_exits_2(tmp_path, arguments):
 
 @pytest.mark.parametrize("arguments", ["serve", "backfill 2025-06-01 2025-06-02", "prior build"])
 def test_a_missing_key_is_reported_before_any_server_starts(tmp_path, arguments):
-    assert "NO2FILL_EUMETSAT_KEY" in command(tmp_path, *arguments.split(), expect=1).stderr
+    assert "NO2FILL_EUMETSAT_USER" in command(tmp_path, *arguments.split(), expect=1).stderr
     assert not list(tmp_path.glob("servers/*.pid"))
 
 
@@ -188,7 +188,8 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     assert "The prior stays: imported" in shown
     assert "The model stays: learning needs 42 measured days" in shown
     assert not any(
-        secret in shown for secret in (stand_in.secret, database, *stand_in.token_expiry)
+        secret in shown
+        for secret in (stand_in.portal.password, database, *stand_in.portal.token_expiry)
     )
 
 
@@ -197,7 +198,7 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted_or_exits
         "NO2FILL_HOME": str(embedded),
         "NO2FILL_DATABASE_URL": "postgresql://real@127.0.0.1:9/real",
         "PREFECT_API_URL": "http://127.0.0.1:9/api",
-        "NO2FILL_EUMETSAT_KEY": "real",
+        "NO2FILL_EUMETSAT_USER": "real",
     }
     with subprocess.Popen(
         [COMMAND, "demo"], env=os.environ | inherited, stdout=subprocess.PIPE, text=True

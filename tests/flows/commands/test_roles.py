@@ -6,7 +6,7 @@ import shapely
 
 from pipeline import days
 from pipeline.grid import MOROCCO
-from pipeline.simulator.stand_in import Reply
+from pipeline.simulator.http import Reply
 from tests.support.files import DAY, field, granules, netcdf
 from tests.support.ingesting import ingest
 from tests.support.service import command, rows
@@ -25,13 +25,15 @@ def test_check_tries_everything_and_ingests_nothing(new_home, stand_in, inbox, e
     assert passed.count("licence") == 3
     assert inbox.subjects() == ["no2fill test alert"]
     assert rows(home, "select count(*) from no2.granules") == [(0,)]
-    assert not any(x in result.stdout + result.stderr for x in (stand_in.secret, inbox.secret))
+    assert not any(
+        x in result.stdout + result.stderr for x in (stand_in.portal.password, inbox.secret)
+    )
 
     stand_in.fail("HRSEVIRI/products", lambda _: Reply.json({}, 403))
     inbox.status = 404
     result = command(home.path, "check", expect=1, **external)
     assert [topic for topic, state in states(result) if state == "FAIL"] == ["licence", "alert"]
-    assert "not accepted the licence for EO:EUM:DAT:MSG:HRSEVIRI" in result.stdout
+    assert "licence for EO:EUM:DAT:MSG:HRSEVIRI may not be accepted" in result.stdout
 
 
 def test_check_examines_a_file_with_no_account(home, external, tmp_path):

@@ -97,7 +97,7 @@ def test_rounded_kernels_learn_exactly_as_plain_sgd_does():
         sgd.zero_grad()
         discriminator_loss(plain, *tiles).backward()
         sgd.step()
-    assert all(map(torch.equal, ours.parts[0], plain.parameters()))
+    assert all(map(torch.equal, ours.parts[0], plain.parameters(), strict=True))
 
 
 def test_the_adversarial_loss_reaches_the_weights(tmp_path):

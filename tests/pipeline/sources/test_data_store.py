@@ -9,26 +9,22 @@ import pytest
 from pipeline.days import midnight
 from pipeline.errors import AccountError, ProductError, UnavailableError
 from pipeline.grid import MOROCCO
-from pipeline.settings import Settings
-from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
-from pipeline.sources.data_store import DataStore, find_account
-from tests.support.faulty_store import product_id
+from pipeline.simulator.http import Reply
+from pipeline.simulator.portal import LOGIN_PAGE
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH
+from tests.support.faulty_store import open_store, product_id, status
 from tests.support.files import DAY, SMALL, day, passes
 
 
 @pytest.fixture
-def store(stand_in):
-    with DataStore(Settings(eumetsat_deadline_seconds=20, eumetsat_attempts=2)) as opened:
+def store(stand_in, tmp_path_factory):
+    with open_store(tmp_path_factory.mktemp("home"), eumetsat_attempts=2) as opened:
         yield opened
 
 
 @pytest.fixture
 def product(store):
     return store.search(MOROCCO, midnight(DAY), midnight(day(1)))[0]
-
-
-def status(code, content=None):
-    return lambda _: Reply.json(content or {}, code)
 
 
 def test_a_search_pages_and_keeps_to_its_box_and_time(stand_in, store):
@@ -90,33 +86,18 @@ def test_without_a_checksum_the_archive_is_checked(stand_in, store, product, tmp
     assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.granule(passes()[0]).archive
 
 
-def test_a_revoked_token_is_renewed(stand_in, store, product, tmp_path):
-    stand_in.token_expiry.clear()
-    store.download(product, tmp_path / "a.zip")
-    assert [request.path for request in stand_in.requests].count("/token") == 2
-
-
-def test_an_expiring_token_is_renewed_in_time(stand_in, store, tmp_path):
-    stand_in.token_seconds = 4
-    product = store.search(SMALL, midnight(DAY), midnight(day(1)))[0]
-    time.sleep(4)
-    store.download(product, tmp_path / "a.zip")
-    assert len(stand_in.downloads) == 1
-
-
 @pytest.mark.parametrize(
     ("path", "fault"),
     [
-        ("/token", lambda reply: time.sleep(5) or reply),
-        ("/token", status(200, {"access_token": "a", "expires_in": 1})),
+        (LOGIN_PAGE, lambda reply: time.sleep(5) or reply),
         (SEARCH, status(429, {"message": {"reason": "Maximum number of requests exceeded"}})),
         (SEARCH, status(429, {"message": {"reason": "quota", "retryAfter": 4e12}})),
     ],
-    ids=["stall", "token that is never fresh", "endless throttling", "distant retryAfter"],
+    ids=["stall", "endless throttling", "distant retryAfter"],
 )
-def test_every_wait_ends_at_the_deadline(stand_in, path, fault):
+def test_every_wait_ends_at_the_deadline(stand_in, tmp_path, path, fault):
     stand_in.fail(path, fault)
-    with DataStore(Settings(eumetsat_deadline_seconds=1.2, eumetsat_attempts=1)) as store:
+    with open_store(tmp_path, eumetsat_deadline_seconds=1.2, eumetsat_attempts=1) as store:
         with pytest.raises(UnavailableError, match="within 1.2 s"):
             store.oldest()
         time.sleep(0.2)
@@ -125,29 +106,20 @@ def test_every_wait_ends_at_the_deadline(stand_in, path, fault):
         assert len(stand_in.requests) == asked
 
 
-def test_a_wrong_key_says_what_to_do(stand_in):
-    with DataStore(Settings()) as store:
-        stand_in.secret = "changed"
-        with pytest.raises(AccountError, match="refused the key.*NO2FILL_EUMETSAT_KEY"):
-            store.oldest()
-    assert len(stand_in.requests) == 1
-
-
-def test_an_unaccepted_licence_says_what_to_do(stand_in, store, product, tmp_path):
-    (token,) = stand_in.token_expiry
-    stand_in.fail(DOWNLOAD, status(403, {"title": f"Forbidden for {token}"}))
-    with pytest.raises(AccountError, match="not accepted the licence.*user.eumetsat.int") as caught:
+@pytest.mark.parametrize(("code", "error"), [(403, AccountError), (404, ProductError)])
+def test_a_refusal_names_its_likely_causes(stand_in, store, product, tmp_path, code, error):
+    (token,) = stand_in.portal.token_expiry
+    stand_in.fail(DOWNLOAD, status(code, {"title": f"Not for {token}"}))
+    causes = f"HTTP {code}.*licence .* may not be.*old login .* may have ended.*may have expired"
+    with pytest.raises(error, match=causes) as caught:
         store.download(product, tmp_path / "a.zip")
     assert token not in str(caught.value)
-    assert len(stand_in.downloads) == 1
+    assert len(stand_in.downloads) == (1 if error is AccountError else 2)
 
 
-def test_the_key_comes_from_the_settings_or_eumdacs_file(tmp_path, monkeypatch):
-    monkeypatch.setenv("EUMDAC_CONFIG_DIR", str(tmp_path))
-    with pytest.raises(AccountError, match="no EUMETSAT key.*NO2FILL_EUMETSAT_KEY"):
-        find_account(Settings())
-    (tmp_path / "credentials").write_text("abc,hunter2\r\n")
-    account = find_account(Settings())
-    assert (account.key, account.secret) == ("abc", "hunter2")
-    assert "hunter2" not in repr(account)
-    assert find_account(Settings(eumetsat_key="k", eumetsat_secret="s")).key == "k"
+def test_a_closed_port_is_named_as_a_failed_connection(tmp_path):
+    with (
+        open_store(tmp_path, eumetsat_key="k", eumetsat_secret="s", eumetsat_attempts=1) as store,
+        pytest.raises(UnavailableError, match="connection to the Data Store failed"),
+    ):
+        store.oldest()
