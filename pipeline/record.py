@@ -11,7 +11,7 @@ from pipeline.files import write_text
 from pipeline.grid import Grid
 from pipeline.settings import Screening
 
-FORMAT = 1
+FORMAT = 2
 RECORD_NAME = "home.json"
 
 

@@ -1,5 +1,7 @@
 """Arguments that several commands share, and their checks."""
 
+import math
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,7 +19,7 @@ DEMO_FOLDER = "demo"
 PUBLISHED_STAY = "Maps that are already published stay as they are; `no2fill refill` remakes them."
 
 
-def open_home() -> "Home":
+def open_home() -> Home:
     from pipeline.home import Home, default_path
 
     return Home.open(default_path())
@@ -39,6 +41,20 @@ def parse_units(text: str) -> str:
     except BadInputError as error:
         raise typer.BadParameter(str(error)) from None
     return text
+
+
+def parse_scale(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise typer.BadParameter(f"{text!r} is not a number above 0")
+
+
+def parse_nodata(text: str) -> str:
+    with suppress(ValueError):
+        if text.lower() == "none" or math.isfinite(float(text)):
+            return text.lower()
+    raise typer.BadParameter(f"{text!r} is neither a number nor `none`; NaN is always a gap")
 
 
 def check_period(first: date, last: date) -> None:
@@ -69,7 +85,22 @@ Units = Annotated[
     typer.Option(
         parser=parse_units,
         metavar="UNIT",
-        help="For files that state none: mol/m2, molecules/cm2 or DU.",
+        help=f"For files that state none: {units.ACCEPTED}.",
+    ),
+]
+Scale = Annotated[
+    float | None,
+    typer.Option(
+        parser=parse_scale, metavar="X", help="The stored values times X are in the unit."
+    ),
+]
+NoData = Annotated[
+    str | None,
+    typer.Option(
+        "--nodata",
+        parser=parse_nodata,
+        metavar="V",
+        help="A stored value that marks gaps, or `none` if every 0 is a measurement.",
     ),
 ]
 Variable = Annotated[

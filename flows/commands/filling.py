@@ -7,7 +7,9 @@ import typer
 
 from flows.commands.arguments import (
     InputFile,
+    NoData,
     Prior,
+    Scale,
     Units,
     Variable,
     check_output,
@@ -23,6 +25,8 @@ def fill(
     prior: Prior = None,
     model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
     units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
     variable: Variable = None,
 ) -> None:
     """Fill a gridded file into a netCDF file. Needs no servers and no home."""
@@ -39,7 +43,7 @@ def fill(
             (source, target),
             weights.find(model),
             prior,
-            Options(units=units, variable=variable),
+            Options(units=units, scale=scale, nodata=nodata, variable=variable),
             lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
         )
     print(target)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from flows.commands.arguments import Instrument, Units, Variable, open_home
+from flows.commands.arguments import Instrument, NoData, Scale, Units, Variable, open_home
 
 app = typer.Typer()
 
@@ -44,6 +44,8 @@ def check(
         typer.Argument(exists=True, dir_okay=False, help="In place of the newest granule."),
     ] = None,
     units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
     instrument: Instrument = None,
     variable: Variable = None,
 ) -> None:
@@ -52,7 +54,9 @@ def check(
     from pipeline.sources.options import Options
 
     failed = 0
-    options = Options(units=units, instrument=instrument, variable=variable)
+    options = Options(
+        units=units, scale=scale, nodata=nodata, instrument=instrument, variable=variable
+    )
     for finding in findings(open_home(), file, options):
         print(finding, flush=True)
         failed += finding.state == "FAIL"

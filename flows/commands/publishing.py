@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from flows.commands.arguments import Day, Instrument, Units, Variable, check_period, open_home
+from flows.commands.arguments import (
+    Day,
+    Instrument,
+    NoData,
+    Scale,
+    Units,
+    Variable,
+    check_period,
+    open_home,
+)
 
 app = typer.Typer()
 
@@ -14,6 +23,8 @@ app = typer.Typer()
 def ingest(
     paths: Annotated[list[Path], typer.Argument(exists=True, readable=False)],
     units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
     instrument: Instrument = None,
     variable: Variable = None,
     revision: Annotated[
@@ -30,7 +41,14 @@ def ingest(
     with connecting(home):
         start_readers()
         from flows import maps
-    options = Options(units=units, instrument=instrument, variable=variable, revision=revision)
+    options = Options(
+        units=units,
+        scale=scale,
+        nodata=nodata,
+        instrument=instrument,
+        variable=variable,
+        revision=revision,
+    )
     print(maps.ingest(home.path, maps.Files.under(paths), options))
 
 

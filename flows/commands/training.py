@@ -12,8 +12,10 @@ import typer
 
 from flows.commands.arguments import (
     Instrument,
+    NoData,
     OptionalDay,
     Prior,
+    Scale,
     Units,
     Variable,
     check_output,
@@ -70,6 +72,8 @@ def train(
         int | None, typer.Option(min=1, help="paper: updates of the mask generator.")
     ] = None,
     units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
     variable: Variable = None,
     instrument: Instrument = None,
 ) -> None:
@@ -89,7 +93,9 @@ def train(
     from pipeline.training.history import train_history
     from pipeline.training.paper import train_paper
 
-    options = Options(units=units, variable=variable, instrument=instrument)
+    options = Options(
+        units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
+    )
     with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
         if model == "paper":
             base = Recipe(gome2_share=0) if daily.is_gome2 else Recipe()
@@ -125,6 +131,8 @@ def evaluate(
     ] = None,
     seed: Seed = 0,
     units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
     variable: Variable = None,
     instrument: Instrument = None,
 ) -> None:
@@ -138,7 +146,9 @@ def evaluate(
     from pipeline.filling import kept_models
     from pipeline.sources.options import Options
 
-    options = Options(units=units, variable=variable, instrument=instrument)
+    options = Options(
+        units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
+    )
     with ExitStack() as stack:
         daily = stack.enter_context(_opened(source, prior, last, options))
         answers = stack.enter_context(of_file(truth, Options())) if truth else None
@@ -157,8 +167,8 @@ def evaluate(
 
 @contextmanager
 def _opened(
-    source: Path | None, prior: Path | None, last: date | None, options: "Options"
-) -> Iterator["Daily"]:
+    source: Path | None, prior: Path | None, last: date | None, options: Options
+) -> Iterator[Daily]:
     from pipeline import daily
     from pipeline.home import default_path
 

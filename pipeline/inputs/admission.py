@@ -17,6 +17,7 @@ from pipeline.home import Home
 from pipeline.inputs.archive import GRIDDED
 from pipeline.inputs.intake import BEING_READ, Intake, Kept, Refused
 from pipeline.readers import cores, readers, share
+from pipeline.record import FORMAT
 from pipeline.sources.options import Options
 from pipeline.stores import Stores
 
@@ -74,6 +75,9 @@ def admitting(stores: Stores) -> Iterator[Admission]:
     home = stores.home
     with home.writing(), stores.engine.begin() as connection:
         home.check_screening()
+        # An earlier release would read the inputs that are kept from now on without their scale.
+        if home.record.format < FORMAT:
+            home.update(format=FORMAT)
         yield Admission(home, connection)
         if contents := home.record.contents:
             catalogue.record_contents(connection, contents)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from pipeline.errors import BadInputError, HomeError
 from pipeline.files import checksum, move
 from pipeline.folders import BucketFolder, DiskFolder
 from pipeline.home import Home
 from pipeline.record import FORMAT
-from pipeline.sources.options import Options
+from pipeline.sources.options import FIRST_RULES, Options
 
 GRIDDED = "gridded"
 
@@ -30,6 +30,11 @@ class Input(BaseModel):
     revision: int
     satellite: str | None = None
     options: Options = Options()
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _first_rules_unless_stated(cls, stored: object) -> object:
+        return {"rules": FIRST_RULES} | stored if isinstance(stored, dict) else stored
 
     @property
     def precedence(self) -> tuple[int, int, str]:
@@ -84,7 +89,7 @@ class Archive:
     def find(self, input_id: str) -> Entry | None:
         try:
             return Entry.model_validate_json(self.folder.read(f"{_stem(input_id)}.json"))
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             return None
 
     def keep(self, entry: Entry, copy: Path) -> None:

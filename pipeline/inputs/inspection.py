@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline import days
 from pipeline.errors import BadInputError
 from pipeline.helpers import renew_reading
 from pipeline.home import Home
@@ -19,7 +20,7 @@ def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
         granule = read_granule(path, home.settings.screening)
     # Rejected pixels count too: they can displace the pixels of a worse product.
     near = granule.footprints.reaching(home.grid).any(0)
-    days = np.unique(granule.footprints.day[near]).tolist()
+    reached = np.unique(granule.footprints.day[near]).tolist()
     kept = Input(
         id=input_id,
         name=path.name,
@@ -27,7 +28,7 @@ def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
         revision=granule.revision,
         satellite=granule.satellite,
     )
-    return granule.instrument, Entry(input=kept, days=days, pixels=granule.counts)
+    return granule.instrument, Entry(input=kept, days=reached, pixels=granule.counts)
 
 
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
@@ -43,13 +44,15 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
                 f"it holds the {source.quantity} column, and this home the {quantity} one; "
                 "a home's `quantity` setting can be 'tropospheric' or 'total'"
             )
-        source.check_days()
         file = RegriddedFile(source, home.grid)
-        days = []
+        measured = []
         for day in file.steps_by_day:
             renew_reading()
-            days += [day] if np.isfinite(file.read(day).no2).any() else []
+            measured += [day] if np.isfinite(file.read(day).no2).any() else []
+    for day in measured:
+        if not days.ORIGIN <= day <= days.now().date() + days.ONE_DAY:
+            raise BadInputError(f"its day {day} is not between {days.ORIGIN} and today")
     kept = Input(
         id=input_id, name=path.name, kind=GRIDDED, revision=options.revision or 0, options=options
     )
-    return instrument, Entry(input=kept, days=days)
+    return instrument, Entry(input=kept, days=measured)

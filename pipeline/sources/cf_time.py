@@ -78,7 +78,9 @@ def _refuse_long_means(group: xr.Dataset, name: str, times: list[datetime], file
     """Without bounds, a monthly mean looks like a map of the month's first day."""
     gaps = [later - earlier for earlier, later in pairwise(sorted(times))]
     resolution = str(group.attrs.get("time_coverage_resolution", ""))
-    if gaps and min(gaps) <= _LONGEST_STEP:
+    # no2fill's own files flag each measured cell. A mean of those flags is no longer an integer.
+    is_own = "observed" in group and group["observed"].dtype.kind in "iub"
+    if is_own or (gaps and min(gaps) <= _LONGEST_STEP):
         return
     if _ISO_DURATION_OVER_A_DAY.match(resolution):
         raise labels.not_daily("its time_coverage_resolution")

@@ -1,4 +1,4 @@
-"""Gridded NO2 in a GeoTIFF, dated by its name."""
+"""Gridded NO2 in a GeoTIFF, dated by its name unless no2fill exported it."""
 
 import warnings
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from pipeline.sources import labels, units
 from pipeline.sources.axes import Axes, check_size
 from pipeline.sources.gaps import Packing
 from pipeline.sources.gridded import Gridded, Layer
-from pipeline.sources.options import Options
+from pipeline.sources.options import FIRST_RULES, Options
 
 
 @contextmanager
@@ -41,13 +41,15 @@ def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Ite
         factor = units.settle(
             raster.units[band - 1] or _tag(raster, band, "units", "unit"), options.units
         )
-        labels.refuse_long_mean(path.name, descriptions[name])
+        is_export = "observed" in bands and options.rules != FIRST_RULES
+        if not (day := _tag(raster, band, "day") if is_export else None):
+            labels.refuse_long_mean(path.name, descriptions[name])
         sigma = next((bands[x] for x in ("sigma", *labels.sigma_names(name)) if x in bands), None)
         sigma_unit = raster.units[sigma - 1] if sigma else None
         sigma_factor = units.factor(sigma_unit) if sigma_unit else factor
         yield Gridded(
             axes=_axes(raster),
-            times=[days.midnight(labels.day_from_name(path.name))],
+            times=[days.midnight(labels.day_from_name(day or path.name))],
             instrument=_tag(raster, band, "instrument"),
             quantity=labels.stated_quantity(
                 f"{name} {descriptions[name]}", _tag(raster, band, "quantity"), path.name

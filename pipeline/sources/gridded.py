@@ -1,17 +1,17 @@
 """What a gridded file offers, whatever its format, and its days as clean measurements."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 import numpy as np
 
 from models.interface import Measurements
-from pipeline import days
-from pipeline.errors import BadInputError
 from pipeline.grid import Doubles, Indices
+from pipeline.sources import gaps
 from pipeline.sources.axes import Axes
-from pipeline.sources.gaps import Packing, check_plausible
+from pipeline.sources.gaps import Packing
+from pipeline.sources.options import FIRST_RULES, Options
 from pipeline.sources.units import LARGEST_MOLECULES_CM2
 
 
@@ -35,6 +35,22 @@ class Gridded:
     weight: Layer | None = None
     # A file that no2fill wrote says which cells were filled; those are not measurements.
     observed: Layer | None = None
+    given_marker: float | None = None
+    zeros_are_measured: bool = False
+
+    def with_options(self, options: Options) -> Gridded:
+        """Applies `--scale` and `--nodata`."""
+        scale = self.no2.packing.scale_to_apply(options.scale)
+        sigma_is_stored_alike = (
+            self.sigma and not self.sigma.packing.is_scaled and self.sigma_factor == self.factor
+        )
+        return replace(
+            self,
+            factor=self.factor * scale,
+            sigma_factor=self.sigma_factor * (scale if sigma_is_stored_alike else 1),
+            given_marker=None if options.nodata == "none" else options.nodata,
+            zeros_are_measured=options.nodata == "none" or options.rules == FIRST_RULES,
+        )
 
     @property
     def steps_by_day(self) -> Mapping[date, list[int]]:
@@ -43,25 +59,23 @@ class Gridded:
             steps.setdefault(time.date(), []).append(step)
         return steps
 
-    def check_days(self) -> None:
-        latest = days.now().date() + days.ONE_DAY
-        for day in self.steps_by_day:
-            if not days.ORIGIN <= day <= latest:
-                raise BadInputError(f"its day {day} is not between {days.ORIGIN} and today")
-
     def read(self, step: int, rows: slice, columns: slice) -> Measurements:
         """A window of the sorted axes, in molecules/cm2."""
         y, x = self.axes.y.order[rows], self.axes.x.order[columns]
 
-        def window(layer: Layer) -> Doubles:
+        def window(layer: Layer, marker: float | None = None) -> Doubles:
             values = layer.read(step, _span(y), _span(x))[y - y.min()][:, x - x.min()]
-            return layer.packing.without_markers(values)
+            return layer.packing.without_markers(values, marker)
 
-        no2 = window(self.no2) * self.factor
+        values = window(self.no2, self.given_marker)
         if self.observed is not None:
-            no2[window(self.observed) != 1] = np.nan
-        check_plausible(no2, self.times[step].date(), self.no2.packing.declares_gaps)
-        sigma = np.nan if self.sigma is None else window(self.sigma) * self.sigma_factor
+            values[window(self.observed) != 1] = np.nan
+        no2 = self._checked(values, self.times[step].date())
+        sigma = (
+            np.nan
+            if self.sigma is None
+            else window(self.sigma, self.given_marker) * self.sigma_factor
+        )
         weight = 1.0 if self.weight is None else np.nan_to_num(window(self.weight), nan=1.0)
         measured = np.isfinite(no2)
         has_sigma = measured & (sigma >= 0) & (sigma <= LARGEST_MOLECULES_CM2)
@@ -70,6 +84,18 @@ class Gridded:
             np.where(has_sigma, sigma, np.nan).astype(np.float32),
             np.where(measured, weight, 0).astype(np.float32),
         )
+
+    def _checked(self, values: Doubles, day: date) -> Doubles:
+        """One map in molecules/cm2, once its unit is plausible and its gaps are all NaN."""
+        no2 = values * self.factor
+        gaps.check_unit(no2, day)
+        # A file that says which cells are measured leaves no marker to look for.
+        if self.observed and not (abs(no2) > LARGEST_MOLECULES_CM2).any():
+            return no2
+        gaps.check_markers(values, self.factor, self.no2.packing, day)
+        if self.zeros_are_measured:
+            return no2
+        return gaps.without_zero_gaps(values, self.no2.packing, day) * self.factor
 
 
 def _span(indices: Indices) -> slice:

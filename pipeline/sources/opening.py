@@ -24,7 +24,7 @@ def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Ite
     with ExitStack() as stack:
         with refusing_damage():
             gridded = stack.enter_context(opener(path, options, quantity))
-        yield gridded
+        yield gridded.with_options(options)
 
 
 @contextmanager

@@ -13,16 +13,19 @@ _AVOGADRO = 6.02214076e23
 _DOBSON_UNIT = 2.6867e16
 _FACTORS = {
     "molec/cm2": 1.0,
-    "/cm2": 1.0,
     # The AC SAF's abbreviation of molecules. Moles would fail the check of plausible values.
     "mol/cm2": 1.0,
-    "pmolec/cm2": 1e15,
+    "Pmolec/cm2": 1e15,
     "molec/m2": 1e-4,
     "mol/m2": _AVOGADRO * 1e-4,
     "mmol/m2": _AVOGADRO * 1e-7,
     "umol/m2": _AVOGADRO * 1e-10,
-    "du": _DOBSON_UNIT,
+    "DU": _DOBSON_UNIT,
 }
+_FACTORS_BY_SPELLING = {"/cm2": 1.0} | {unit.casefold(): x for unit, x in _FACTORS.items()}
+ACCEPTED = (
+    f"{', '.join(_FACTORS)}, or one of these after a power of ten, as in '1e15 molec/cm2'"
+).replace("mol/cm2", "mol/cm2 (meaning molecules)")
 # 1e15, 1.0E+15, 10^15, x10**15; superscripts arrive here as plain digits.
 _POWER_OF_TEN = re.compile(
     r"(?:1?\s*[x\u00d7]\s*)?(?:1(?:\.0*)?e|10(?:\^|\*\*)?)\{?([-+]?\d\d?)(?!\d)"
@@ -46,9 +49,9 @@ def factor(unit: str) -> float | None:
     text = text[scale.end() if scale else 0 :]
     for pattern, replacement in _SPELLINGS:
         text = re.sub(pattern, replacement, text)
-    if text not in _FACTORS:
+    if text not in _FACTORS_BY_SPELLING:
         return None
-    return _FACTORS[text] * (float(f"1e{scale[1]}") if scale else 1)
+    return _FACTORS_BY_SPELLING[text] * (float(f"1e{scale[1]}") if scale else 1)
 
 
 def settle(stated: str | None, given: str | None) -> float:
@@ -57,11 +60,14 @@ def settle(stated: str | None, given: str | None) -> float:
     if given is None:
         if own is None:
             problem = f"its unit {stated!r} is not a column unit" if stated else "it states no unit"
-            raise BadInputError(f"{problem}; pass --units with mol/m2, molecules/cm2 or DU")
+            raise BadInputError(
+                f"{problem}; pass --units with {ACCEPTED}, and --scale if each stored 1 stands "
+                "for more or less than one of that unit"
+            )
         return own
     chosen = factor(given)
     if chosen is None:
-        raise BadInputError(f"--units {given!r} is unknown; use mol/m2, molecules/cm2 or DU")
+        raise BadInputError(f"--units {given!r} is unknown; use {ACCEPTED}")
     if own not in (None, chosen):
         raise BadInputError(f"it states the unit {stated!r}, which --units {given!r} contradicts")
     return chosen

@@ -3,9 +3,11 @@
 import os
 import shutil
 import zipfile
+from datetime import date
 
 import numpy as np
 import pytest
+import rasterio
 
 from flows import maps
 from flows.report import IncompleteError
@@ -13,8 +15,9 @@ from models import weights
 from pipeline.database.connection import open_database
 from pipeline.outputs.export import export_geotiff, export_netcdf
 from pipeline.outputs.filled_file import fill_file
+from pipeline.sources.opening import grid_like
 from pipeline.sources.options import Options
-from tests.support.files import DAY, dataset, day, field, geotiff, netcdf
+from tests.support.files import DAY, dataset, day, field, geotiff, netcdf, read_gridded
 from tests.support.ingesting import ingest, measured
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -81,3 +84,29 @@ def test_more_paths_than_prefect_takes_as_parameters(home, tmp_path):
     paths = [shutil.copy(first, folder / f"{number}.nc") for number in range(200)]
     assert sum(len(str(path)) for path in maps.Files.under(paths).paths) > 524_288
     assert "1 new, 199 known" in ingest(home, *paths)
+
+
+def test_a_day_before_any_instrument_is_refused(home, tmp_path):
+    with pytest.raises(IncompleteError, match="1970-01-01 is not between 1995"):
+        ingest(home, netcdf(tmp_path / "a.nc", [field()], first="1970-01-01"))
+
+
+def test_real_openeo_files_give_their_own_values(shared, new_home, tmp_path):
+    files = sorted((shared / "morocco/openeo").glob("*2019-02-0*.tif"))
+    home = new_home(grid_like(files[0]))
+    ingest(home, *files, instrument="TROPOMI", units="umol/m2", scale=5)
+    with rasterio.open(files[6]) as raster:
+        expected = raster.read(1, masked=True).astype("f8").filled(np.nan) * 5 * 6.02214076e13
+    day_of_zeros = date(2019, 2, 7)
+    assert (expected == 0).mean() > 0.05
+    np.testing.assert_allclose(measured(home, day_of_zeros), expected, rtol=1e-6)
+
+    with open_database(home) as engine, engine.connect() as connection:
+        export_geotiff(connection, home, day_of_zeros, tmp_path / "export.tif")
+    again = new_home(home.grid)
+    ingest(again, home.path / "inputs")
+    for no2 in (
+        measured(again, day_of_zeros),
+        read_gridded(tmp_path / "export.tif", home.grid, day_of_zeros).no2,
+    ):
+        np.testing.assert_array_equal(no2, measured(home, day_of_zeros))

@@ -11,8 +11,11 @@ import xarray as xr
 from pyproj import Transformer
 
 from pipeline.grid import MOROCCO, Grid
+from pipeline.regrid.cells import RegriddedFile
 from pipeline.simulator.granule import file_name, simulate
 from pipeline.simulator.orbit import overpasses
+from pipeline.sources.opening import open_gridded
+from pipeline.sources.options import Options
 
 # Around Casablanca; 2 x 2 tiles, of which three are cut short.
 SMALL = Grid(west=-12, north=36, lon_step=0.1, lat_step=0.1, columns=90, rows=70)
@@ -57,6 +60,11 @@ def geotiff(path, bands, grid=SMALL, tags=None, names=None, **profile):
         if names:
             raster.descriptions = names
     return path
+
+
+def read_gridded(path, grid=SMALL, when=DAY, **options):
+    with open_gridded(path, Options(**options), "tropospheric") as source:
+        return RegriddedFile(source, grid).read(when)
 
 
 def passes(when=DAY, grid=MOROCCO):

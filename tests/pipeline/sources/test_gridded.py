@@ -8,19 +8,11 @@ from affine import Affine
 
 from pipeline.errors import BadInputError, NamedInputError
 from pipeline.grid import MOROCCO, Grid
-from pipeline.regrid.cells import RegriddedFile
-from pipeline.sources.opening import grid_like, open_gridded
-from pipeline.sources.options import Options
-from tests.support.files import DAY, SMALL, dataset, field, geotiff, netcdf
+from pipeline.sources.opening import grid_like
+from tests.support.files import DAY, SMALL, dataset, field, geotiff, netcdf, read_gridded
 
 MOL_M2 = 6.02214076e19
 TAGS = {"units": "molecules/cm2"}
-
-
-def read(path, grid=SMALL, **options):
-    with open_gridded(path, Options(**options), "tropospheric") as source:
-        source.check_days()
-        return RegriddedFile(source, grid).read(DAY)
 
 
 def with_values(data, values, **attributes):
@@ -61,6 +53,7 @@ VARIANTS = {
     "no leap years": lambda x: x.convert_calendar("noleap"),
     "undeclared -9999": lambda x: with_values(x, x.no2.fillna(-9999)),
     "undeclared -1e30": lambda x: with_values(x, x.no2.fillna(-1.2676506e30)),
+    "undeclared 0": lambda x: x.fillna(0),
     "valid range": lambda x: with_values(x, x.no2.fillna(-9e16), valid_range=[-1e16, 1e17]),
     "when it was made": lambda x: x.isel(time=0, drop=True).assign(
         made=np.datetime64("2026-05-05")
@@ -75,17 +68,17 @@ VARIANTS = {
 def test_netcdf_variants_read_the_same(tmp_path, variant):
     path = tmp_path / "no2_20250601.nc"
     VARIANTS[variant](dataset([field(shape=MOROCCO.shape)], grid=MOROCCO)).to_netcdf(path)
-    np.testing.assert_array_equal(read(path, MOROCCO).no2, field(shape=MOROCCO.shape))
+    np.testing.assert_array_equal(read_gridded(path, MOROCCO).no2, field(shape=MOROCCO.shape))
     assert grid_like(path) == MOROCCO
 
 
 def test_classic_netcdf_is_read_unless_truncated(tmp_path):
     path = tmp_path / "a.nc"
     dataset([field()]).to_netcdf(path, format="NETCDF3_CLASSIC")
-    np.testing.assert_array_equal(read(path).no2, field())
+    np.testing.assert_array_equal(read_gridded(path).no2, field())
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(BadInputError, match="damaged"):
-        read(path)
+        read_gridded(path)
 
 
 def test_a_variable_in_a_group_takes_the_roots_axes(tmp_path):
@@ -93,14 +86,14 @@ def test_a_variable_in_a_group_takes_the_roots_axes(tmp_path):
     xr.DataTree.from_dict({"/": data.drop_vars("no2"), "PRODUCT": data}).to_netcdf(
         tmp_path / "a.nc"
     )
-    np.testing.assert_array_equal(read(tmp_path / "a.nc").no2, field())
+    np.testing.assert_array_equal(read_gridded(tmp_path / "a.nc").no2, field())
 
 
 @pytest.mark.parametrize(("unit", "factor"), [("mol m-2", MOL_M2), ("DU", 2.6867e16)])
 def test_values_and_sigma_are_converted(tmp_path, unit, factor):
     data = dataset([field().astype("f8") / factor], units=unit)
     data.assign(no2_sigma=abs(data.no2) / 4, weight=data.no2 * 0 + 2).to_netcdf(tmp_path / "a.nc")
-    cells = read(tmp_path / "a.nc")
+    cells = read_gridded(tmp_path / "a.nc")
     np.testing.assert_array_equal(cells.no2, field())
     np.testing.assert_allclose(cells.sigma, abs(field()) / 4, rtol=1e-6)
     np.testing.assert_array_equal(cells.weight, 2 * np.isfinite(field()))
@@ -110,13 +103,13 @@ def test_the_steps_of_one_day_are_averaged(tmp_path):
     hours = np.datetime64(DAY, "ns") + np.array([9, 11], "timedelta64[h]")
     dataset([field(0), field(1)]).assign_coords(time=hours).to_netcdf(tmp_path / "a.nc")
     expected = xr.DataArray([field(0), field(1)]).mean("dim_0")
-    np.testing.assert_allclose(read(tmp_path / "a.nc").no2, expected, rtol=1e-6)
+    np.testing.assert_allclose(read_gridded(tmp_path / "a.nc").no2, expected, rtol=1e-6)
 
 
 def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
     data = dataset([field()])
     data.fillna(1e15).assign(observed=data.no2.notnull().astype("i1")).to_netcdf(tmp_path / "a.nc")
-    np.testing.assert_array_equal(read(tmp_path / "a.nc").no2, field())
+    np.testing.assert_array_equal(read_gridded(tmp_path / "a.nc").no2, field())
 
 
 @pytest.mark.parametrize(
@@ -125,10 +118,9 @@ def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
         (lambda x: with_values(x, x.no2, units=""), "states no unit; pass --units"),
         (lambda x: with_values(x, x.no2 / MOL_M2), "check the unit"),
         (lambda x: with_values(x, x.no2, units="mol/m2"), "check the unit"),
-        (lambda x: with_values(x, x.no2.fillna(1e20)), "no-data value"),
+        (lambda x: with_values(x, x.no2.fillna(1e20)), r"pass --nodata 1e\+20"),
         (lambda x: x.expand_dims(level=2), "dimension 'level'"),
         (lambda x: x.assign_coords(time=[3]).isel(time=0, drop=True), "no date"),
-        (lambda x: x.assign_coords(time=[np.datetime64("1970-01-01", "ns")]), "not between 1995"),
         (lambda x: x.drop_isel(lat=[5, 6, 7]), "evenly spaced"),
         (lambda x: x.assign_coords(lon=x.lon + 100), "outside the grid"),
         (lambda x: x.assign_coords(lat=x.lat * 1e5), "not degrees"),
@@ -142,15 +134,14 @@ def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
             lambda x: x.assign_attrs(time_coverage_start="20250601", time_coverage_end="20250630"),
             "time_coverage_end it holds means",
         ),
-        (lambda x: x.fillna(0), "40% of its cells .* may mark gaps"),
-        (lambda x: x.fillna(-1), "40% of its cells .* may mark gaps"),
-        (lambda x: x.fillna(-3e16), "40% of its cells .* may mark gaps"),
+        (lambda x: x.fillna(-1), "40% of its cells .* pass --nodata -1$"),
+        (lambda x: x.fillna(-3e16), "40% of its cells .* pass --nodata -"),
     ],
 )
 def test_netcdf_refusals_name_their_cause(tmp_path, change, message):
     change(dataset([field()])).to_netcdf(tmp_path / "a.nc")
     with pytest.raises(BadInputError, match=message):
-        read(tmp_path / "a.nc")
+        read_gridded(tmp_path / "a.nc")
 
 
 @pytest.mark.parametrize(
@@ -159,16 +150,16 @@ def test_netcdf_refusals_name_their_cause(tmp_path, change, message):
 def test_foreign_files_are_refused(tmp_path, content, message):
     (tmp_path / "a.nc").write_bytes(content)
     with pytest.raises(BadInputError, match=message):
-        read(tmp_path / "a.nc")
+        read_gridded(tmp_path / "a.nc")
 
 
 def test_an_earth_engine_export_needs_its_unit(tmp_path):
     names = ["cloud_fraction", "tropospheric_NO2_column_number_density"]
     bands = [field(1), field().astype("f8") / MOL_M2]
     path = geotiff(tmp_path / "S5P_2025-06-01.tif", bands, names=names)
-    np.testing.assert_array_equal(read(path, units="mol/m2").no2, field())
+    np.testing.assert_array_equal(read_gridded(path, units="mol/m2").no2, field())
     with pytest.raises(BadInputError, match="--units"):
-        read(path)
+        read_gridded(path)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +174,7 @@ def test_an_earth_engine_export_needs_its_unit(tmp_path):
 )
 def test_geotiff_variants_read_the_same(tmp_path, values, profile):
     path = geotiff(tmp_path / "20250601.tif", values, tags=TAGS, **profile)
-    np.testing.assert_array_equal(read(path).no2, field())
+    np.testing.assert_array_equal(read_gridded(path).no2, field())
     assert grid_like(path) == SMALL
 
 
@@ -192,16 +183,7 @@ def test_packed_geotiffs_are_unpacked(tmp_path):
     path = geotiff(tmp_path / "20250601.tif", packed, nodata=-32768)
     with rasterio.open(path, "r+") as raster:
         raster.scales, raster.offsets, raster.units = [1e12], [1e15], ["molec/cm2"]
-    np.testing.assert_allclose(read(path).no2, field(), atol=6e11)
-
-
-def test_zeros_are_clean_air_only_where_gaps_are_marked_otherwise(tmp_path):
-    values = np.nan_to_num(field())
-    values[0, 0] = np.nan
-    with pytest.raises(BadInputError, match="40% of its cells"):
-        read(geotiff(tmp_path / "20250601.tif", values, tags=TAGS))
-    declared = geotiff(tmp_path / "20250601.tif", values, tags=TAGS, nodata=-9999)
-    np.testing.assert_array_equal(read(declared).no2, values)
+    np.testing.assert_allclose(read_gridded(path).no2, field(), atol=6e11)
 
 
 @pytest.mark.parametrize("marker", [-9999, -32767, -32768])
@@ -213,21 +195,21 @@ def test_undeclared_markers_are_found_before_unpacking(tmp_path, marker):
     with rasterio.open(geotiff(tmp_path / "20250601.tif", packed, tags=TAGS), "r+") as raster:
         raster.scales = [1e13]
     for name in ("a.nc", "20250601.tif"):
-        np.testing.assert_allclose(read(tmp_path / name).no2, field(), atol=6e12)
+        np.testing.assert_allclose(read_gridded(tmp_path / name).no2, field(), atol=6e12)
 
 
 def test_a_packed_minus_999_is_a_measurement_if_gaps_are_declared(tmp_path):
     data = dataset([np.where(np.isnan(field()), np.nan, -999e12)])
     data.no2.encoding = {"dtype": "i2", "scale_factor": 1e12, "_FillValue": -32768}
     data.to_netcdf(tmp_path / "a.nc")
-    np.testing.assert_allclose(read(tmp_path / "a.nc").no2, data.no2[0], rtol=1e-6)
+    np.testing.assert_allclose(read_gridded(tmp_path / "a.nc").no2, data.no2[0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["sigma", "no2_sigma"])
 def test_a_geotiffs_sigma_is_read(tmp_path, name):
     bands = [field(), abs(field()) / 4]
     path = geotiff(tmp_path / "20250601.tif", bands, tags=TAGS, names=["no2", name])
-    np.testing.assert_array_equal(read(path).sigma, bands[1])
+    np.testing.assert_array_equal(read_gridded(path).sigma, bands[1])
 
 
 @pytest.mark.parametrize(
@@ -243,7 +225,9 @@ def test_any_regular_grid_can_be_copied(tmp_path, grid):
     data.assign_coords(lon=(data.lon + 180) % 360 - 180).sortby("lon").to_netcdf(tmp_path / "a.nc")
     found = grid_like(tmp_path / "a.nc")
     assert found.model_dump() == pytest.approx(grid.model_dump())
-    np.testing.assert_array_equal(read(tmp_path / "a.nc", found).no2, field(shape=grid.shape))
+    np.testing.assert_array_equal(
+        read_gridded(tmp_path / "a.nc", found).no2, field(shape=grid.shape)
+    )
 
 
 def test_an_oversized_file_is_refused_before_it_is_read(tmp_path):
@@ -253,7 +237,7 @@ def test_an_oversized_file_is_refused_before_it_is_read(tmp_path):
     ):
         pass
     with pytest.raises(BadInputError, match="pass the limit"):
-        read(tmp_path / "20250601.tif", units="DU")
+        read_gridded(tmp_path / "20250601.tif", units="DU")
 
 
 def test_a_projected_file_is_no_grid(tmp_path):

@@ -1,0 +1,115 @@
+"""Zeros, `--nodata` and `--scale`."""
+
+import numpy as np
+import pytest
+import rasterio
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.errors import BadInputError
+from pipeline.sources import zeros
+from tests.support.files import dataset, field, geotiff, read_gridded
+
+STEP = 5 * 6.02214076e13
+COUNTS = {"units": "umol/m2", "scale": 5}
+TAGS = {"units": "molecules/cm2"}
+
+
+def counts(seed=0):
+    """Steps so coarse that a tenth of the measurements are 0."""
+    noise = np.random.default_rng(seed).normal(0, 1.5, field().shape)
+    return (field(seed) / STEP / 2 + noise).round()
+
+
+def integers(folder, values, gap, **profile):
+    return geotiff(folder / "20250601.tif", np.nan_to_num(values, nan=gap).astype("i2"), **profile)
+
+
+@pytest.mark.parametrize("profile", [{}, {"nodata": -9999}, {"nodata": np.nan}])
+@pytest.mark.parametrize("gaps", [0.001, 0.03, 0.4, 0.99])
+def test_zeros_in_continuous_data_are_gaps(tmp_path, gaps, profile):
+    values = np.nan_to_num(field(gaps=gaps))
+    values[:2, :9] = profile.get("nodata", 0)
+    path = geotiff(tmp_path / "20250601.tif", values, tags=TAGS, **profile)
+    expected = field(gaps=gaps)
+    expected[:2, :9] = np.nan
+    np.testing.assert_array_equal(read_gridded(path).no2, expected)
+
+
+def test_a_day_of_zeros_in_floats_is_empty(tmp_path):
+    dataset([np.zeros_like(field())]).to_netcdf(tmp_path / "a.nc")
+    assert np.isnan(read_gridded(tmp_path / "a.nc").no2).all()
+
+
+def test_zeros_in_coarse_steps_are_measurements(tmp_path):
+    assert (counts() == 0).mean() > 0.05
+    dataset([(counts() * STEP).astype("f4")]).to_netcdf(tmp_path / "a.nc")
+    for cells in (
+        read_gridded(tmp_path / "a.nc"),
+        read_gridded(integers(tmp_path, counts(), 32767, nodata=32767), **COUNTS),
+        read_gridded(integers(tmp_path, counts(), -9999), **COUNTS),
+    ):
+        np.testing.assert_allclose(cells.no2, counts() * STEP, rtol=1e-6)
+
+
+@pytest.mark.parametrize("profile", [{}, {"nodata": 32767}])
+def test_a_patch_of_zeros_in_coarse_steps_needs_the_users_word(tmp_path, profile):
+    path, stored = integers(tmp_path, counts(), 0, **profile), np.nan_to_num(counts()) * STEP
+    with pytest.raises(BadInputError, match="--nodata 0 if they mark gaps, or --nodata none"):
+        read_gridded(path, **COUNTS)
+    np.testing.assert_allclose(read_gridded(path, **COUNTS, nodata="none").no2, stored, rtol=1e-6)
+    as_gaps = read_gridded(path, **COUNTS, nodata=0).no2
+    np.testing.assert_allclose(as_gaps, np.where(stored, stored, np.nan), rtol=1e-6)
+
+
+def test_a_patch_of_zeros_in_fine_steps_is_a_gap(tmp_path):
+    values = (field(gaps=0.01) / 1e12).round()
+    no2 = read_gridded(integers(tmp_path, values, 0), units="1e12 molec/cm2").no2
+    np.testing.assert_allclose(no2, np.where(values, values, np.nan) * 1e12, rtol=1e-6)
+
+
+def test_real_zeros_are_measurements_and_real_clouds_written_as_zeros_are_not(shared):
+    days = xr.load_dataset(shared / "accuracy/train/italy/no2.nc").no2.values[::5].astype("f8")
+    assert {zeros.meaning(day, is_integer=False, declares_gaps=False) for day in days} == {
+        "measurements"
+    }
+    cloudy = [np.nan_to_num(day) for day in days if np.isnan(day).mean() > 0.1]
+    assert {zeros.meaning(day, is_integer=True, declares_gaps=False) for day in cloudy} == {
+        "unclear"
+    }
+
+
+@given(marker=st.sampled_from([-1, -3.3e16, 1e20, -7.7e25]), dtype=st.sampled_from(["f4", "f8"]))
+def test_the_advice_of_a_refusal_gives_the_right_map(tmp_path_factory, marker, dtype):
+    path = tmp_path_factory.mktemp("marker") / "20250601.tif"
+    geotiff(path, np.nan_to_num(field().astype(dtype), nan=marker), tags=TAGS)
+    with pytest.raises(BadInputError, match="pass --nodata") as caught:
+        read_gridded(path)
+    advised = str(caught.value).split()[-1]
+    np.testing.assert_array_equal(read_gridded(path, nodata=advised).no2, field())
+
+
+def test_nodata_is_a_stored_value_and_adds_to_the_files_own(tmp_path):
+    stored = np.nan_to_num(counts(), nan=77)
+    stored[0] = np.nan
+    path = integers(tmp_path, stored, 32767, nodata=32767)
+    expected = np.where(stored == 77, np.nan, stored) * STEP
+    np.testing.assert_allclose(read_gridded(path, **COUNTS, nodata=77).no2, expected, rtol=1e-6)
+    assert np.isnan(read_gridded(path, **COUNTS, nodata="none").no2[0]).all()
+
+
+def test_a_scale_is_applied_once_and_cannot_contradict_the_file(tmp_path):
+    path = integers(tmp_path, counts(), 32767, nodata=32767)
+    with rasterio.open(path, "r+") as raster:
+        raster.scales = [5]
+    np.testing.assert_allclose(read_gridded(path, **COUNTS).no2, counts() * STEP, rtol=1e-6)
+    with pytest.raises(BadInputError, match="scale of 5 .* --scale 2 contradicts"):
+        read_gridded(path, units="umol/m2", scale=2)
+
+
+def test_a_scale_applies_to_the_sigma_too(tmp_path):
+    data = dataset([field() / 1e14], units=None)
+    data.assign(no2_sigma=abs(data.no2) / 4).to_netcdf(tmp_path / "a.nc")
+    cells = read_gridded(tmp_path / "a.nc", units="Pmolec/cm2", scale=0.1)
+    np.testing.assert_allclose(cells.sigma, abs(field()) / 4, rtol=1e-6)
