@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import zarr
+from zarr.storage import FsspecStore
 
 from pipeline import cf
 from pipeline.errors import HomeError, StorageError, UnreadableStoreError
@@ -25,15 +26,16 @@ _ROOT = "zarr.json"
 @contextmanager
 def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator[zarr.Group]:
     """Open or create the store, unless it is someone else's."""
-    options = dict(UNCACHED) if is_remote(home.zarr_url) else None
     with reaching(home.zarr_url):
         try:
-            group = zarr.open_group(
-                f"{home.zarr_url}/{name}",
-                mode=mode,
-                use_consolidated=False,
-                storage_options=options,
+            # zarr would parse a string as a URL, and drop all after a # or a ?.
+            url = f"{home.zarr_url}/{name}"
+            store = (
+                FsspecStore.from_url(url, dict(UNCACHED), read_only=mode == "r")
+                if is_remote(url)
+                else Path(url)
             )
+            group = zarr.open_group(store, mode=mode, use_consolidated=False)
         except (ImportError, ValueError) as error:
             raise UnreadableStoreError(
                 f"cannot open {name}; check the zarr_url setting, or run `no2fill rebuild`: {error}"

@@ -134,4 +134,7 @@ def _explain(error: Exception, status: int | None, collection_id: str) -> DataSt
     cause = error.__cause__ if isinstance(error, RequestError) else error
     if isinstance(cause, _TRANSPORT_FAILURES):
         return UnavailableError(f"the connection to the Data Store failed ({type(cause).__name__})")
+    # eumdac raises this, with no status, when it cannot parse a throttling reply.
+    if isinstance(error, RequestError):
+        return UnavailableError(f"the Data Store answered HTTP {HTTPStatus.TOO_MANY_REQUESTS}")
     return UnavailableError(f"the Data Store's reply is not understood ({type(cause).__name__})")

@@ -94,7 +94,7 @@ def check_markers(values: Doubles, factor: float, packing: Packing, day: date) -
     no2 = values * factor
     marked = (no2 < _LOWEST_MOLECULES_CM2) | (no2 > LARGEST_MOLECULES_CM2)
     suspect = _is_suspect(no2)
-    least = max(_SUSPECT_SHARE * no2.size, _CELLS_TO_JUDGE, np.isnan(no2).sum())
+    least = max(_SUSPECT_SHARE * no2.size, _CELLS_TO_JUDGE, int(np.isnan(no2).sum()))
     if marked.any():
         problem = f"it holds {no2[marked][0]:.1e} molecules/cm2 on {day}"
     elif not packing.declares_gaps and suspect.sum() > least:

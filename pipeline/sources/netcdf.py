@@ -87,7 +87,11 @@ def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
 
 def _open_groups(path: Path) -> dict[str, xr.Dataset]:
     if path.is_dir():
-        groups = xr.open_groups(path, engine="zarr", consolidated=False, decode_timedelta=False)
+        from zarr.storage import LocalStore  # noqa: PLC0415
+
+        # xarray would pass the path on as a URL, which ends at a # or a ?.
+        store: Any = LocalStore(path, read_only=True)
+        groups = xr.open_groups(store, engine="zarr", consolidated=False, decode_timedelta=False)
         root = groups["/"]
         # A home's time axis starts decades before its first measurement.
         first = root.attrs.get("time_coverage_start") if "home" in root.attrs else None

@@ -12,6 +12,7 @@ from pipeline import zarr_store
 from pipeline.cube import Cube
 from pipeline.errors import HomeError
 from pipeline.home import Home
+from pipeline.sources.opening import grid_like
 from tests.support.files import SMALL, day, field
 
 
@@ -94,3 +95,12 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
         np.testing.assert_array_equal(group["lat"][:], SMALL.lats)
     if cube.generation:
         np.testing.assert_array_equal(cube.read_measured(day(0), day(0)).no2[0], cells(0).no2)
+
+
+@pytest.mark.parametrize("name", ["a#b", "a?b=c", "a%20b", "a|b", "a::b"])
+def test_the_store_stays_inside_a_home_of_any_name(tmp_path, name):
+    cube = Cube.open(Home.open(tmp_path / name, SMALL))
+    cube.write_measured({day(0): cells(0)})
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    np.testing.assert_array_equal(cube.read_measured(day(0), day(0)).no2[0], field(0))
+    assert grid_like(tmp_path / name / "no2.zarr") == SMALL

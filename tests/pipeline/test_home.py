@@ -6,6 +6,7 @@ from pyresample.geometry import AreaDefinition
 from pipeline.errors import HomeError, SettingsError
 from pipeline.grid import MOROCCO
 from pipeline.home import Home
+from pipeline.record import FORMAT
 from pipeline.settings import Settings, load_settings, template
 from tests.support.files import SMALL
 
@@ -27,7 +28,7 @@ def test_a_grid_is_fixed(tmp_path):
 
 def test_a_newer_home_is_refused(tmp_path):
     record = Home.open(tmp_path).record.model_dump()
-    (tmp_path / "home.json").write_text(json.dumps(record | {"format": 2}))
+    (tmp_path / "home.json").write_text(json.dumps(record | {"format": FORMAT + 1}))
     with pytest.raises(HomeError, match="newer no2fill"):
         Home.open(tmp_path)
 
