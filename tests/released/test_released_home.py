@@ -1,0 +1,73 @@
+"""A home that each release made must open whole. `make_home.py` makes one."""
+
+import csv
+import gzip
+import io
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pipeline.database.analyst import query_to_csv
+from pipeline.database.connection import open_database
+from pipeline.home import Home
+from pipeline.recovery.rebuilding import rebuild
+from pipeline.servers import binaries
+from tests.support.files import day, granules
+from tests.support.ingesting import ingest, measured
+from tests.support.recovering import assert_same, maps_of, problems
+from tests.support.service import rows
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+RELEASES = [path.parent for path in Path(__file__).parent.glob("*/answers.json")]
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def home(release, new_database, tmp_path, monkeypatch):
+    url = new_database()
+    script = gzip.decompress((release / "database.sql.gz").read_bytes())
+    psql = [binaries.installed() / "bin/psql", "--quiet", "--set=ON_ERROR_STOP=1", url]
+    subprocess.run(psql, input=script, check=True, stdout=subprocess.DEVNULL)
+    monkeypatch.setenv("NO2FILL_DATABASE_URL", url)
+    return Home.open(shutil.copytree(release / "home", tmp_path / "home"))
+
+
+def test_the_documented_sql_gives_the_same_rows(release, home):
+    with open_database(home) as engine:
+        for query, answer in json.loads((release / "answers.json").read_text()).items():
+            query_to_csv(engine, home, query, output := io.StringIO())
+            found, expected = (
+                list(csv.DictReader(x.splitlines())) for x in (output.getvalue(), answer)
+            )
+            # A later release may add columns.
+            assert [{name: row[name] for name in expected[0]} for row in found] == expected, query
+
+
+def test_it_takes_more_days_and_its_final_maps_survive_a_rebuild(home, tmp_path):
+    before, revisions = maps_of(home), rows(home, "table no2.revisions")
+    assert len(before) == 4
+    assert problems(home) == []
+    assert "1 day(s) published" in ingest(home, *granules(tmp_path / "in", day(2), home.grid))
+    with open_database(home) as engine:
+        rebuild(engine, home, lambda *_: None)
+    assert problems(home) == []
+    assert_same({when: maps_of(home)[when] for when in before}, before)
+    assert maps_of(home)[day(2)][1] == before[day(1)][1]
+    assert rows(home, "table no2.revisions") == revisions
+
+
+def test_ingesting_its_inputs_again_applies_todays_rule_for_zeros(home):
+    assert (measured(home, day(-2))[:4, :6] == 0).all()
+    ingest(home, home.path / "inputs")
+    assert np.isnan(measured(home, day(-2))[:4, :6]).all()
+    assert ("input archive.nc",) in rows(home, "select cause from no2.revisions")
+    assert problems(home) == []
