@@ -16,10 +16,14 @@ import numpy as np
 from benchmarks.cases import CASES, open_case
 from benchmarks.simulated import write_simulated_morocco
 from models import weights
+from models.barnes import Barnes
 from models.interface import Floats, Measurements, Model
 from pipeline.evaluation import contest, entrants, report, trials
 from pipeline.filling.filler import Filler
 from pipeline.filling.kept_models import model_name
+
+# Scales for Barnes interpolation, in cells, that were tuned on each Moroccan case itself.
+MOROCCAN_CASES = {"north-morocco": (32, 12, 4, 1.5), "north-morocco-gome2": (32, 12)}
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,17 @@ def score(case: Path) -> dict[str, dict[str, float]]:
         ):
             field.append(entrants.Entrant(name, Filler(Forgetful(model, lead_days), None)))
         field += entrants.trained([weights.find("paper")], daily) + entrants.baselines(daily)
+        if scales := MOROCCAN_CASES.get(case.name):
+            field.append(entrants.Entrant("Barnes, tuned", Filler(Barnes(scales), None)))
         results = contest.run(field, trials.plan(daily, field, truth=truth), lambda *_: None)
     print(f"## {case.name}\n\n{report.table(results, daily)}\n", flush=True)
     return results.scores
 
 
 def main(cases: Path, morocco_prior: Path) -> None:
-    scores = {case: score(cases / case) for case in CASES}
+    scores = {case: score(cases / case) for case in (*CASES, *MOROCCAN_CASES)}
     shipped = {
-        name: {f"the {case} case": scores[case][name] for case in CASES}
+        name: {f"the {case} case": scores[case][name] for case in scores}
         for name in map(model_name, weights.shipped().values())
     }
     (weights.SHIPPED / "scores.json").write_text(json.dumps(shipped, indent=2) + "\n")
