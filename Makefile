@@ -5,7 +5,7 @@ VERSION := $(shell cat .python-version)
 .PHONY: install demo test mypy pytest faults soak bench weights pins
 
 install: .venv/installed
-	@$(BIN)/python -m pipeline.servers.binaries
+	@$(BIN)/python -m pipeline.stores.binaries
 
 .venv/installed: pyproject.toml constraints.txt $(BIN)/python$(VERSION)
 	@test -x $(BIN)/python$(VERSION) || deploy/make-venv '$(PYTHON)' .venv

@@ -19,21 +19,19 @@ from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from benchmarks.trunks import ScasNet, with_attention
-from models.barnes import Barnes
+from models.baselines import Barnes
 from models.history.examples import HistorySampler
 from models.history.features import Features
-from models.history.loop import train
-from models.history.model import HistoryModel
-from models.history.network import Corrector
+from models.history.model import Corrector, HistoryModel
 from models.history.recipe import HistoryRecipe
-from models.history.validation import Exam, exams
+from models.history.training import ValidationSet, fit, validation_sets
 from models.history.views import Views, make_views
 from models.interface import PRIOR_ZOOM, Floats, Model
 from models.training.checkpoint import Checkpoint
 from models.training.series import Series
-from pipeline.daily import Prior, of_file
-from pipeline.sources.options import Options
-from pipeline.training.run import prepared
+from pipeline.home.inputs import Options
+from pipeline.learn.series import Prior, of_file
+from pipeline.learn.training import prepared
 
 STEPS = 1200
 # The anomalies and day counts of the shorter memories.
@@ -74,8 +72,10 @@ ROWS = [
 ]
 
 
-def make_exams(whole: Series, views: Views) -> dict[str, Exam]:
-    own, gome2, plumes = (exams(whole, views[x]) for x in ("measured", "GOME-2", "plumes"))
+def make_exams(whole: Series, views: Views) -> dict[str, ValidationSet]:
+    own, gome2, plumes = (
+        validation_sets(whole, views[x]) for x in ("measured", "GOME-2", "plumes")
+    )
     # The east of the training year is clean sea.
     west = np.s_[:, : whole.shape[1] * 5 // 9]
     ground = own["unseen ground"]
@@ -90,14 +90,14 @@ def make_exams(whole: Series, views: Views) -> dict[str, Exam]:
     }
 
 
-def picture_for(exam: Exam, rgb: Floats) -> Floats:
+def picture_for(exam: ValidationSet, rgb: Floats) -> Floats:
     size = [PRIOR_ZOOM * cells for cells in exam.view.shown.shape[1:]]
     return functional.interpolate(torch.from_numpy(rgb)[None], size, mode="bilinear")[0].numpy()
 
 
 def trained(
     row: Row, sampler: HistorySampler, folder: Path
-) -> Iterator[tuple[str, Callable[[Exam], Model]]]:
+) -> Iterator[tuple[str, Callable[[ValidationSet], Model]]]:
     """The first row also gives the running mean of its weights."""
     torch.manual_seed(sampler.recipe.seed)
     network: nn.Module = row.network()
@@ -108,14 +108,14 @@ def trained(
             average.update_parameters(network)
 
     checkpoint = Checkpoint(folder / "row.checkpoints", f"{row.name} {sampler.recipe}", on_step)
-    train(sampler, network, checkpoint)
+    fit(sampler, network, checkpoint)
     checkpoint.clear()
     if row is ROWS[0]:
         yield "Weights averaged", lambda _: HistoryModel(average.module)
     yield row.name, lambda _: HistoryModel(network)
 
 
-def barnes(exam: Exam) -> Model:
+def barnes(exam: ValidationSet) -> Model:
     is_gome2 = exam.view.shown is not exam.view.truth
     return Barnes((24, 10) if is_gome2 else (8, 3, 1))
 
@@ -141,7 +141,9 @@ def main(training: Path, folder: Path, steps: int = STEPS, rows: list[Row] = ROW
             unseen = make_views(run.whole, replace(base, seed=99), folder, lambda *_: None)
             papers = make_exams(run.whole, unseen)
 
-            def score(name: str, model: Callable[[Exam], Model], has_prior: bool = False) -> None:
+            def score(
+                name: str, model: Callable[[ValidationSet], Model], has_prior: bool = False
+            ) -> None:
                 scores[name] = {
                     title: x.score(model(x), picture_for(x, daily.prior.rgb) if has_prior else None)
                     for title, x in papers.items()

@@ -15,12 +15,20 @@ import numpy as np
 
 from benchmarks.cases import CASES, open_case
 from benchmarks.simulated import write_simulated_morocco
-from models import weights
-from models.barnes import Barnes
+from models import registry
+from models.baselines import Barnes
 from models.interface import Floats, Measurements, Model
-from pipeline.evaluation import contest, entrants, report, trials
-from pipeline.filling.filler import Filler
-from pipeline.filling.kept_models import model_name
+from pipeline.fill.filler import Filler
+from pipeline.home.kept_models import model_name
+from pipeline.learn import report
+from pipeline.learn.evaluation import (
+    Candidate,
+    barnes_candidate,
+    baseline_candidates,
+    evaluate,
+    plan_trials,
+    trained_candidates,
+)
 
 # Scales for Barnes interpolation, in cells, that were tuned on each Moroccan case itself.
 MOROCCAN_CASES = {"north-morocco": (32, 12, 4, 1.5), "north-morocco-gome2": (32, 12)}
@@ -41,20 +49,20 @@ class Forgetful:
 
 def score(case: Path) -> dict[str, dict[str, float]]:
     with open_case(case) as (daily, truth):
-        history = weights.load(weights.find("history"))
-        field = [entrants.Entrant(model_name(weights.find("history")), Filler(history, None))]
-        barnes = entrants.barnes(daily).filler.model
+        history = registry.load(registry.find("history"))
+        field = [Candidate(model_name(registry.find("history")), Filler(history, None))]
+        barnes = barnes_candidate(daily).filler.model
         for name, model, lead_days in (
             ("history, one week", history, 7),
             ("history, no earlier day", history, 0),
             ("Barnes, one week", barnes, 7),
         ):
-            field.append(entrants.Entrant(name, Filler(Forgetful(model, lead_days), None)))
-        field += entrants.trained([weights.find("paper")], daily) + entrants.baselines(daily)
+            field.append(Candidate(name, Filler(Forgetful(model, lead_days), None)))
+        field += trained_candidates([registry.find("paper")], daily) + baseline_candidates(daily)
         if scales := MOROCCAN_CASES.get(case.name):
-            field.append(entrants.Entrant("Barnes, tuned", Filler(Barnes(scales), None)))
-        results = contest.run(field, trials.plan(daily, field, truth=truth), lambda *_: None)
-    print(f"## {case.name}\n\n{report.table(results, daily)}\n", flush=True)
+            field.append(Candidate("Barnes, tuned", Filler(Barnes(scales), None)))
+        results = evaluate(field, plan_trials(daily, field, truth=truth), lambda *_: None)
+    print(f"## {case.name}\n\n{report.results_table(results, daily)}\n", flush=True)
     return results.scores
 
 
@@ -62,9 +70,9 @@ def main(cases: Path, morocco_prior: Path) -> None:
     scores = {case: score(cases / case) for case in (*CASES, *MOROCCAN_CASES)}
     shipped = {
         name: {f"the {case} case": scores[case][name] for case in scores}
-        for name in map(model_name, weights.shipped().values())
+        for name in map(model_name, registry.shipped().values())
     }
-    (weights.SHIPPED / "scores.json").write_text(json.dumps(shipped, indent=2) + "\n")
+    (registry.SHIPPED / "scores.json").write_text(json.dumps(shipped, indent=2) + "\n")
     with TemporaryDirectory() as folder:
         (simulated := Path(folder, "simulated Morocco")).mkdir()
         write_simulated_morocco(simulated, morocco_prior, 60)

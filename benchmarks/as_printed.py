@@ -7,10 +7,10 @@ from torch.nn import functional
 from models.device import best_device
 from models.interface import PRIOR_ZOOM, TILE_CELLS
 from models.paper.discriminator import resnet18
-from models.paper.networks import PaperNetworks
-from models.paper.recipe import Recipe
+from models.paper.examples import PaperRecipe
+from models.paper.model import PaperNetworks
 
-BATCH_TILES = Recipe.places_per_step * Recipe.days_per_place
+BATCH_TILES = PaperRecipe.places_per_step * PaperRecipe.days_per_place
 
 
 class AsPrinted:

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.daily import Daily, Prior, of_file
-from pipeline.sources.options import Options
+from pipeline.home.inputs import Options
+from pipeline.learn.series import DailySeries, Prior, of_file
 
 CASES = ("tropomi", "gome2-sampled")
 
 
 @contextmanager
-def open_case(folder: Path) -> Iterator[tuple[Daily, Daily]]:
+def open_case(folder: Path) -> Iterator[tuple[DailySeries, DailySeries]]:
     """The input with its prior, and the truth."""
     with (
         of_file(folder / "input.nc", Options()) as daily,

@@ -8,8 +8,8 @@ import xarray as xr
 
 from benchmarks.processes import NO2FILL, Cost, print_table
 from benchmarks.sites import FIRST, YEAR_DAYS, Site, open_site
-from pipeline import days
-from pipeline.grid import MOROCCO, Grid
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO, Grid
 
 FINE = MOROCCO.model_copy(
     update={"columns": 608, "rows": 608, "lon_step": 19.2 / 608, "lat_step": 19.2 / 608}

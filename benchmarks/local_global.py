@@ -7,7 +7,7 @@ training loop, and has no prior and no error estimate.
 import torch
 from torch import Tensor, nn
 
-from models.paper.networks import PaperNetworks, layer, transposed
+from models.paper.model import PaperNetworks, layer, transposed
 
 WIDTH = 32
 

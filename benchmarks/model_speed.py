@@ -18,11 +18,11 @@ import xarray as xr
 from benchmarks.as_printed import BATCH_TILES, AsPrinted
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table, timed
 from benchmarks.simulated import write_simulated_morocco
-from models import weights
+from models import registry
 from models.device import best_device
 from models.interface import Measurements, complete
-from models.paper.loop import STAGE
-from pipeline.grid import CRS, MOROCCO
+from models.paper.training import STAGE
+from pipeline.core.grid import CRS, MOROCCO
 
 DAYS = 32
 # `train` reports every hundredth step. The last hundred follow the two phases that start it.
@@ -44,11 +44,11 @@ def filling(case: Path) -> Cost:
 @cache
 def _prepared_fill(case: Path) -> Callable[[], Cost]:
     # It tunes this process as it does a command's, and must not tune the peer's.
-    from flows.memory import reuse_freed_memory  # noqa: PLC0415
+    from flows import reuse_freed_memory  # noqa: PLC0415
 
     reuse_freed_memory()
     seen = Measurements.of(xr.load_dataset(case / "input.nc").no2.values)
-    model = weights.load(weights.find("paper"))
+    model = registry.load(registry.find("paper"))
     reduced = model.reduce_prior(np.full((3, *MOROCCO.for_prior.shape), 0.5, np.float32))
     damaged = sum(np.isnan(seen.no2[:, *box]).any((1, 2)).sum() for box in MOROCCO.tiles)
     return partial(timed, lambda: complete(model, seen, reduced), damaged)

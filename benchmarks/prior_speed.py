@@ -12,21 +12,20 @@ from io import BytesIO
 from benchmarks.command_speed import BY_HAND
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table
 from benchmarks.sites import Site, open_site
-from pipeline import days
-from pipeline.grid import MOROCCO
-from pipeline.seviri.slots import in_order_of_choice
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO
+from pipeline.prior.scenes import in_order_of_choice
 from pipeline.simulator import seviri_scene
-from pipeline.simulator.holdings import Holdings
-from pipeline.simulator.listing import Listing, zipped
-from pipeline.simulator.seviri_native import FULL_DISC, write_native
+from pipeline.simulator.products import Listing, SimulatedProducts, zipped
+from pipeline.simulator.seviri_files import FULL_DISC, write_native
 from pipeline.simulator.stand_in import StandIn
 
 SCENES = 8
 READING = """
 import gc, sys, datetime, pathlib
 gc.disable()  # While it imports, as the helper of `prior build` does.
-from pipeline.grid import MOROCCO
-from pipeline.seviri.reading import clear_ground
+from pipeline.core.grid import MOROCCO
+from pipeline.prior.seviri import clear_ground
 gc.freeze()
 gc.enable()
 for folder in map(pathlib.Path, sys.argv[2:]):
@@ -36,7 +35,7 @@ for folder in map(pathlib.Path, sys.argv[2:]):
 LAST = date(2025, 6, 30)
 
 
-class FullDiscs(Holdings):
+class FullDiscs(SimulatedProducts):
     def scene(self, slot: datetime) -> Listing:
         small = super().scene(slot)
         return replace(small, archive=full_disc(small.file_name, slot))
@@ -48,7 +47,9 @@ def full_disc(name: str, slot: datetime) -> bytes:
     return zipped(name, content.getvalue())
 
 
-def from_disk(site: Site, holdings: Holdings, slot: datetime) -> Iterator[tuple[str, Cost, Cost]]:
+def from_disk(
+    site: Site, holdings: SimulatedProducts, slot: datetime
+) -> Iterator[tuple[str, Cost, Cost]]:
     folder = site.folder / "scene"
     for listing in (holdings.scene(slot), holdings.cloud_mask(slot)):
         zipfile.ZipFile(BytesIO(listing.archive)).extractall(folder)
@@ -63,7 +64,7 @@ def from_disk(site: Site, holdings: Holdings, slot: datetime) -> Iterator[tuple[
 
 
 def from_store(
-    site: Site, holdings: Holdings, slots: list[datetime]
+    site: Site, holdings: SimulatedProducts, slots: list[datetime]
 ) -> Iterator[tuple[str, Cost, Cost]]:
     with StandIn(holdings).serving() as account:
         site.variables.update(account)

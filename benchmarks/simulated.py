@@ -8,16 +8,16 @@ import numpy as np
 import xarray as xr
 
 from models.interface import Measurements
-from pipeline import cf, days
-from pipeline.grid import MOROCCO
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO
+from pipeline.core.settings import Screening
+from pipeline.read.footprints import Footprints
+from pipeline.read.gome2 import read_granule
+from pipeline.read.labels import SIMULATED_GOME2
 from pipeline.regrid.swath import regrid_footprints
-from pipeline.settings import Screening
 from pipeline.simulator.atmosphere import no2_molecules_cm2
-from pipeline.simulator.granule import simulate
-from pipeline.simulator.orbit import overpasses
-from pipeline.sources.footprints import Footprints
-from pipeline.sources.gome2 import read_granule
-from pipeline.sources.labels import SIMULATED_GOME2
+from pipeline.simulator.gome2 import overpasses, simulate
+from pipeline.stores import cf
 
 FIRST_DAY = date(2024, 3, 1)
 

@@ -15,13 +15,12 @@ import xarray as xr
 
 from benchmarks.processes import NO2FILL
 from benchmarks.simulated import FIRST_DAY, write_simulated_morocco
-from models import weights
-from pipeline import days
-from pipeline.filling import kept_models
-from pipeline.home import Home
-from pipeline.learning import judging
-from pipeline.learning.lesson import Lesson
-from pipeline.settings import forget_inherited_variables
+from models import registry
+from pipeline.core import days
+from pipeline.core.settings import forget_inherited_variables
+from pipeline.home import kept_models
+from pipeline.home.folder import Home
+from pipeline.learn.on_site import LearningData, decide, score_candidate
 
 # Three weeks running, from when the home is a year old.
 ARCHIVE_DAYS, LATER_DAYS = (365, 372, 379), 90
@@ -33,12 +32,12 @@ def no2fill(*arguments: object) -> None:
 
 def try_a_bad_candidate(home: Home, path: Path) -> None:
     """The current model, made too high by a third of the local spread."""
-    lesson = Lesson.of(home)
-    network = weights.load_networks(kept_models.path_of(home, lesson.current))
+    lesson = LearningData.of(home)
+    network = registry.load_networks(kept_models.path_of(home, lesson.current))
     network.head.bias.data[0] += 1 / 3
-    path.write_bytes(weights.serialise(network, {}))
+    path.write_bytes(registry.serialise(network, {}))
     name = kept_models.keep(home, path)
-    print(name, judging.decide(lesson, name, judging.score(lesson, name, lambda *_: None)).outcome)
+    print(name, decide(lesson, name, score_candidate(lesson, name, lambda *_: None)).outcome)
 
 
 def main(prior: Path, case: Path) -> None:

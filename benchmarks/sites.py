@@ -12,14 +12,13 @@ from tempfile import TemporaryDirectory
 import h5py
 
 from benchmarks.processes import Cost, run
-from pipeline import days
-from pipeline.grid import MOROCCO, Grid
-from pipeline.home import Home
-from pipeline.readers import share
-from pipeline.servers import binaries, postgres, prefect_server
-from pipeline.servers.shutdown import stop_all
-from pipeline.simulator.granule import file_name, simulate
-from pipeline.simulator.orbit import overpasses
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.core.workers import share_among_workers
+from pipeline.home.folder import Home
+from pipeline.simulator.gome2 import file_name, overpasses, simulate
+from pipeline.stores import binaries, postgres, prefect_server
+from pipeline.stores.prefect_server import stop_all
 
 FIRST = date(2014, 1, 1)
 YEAR_DAYS = 365
@@ -47,7 +46,7 @@ class Site:
         (target := self.folder / name).mkdir()
         (simulated := self.folder / "simulated").mkdir(exist_ok=True)
         wanted = sorted({offset % YEAR_DAYS for offset in offsets})
-        share(lambda helper, x: helper.call(_simulate, simulated, x), wanted)
+        share_among_workers(lambda helper, x: helper.call(_simulate, simulated, x), wanted)
         for offset in offsets:
             shift = offset - offset % YEAR_DAYS
             old, new = (f"_L2_{FIRST + timedelta(offset - x):%Y%m%d}" for x in (shift, 0))

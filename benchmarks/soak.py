@@ -22,15 +22,14 @@ import psutil
 from sqlalchemy import text
 
 from benchmarks.processes import NO2FILL, resident_gigabytes
-from pipeline import days
-from pipeline.database.connection import open_database
-from pipeline.home import Home
-from pipeline.servers import prefect_server
-from pipeline.servers.shutdown import stop_all
-from pipeline.settings import forget_inherited_variables
-from pipeline.simulator.holdings import Holdings
-from pipeline.simulator.http import Reply, Request
-from pipeline.simulator.stand_in import StandIn
+from pipeline.core import days
+from pipeline.core.settings import forget_inherited_variables
+from pipeline.home.folder import Home
+from pipeline.simulator.products import SimulatedProducts
+from pipeline.simulator.stand_in import Reply, Request, StandIn
+from pipeline.stores import prefect_server
+from pipeline.stores.database import open_database
+from pipeline.stores.prefect_server import stop_all
 
 FIRST = date(2025, 1, 1)
 OUTAGE = range(200, 208)
@@ -45,9 +44,9 @@ SETTINGS = {
     "PREFECT_RUNNER_POLL_FREQUENCY": "1",
 }
 CLOCK = """
-import datetime, pathlib, pipeline.days
+import datetime, pathlib, pipeline.core.days
 clock = pathlib.Path(__file__).with_name("clock")
-pipeline.days.now = lambda: datetime.datetime.fromisoformat(clock.read_text())
+pipeline.core.days.now = lambda: datetime.datetime.fromisoformat(clock.read_text())
 """
 PERIODS = 6
 
@@ -127,7 +126,7 @@ def soak(folder: Path, offsets: range) -> list[dict[str, float]]:
     def clock() -> datetime:
         return datetime.fromisoformat((folder / "clock").read_text())
 
-    home, store = Home.open(folder / "home"), Store(Holdings(days.midnight(FIRST), clock))
+    home, store = Home.open(folder / "home"), Store(SimulatedProducts(days.midnight(FIRST), clock))
     (folder / "sitecustomize.py").write_text(CLOCK)
     move_to(offsets.start - offsets.step)
     access = prefect_server.start(home)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks import command_speed, model_speed, prior_speed, soak, stage_speed
-from pipeline.settings import forget_inherited_variables
+from pipeline.core.settings import forget_inherited_variables
 
 PARTS: dict[str, Callable[[], None]] = {
     "day": partial(command_speed.main, 1),

@@ -13,17 +13,17 @@ import numpy as np
 from sqlalchemy import Connection
 
 from models.interface import Maps
-from pipeline import days
-from pipeline.database import catalogue
-from pipeline.database.publishing import FilledDay, publish
-from pipeline.database.queue import Method
-from pipeline.database.reader import as_reader
-from pipeline.home import Home
-from pipeline.servers.shutdown import stop_all
-from pipeline.settings import forget_inherited_variables
-from pipeline.stores import Stores, open_stores
-from pipeline.zones import keeping
-from pipeline.zones.reading import ZoneOptions, read_zones
+from pipeline.core import days
+from pipeline.core.settings import forget_inherited_variables
+from pipeline.fill.filler import FilledDay
+from pipeline.home.folder import Home
+from pipeline.home.journal import Method
+from pipeline.publish.maps import publish
+from pipeline.read.shapes import ZoneOptions, read_zones
+from pipeline.stores import catalogue
+from pipeline.stores.database import as_reader
+from pipeline.stores.prefect_server import stop_all
+from pipeline.sync import Stores, open_stores
 
 LAST = date(2025, 12, 31)
 YEAR = "'2025-01-01', '2025-12-31'"
@@ -74,7 +74,7 @@ def main(zones: Path, years: int) -> None:
         home = Home.open(Path(folder))
         try:
             with open_stores(home.path) as stores:
-                keeping.add(stores.engine, home, read_zones(zones, ZoneOptions()), replace=False)
+                zones.add(stores.engine, home, read_zones(zones, ZoneOptions()), replace=False)
                 store(stores, round(365.25 * years))
                 with stores.engine.begin() as connection:
                     connection.exec_driver_sql("analyze")

@@ -8,11 +8,12 @@ from pathlib import Path
 from benchmarks import by_hand
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table, timed
 from benchmarks.sites import Site, open_site
-from pipeline import days
-from pipeline.database import catalogue, published, publishing
-from pipeline.database.publishing import FilledDay
+from pipeline.core import days
+from pipeline.fill.filler import FilledDay
+from pipeline.publish.maps import mapped_days, publish_all, read_day
 from pipeline.regrid.merge import measure, measure_shared
-from pipeline.stores import open_stores
+from pipeline.stores import catalogue
+from pipeline.sync import open_stores
 
 DAYS = 64
 IN_ONE_PROCESS = """
@@ -35,7 +36,7 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
     chain = by_hand.Chain(site.folder, site.database_url, site.home.grid.rows, site.variables)
     with open_stores(site.home.path) as stores, stores.engine.connect() as connection:
         home = stores.home
-        period = published.mapped_days(connection, days.ORIGIN, days.now().date())
+        period = mapped_days(connection, days.ORIGIN, days.now().date())
         inputs = [catalogue.inputs_by_day(connection, x) for x in days.batches(period, 32)]
         shared, alone, merging, inside = in_turns(
             per_day(lambda: [measure_shared(home, each) for each in inputs]),
@@ -48,12 +49,12 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
         yield "Regridding; HARP in one process", shared, inside
         yield "The same, with no2fill on one core", alone, inside
 
-        read = [published.read_day(connection, home.grid, day) for day in period]
+        read = [read_day(connection, home.grid, day) for day in period]
         later = iter(days.between(period[-1] + days.ONE_DAY, days.now().date()))
 
         def publish() -> None:
             filled = [FilledDay(next(later), x.maps, [], x.method, 0, "") for x in read]
-            publishing.publish_all(stores.engine, home, filled)
+            publish_all(stores.engine, home, filled)
 
         chain.create_table()
         tiffs = [chain.write(x.day, *vars(x.maps).values()) for x in read]

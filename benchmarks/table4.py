@@ -21,23 +21,22 @@ import torch
 from benchmarks.cases import CASES, open_case
 from benchmarks.local_global import ContextDiscriminators, LocalGlobal
 from benchmarks.patch_match import patch_match
-from models import weights
-from models.masks.bank import make_bank
-from models.paper.examples import Sampler
-from models.paper.loop import train
+from models import registry
+from models.baselines import DayByDay
+from models.paper.examples import MaskSource, PaperRecipe, Sampler
+from models.paper.masks import make_bank
 from models.paper.model import PaperModel
-from models.paper.recipe import MaskSource, Recipe
-from pipeline.daily import Daily, Prior, of_file
-from pipeline.evaluation import contest, report, trials
-from pipeline.evaluation.entrants import DayByDay, Entrant, baselines
-from pipeline.files import replacing
-from pipeline.filling.filler import Filler
-from pipeline.sources.options import Options
-from pipeline.training.paper import train_paper
-from pipeline.training.run import prepared
+from models.paper.training import fit
+from pipeline.core.files import replacing
+from pipeline.fill.filler import Filler
+from pipeline.home.inputs import Options
+from pipeline.learn import report
+from pipeline.learn.evaluation import Candidate, baseline_candidates, evaluate, plan_trials
+from pipeline.learn.series import DailySeries, Prior, of_file
+from pipeline.learn.training import prepared, train_paper
 
 # The settings were chosen with days and ground held out. The cases are later than all of train/.
-RECIPE = Recipe(hold_out=False)
+RECIPE = PaperRecipe(hold_out=False)
 PAPER = "Paper"
 RESAMPLES = 2000
 
@@ -46,15 +45,15 @@ RESAMPLES = 2000
 class Row:
     name: str
     file: str
-    recipe: Recipe
+    recipe: PaperRecipe
     has_prior: bool = True
     is_local_global: bool = False
 
     def path(self, folder: Path) -> Path:
-        return folder / f"{self.file}{weights.SUFFIX}"
+        return folder / f"{self.file}{registry.SUFFIX}"
 
 
-def rows(recipe: Recipe) -> list[Row]:
+def rows(recipe: PaperRecipe) -> list[Row]:
     """The slowest first, so that the cores finish together."""
     return [
         Row("LocalGlobal", "local-global", recipe, has_prior=False, is_local_global=True),
@@ -77,26 +76,26 @@ def train_row(cases: Path, folder: Path, row: Row) -> None:
             return
         with prepared(daily, row.path(folder), row.recipe, on_step) as run:
             sampler = Sampler(run.series, make_bank(run.series, row.recipe, run.checkpoint).masks)
-            made = train(sampler, row.recipe, run.checkpoint, LocalGlobal, ContextDiscriminators)
+            made = fit(sampler, row.recipe, run.checkpoint, LocalGlobal, ContextDiscriminators)
             with replacing(row.path(folder)) as partial_path:
                 safetensors.torch.save_model(made, str(partial_path))
 
 
-def entrant(row: Row, folder: Path, daily: Daily) -> Entrant:
+def entrant(row: Row, folder: Path, daily: DailySeries) -> Candidate:
     if row.is_local_global:
         safetensors.torch.load_model(networks := LocalGlobal(), row.path(folder))
-        return Entrant(row.name, Filler(PaperModel(networks), None))
-    model = weights.load(row.path(folder))
+        return Candidate(row.name, Filler(PaperModel(networks), None))
+    model = registry.load(row.path(folder))
     reduced = model.reduce_prior(daily.prior.rgb) if row.has_prior else None
-    return Entrant(row.name, Filler(model, reduced), weights.training_data(row.path(folder)))
+    return Candidate(row.name, Filler(model, reduced), registry.training_data(row.path(folder)))
 
 
 def table(case: Path, trained: list[Row], folder: Path) -> Iterator[str]:
     """Each error, and its ratio to the paper's model's with a 95% interval over resampled days."""
     with open_case(case) as (daily, truth):
-        field = [Entrant("PatchMatch", Filler(DayByDay(patch_match), None))]
-        field += [entrant(row, folder, daily) for row in trained] + baselines(daily)
-        results = contest.run(field, trials.plan(daily, field, truth=truth), lambda *_: None)
+        field = [Candidate("PatchMatch", Filler(DayByDay(patch_match), None))]
+        field += [entrant(row, folder, daily) for row in trained] + baseline_candidates(daily)
+        results = evaluate(field, plan_trials(daily, field, truth=truth), lambda *_: None)
     report.draw_samples(results, daily, folder / f"{case.name}.png")
     resamples = np.random.default_rng(0).integers(
         len(results.days), size=(RESAMPLES, len(results.days))

@@ -24,10 +24,10 @@ RUN pip install ".[cluster]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /data
-RUN python -m pipeline.servers.binaries
+RUN python -m pipeline.stores.binaries
 
 FROM base AS cpu
 RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch && pip install ".[cluster]"
 USER 1000
 WORKDIR /data
-RUN python -m pipeline.servers.binaries
+RUN python -m pipeline.stores.binaries

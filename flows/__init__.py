@@ -1,14 +1,29 @@
 """What runs when: Prefect flows, their schedule and the command line."""
 
 import atexit
+import ctypes
 import gc
 import os
 
-# Imports make many objects, all lasting. Collecting among them, on the way in and again on the way
-# out, would cost a second of every command and scheduled run.
+# The numbers of these options in glibc's malloc.h.
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+_NEVER = -1
+
+# Imports make many objects, none of which becomes garbage. Running the collector over them, at the
+# start and again at exit, would cost a second of every command and scheduled run.
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
-# After each product, numpy's threads would spin on the cores that torch needs next.
+# After each matrix product, numpy's threads would spin on the cores that torch needs next.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# Huge pages for torch's tensors, which are far quicker to map.
+# This gives torch's tensors huge pages, which are far quicker to map.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def reuse_freed_memory() -> None:
+    """Stops glibc from mapping each large array afresh, which takes a third of a large fill's time.
+
+    This is not done on import, because Dask pauses a worker that does not give memory back.
+    """
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, _NEVER)

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from flows.connect import connecting
-from pipeline.health import preflight
-from pipeline.health.findings import Finding, Findings, attempt
-from pipeline.home import Home
-from pipeline.sources.labels import GOME2
-from pipeline.sources.options import Options
+from pipeline.core.findings import Finding, Findings, attempt
+from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from pipeline.operate.check import account, contents, database, device, disk, storage
+from pipeline.read.labels import GOME2
 
 
 def findings(home: Home, file: Path | None, options: Options) -> Findings:
@@ -17,23 +17,23 @@ def findings(home: Home, file: Path | None, options: Options) -> Findings:
         if held and GOME2 not in held.instrument:
             yield Finding("note", "credentials", f"a home of {held.instrument} needs no account")
         else:
-            yield from attempt("credentials", lambda: preflight.account(home, newest))
-        yield from attempt("database", lambda: preflight.database(home))
-        yield from attempt("storage", lambda: preflight.storage(home))
-        yield from attempt("disk", lambda: preflight.disk(home))
-        yield from attempt("device", lambda: preflight.device(home))
+            yield from attempt("credentials", lambda: account(home, newest))
+        yield from attempt("database", lambda: database(home))
+        yield from attempt("storage", lambda: storage(home))
+        yield from attempt("disk", lambda: disk(home))
+        yield from attempt("device", lambda: device(home))
         yield from attempt("alert", lambda: _test_alert(home))
         if home.settings.dask_url:
             yield from attempt("cluster", lambda: _cluster(home))
         if file or newest.exists():
-            yield from attempt("file", lambda: preflight.contents(home, file or newest, options))
+            yield from attempt("file", lambda: contents(home, file or newest, options))
         else:
             yield Finding("note", "file", "no granule could be had; name one to have it examined")
 
 
 def _test_alert(home: Home) -> Findings:
     with connecting(home) as access:
-        from flows.notifying import notify  # noqa: PLC0415
+        from flows.watchdog import notify  # noqa: PLC0415
     where = f"{access.ui_url}; {access.how_to_log_in}" if access else "at PREFECT_API_URL"
     yield Finding("ok", "Prefect", where)
     if block := home.settings.alert_block:

@@ -9,17 +9,15 @@ from typing import Any
 
 from prefect import Task
 
-from flows import tasks
-from flows.crews import Inputs, Measured
-from flows.stages import stage
-from pipeline.cube import Cube
-from pipeline.database.publishing import FilledDay
-from pipeline.database.queue import Pending
-from pipeline.errors import ServerError, SettingsError
-from pipeline.filling.filler import PackedFillers
-from pipeline.folders import is_remote
-from pipeline.home import Home
+from flows.maps import Inputs, Measured, fill
+from flows.run import stage
+from pipeline.core.errors import ServerError, SettingsError
+from pipeline.core.files import is_remote
+from pipeline.fill.filler import FilledDay, PackedFillers
+from pipeline.home.folder import Home
 from pipeline.regrid.merge import measure, satellites_of
+from pipeline.stores.map_store import MapStore
+from pipeline.stores.queue import Pending
 
 try:
     import distributed
@@ -56,11 +54,11 @@ class Cluster:
                 "batch": batch,
                 "satellites": satellites_of(own),
                 "fillers": PackedFillers(self.home, {each.method for each in batch}),
-                "read": Cube(self.home.without_secrets(), mode="r").read_measured,
+                "read": MapStore(self.home.without_secrets(), mode="r").read_measured,
             }
             for batch, own in zip(batches, measured, strict=True)
         ]
-        return self._results(tasks.fill, calls)
+        return self._results(fill, calls)
 
     def _results[Result](
         self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]

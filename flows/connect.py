@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.errors import ServerError
-from pipeline.home import Home
-from pipeline.servers import prefect_server
-from pipeline.servers.prefect_server import NO_ANALYTICS, Access
-from pipeline.servers.process import LOOPBACK
+from pipeline.core.errors import ServerError
+from pipeline.home.folder import Home
+from pipeline.stores import prefect_server
+from pipeline.stores.prefect_server import NO_ANALYTICS, Access
+from pipeline.stores.servers import LOOPBACK
 
 _DRAIN_SECONDS = 10
 

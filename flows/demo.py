@@ -9,16 +9,15 @@ from datetime import date
 from pathlib import Path
 
 from flows.connect import connecting, finish_reporting
-from pipeline import days, settings
-from pipeline.database.analyst import query_to_csv
-from pipeline.database.connection import open_database
-from pipeline.home import Home
-from pipeline.outputs.plot import plot_day
-from pipeline.servers.prefect_server import Access
-from pipeline.servers.process import Server
-from pipeline.servers.shutdown import WORKER, stop_all
-from pipeline.simulator.holdings import Holdings
+from pipeline.analyse.plot import plot_day
+from pipeline.analyse.query import query_to_csv
+from pipeline.core import days, settings
+from pipeline.home.folder import Home
+from pipeline.simulator.products import SimulatedProducts
 from pipeline.simulator.stand_in import StandIn
+from pipeline.stores.database import open_database
+from pipeline.stores.prefect_server import Access, stop_all
+from pipeline.stores.servers import SERVICE, Server
 
 _DAYS = 30
 
@@ -30,15 +29,15 @@ def run_demo(path: Path, keep_serving: bool) -> None:
     # A shell starts background jobs with SIGINT ignored.
     for request in (signal.SIGINT, signal.SIGTERM):
         signal.signal(request, signal.default_int_handler)
-    with StandIn(Holdings(days.midnight(first))).serving() as variables:
+    with StandIn(SimulatedProducts(days.midnight(first))).serving() as variables:
         os.environ.update(variables)
         home = Home.open(path)
-        with ExitStack() as cleanup, Server(home, WORKER).as_this_process():
+        with ExitStack() as cleanup, Server(home, SERVICE).as_this_process():
             cleanup.callback(stop_all, home)
             with connecting(home, "WARNING") as access:
-                from flows.fetch import backfill  # noqa: PLC0415
+                from flows.maps import backfill  # noqa: PLC0415
                 from flows.prior import build_prior  # noqa: PLC0415
-                from flows.schedule import serve_flows  # noqa: PLC0415
+                from flows.serve import serve_flows  # noqa: PLC0415
             cleanup.callback(finish_reporting)
             print(build_prior(home.path, last))
             print(backfill(home.path, first, last))

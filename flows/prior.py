@@ -5,15 +5,20 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger
 
-from flows import runs
 from flows.progress import progress_bars
-from flows.stages import stage
-from pipeline import prior
-from pipeline.errors import BadInputError, No2fillError, ProductError
-from pipeline.health import failures
-from pipeline.home import Home
-from pipeline.seviri import mosaic, slots
-from pipeline.seviri.scenes import Scenes, open_scenes
+from flows.run import IDLE, begin_run, name_run, stage
+from pipeline.core.errors import BadInputError, No2fillError, ProductError
+from pipeline.home import priors
+from pipeline.home.folder import Home
+from pipeline.operate.concerns import counting_failures, forget_failures
+from pipeline.prior import mosaic
+from pipeline.prior.scenes import (
+    Scenes,
+    check_in_view,
+    in_order_of_choice,
+    last_day_out,
+    open_scenes,
+)
 
 # Each costs a download. After this many, the fault is hardly with single scenes.
 _MOST_UNUSABLE = 4
@@ -22,21 +27,21 @@ _MOST_UNUSABLE = 4
 @flow(persist_result=False, flow_run_name="build-prior")
 def build_prior(home: Path, last: date | None = None, scenes: int | None = None) -> str:
     """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
-    return _build(runs.begin(home), last, scenes)
+    return _build(begin_run(home), last, scenes)
 
 
 def _build(opened: Home, last: date | None = None, scenes: int | None = None) -> str:
-    slots.check_in_view(opened.grid)
+    check_in_view(opened.grid)
     settings, before = opened.settings, opened.record.prior
-    newest = slots.last_day_out(opened.grid, settings.seviri_delay_hours)
+    newest = last_day_out(opened.grid, settings.seviri_delay_hours)
     wanted = settings.prior_scenes if scenes is None else scenes
     if not 1 <= wanted <= settings.prior_days:
         raise No2fillError(
             f"{wanted} scenes cannot be had, at one a day, from prior_days = {settings.prior_days}"
         )
-    runs.name_run(f"scenes to {min(last or newest, newest)}")
+    name_run(f"scenes to {min(last or newest, newest)}")
     with open_scenes(opened) as kept:
-        order = slots.in_order_of_choice(
+        order = in_order_of_choice(
             opened.grid, min(last or newest, newest), settings.prior_days, kept
         )
         crops, skipped = _gather(kept, order, wanted)
@@ -57,15 +62,15 @@ def _build(opened: Home, last: date | None = None, scenes: int | None = None) ->
 @flow(persist_result=False, flow_run_name="monthly-prior")
 def monthly_prior(home: Path) -> str:
     """Build a new prior, unless the current one is recent or was imported."""
-    opened = runs.begin(home)
-    origin = prior.origin(opened, name) if (name := opened.record.prior) else None
+    opened = begin_run(home)
+    origin = priors.origin(opened, name) if (name := opened.record.prior) else None
     if origin and not origin.is_due:
         summary = f"The prior stays: {origin.source}."
-        runs.name_run(runs.IDLE)
+        name_run(IDLE)
         get_run_logger().info(summary)
-        failures.forget(opened, "prior")
+        forget_failures(opened, "prior")
         return summary
-    with failures.counted(opened, "prior"):
+    with counting_failures(opened, "prior"):
         return _build(opened)
 
 

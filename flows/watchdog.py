@@ -1,13 +1,17 @@
-"""Watches the home's health, and tidies the Prefect UI."""
+"""Sends an alert through the Prefect notification block that the settings name."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from prefect import flow, get_run_logger
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
 
-from flows import runs
-from flows.notifying import notify
-from pipeline.errors import SettingsError
-from pipeline.health import alerts
+from flows.run import IDLE, begin_run, name_run, prune_runs
+from pipeline.core.errors import ServerError, SettingsError
+from pipeline.operate.status import announce
 
 
 @flow(persist_result=False, flow_run_name="watchdog")
@@ -17,22 +21,51 @@ def watchdog(home: Path, spare_block: str | None = None) -> str:
     `spare_block` is the one to use while the settings cannot be read.
     """
     try:
-        opened = runs.begin(home)
+        opened = begin_run(home)
     except SettingsError:
         return _announce(home, spare_block)
     try:
         return _announce(home, opened.settings.alert_block)
     finally:
-        runs.prune(opened)
+        prune_runs(opened)
 
 
 def _announce(home: Path, block: str | None) -> str:
     def send(subject: str, body: str) -> None:
-        runs.name_run(subject.removeprefix("no2fill "))
+        name_run(subject.removeprefix("no2fill "))
         get_run_logger().warning("%s\n%s", subject, body)
         if block:
             notify(block, subject, body)
 
-    if (subject := alerts.announce(home, block or "log", send)) is None:
-        runs.name_run(runs.IDLE)
-    return subject or runs.IDLE
+    if (subject := announce(home, block or "log", send)) is None:
+        name_run(IDLE)
+    return subject or IDLE
+
+
+def notify(block_name: str, subject: str, body: str) -> None:
+    try:
+        block = Block.load(block_name)
+    except ValueError, KeyError:
+        raise ServerError(
+            f"Prefect has no block {block_name!r}; add it under Blocks in the UI, and set "
+            "alert_block to its TYPE/NAME"
+        ) from None
+    if not isinstance(block, NotificationBlock):
+        raise ServerError(f"{block_name} is not a notification block")
+    try:
+        with _unlogged(), block.raise_on_failure():
+            block.notify(body, subject)  # type: ignore[unused-coroutine]
+    # Each kind of block fails in its own way, and their words can quote the webhook's secret URL.
+    except Exception as error:  # noqa: BLE001
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"HTTP {status}" if status else type(error).__name__
+        raise ServerError(f"{block_name} could not deliver the alert ({cause})") from None
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

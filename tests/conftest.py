@@ -11,13 +11,13 @@ import hypothesis
 import pytest
 
 from flows.connect import finish_reporting
-from pipeline import days
-from pipeline.days import midnight
-from pipeline.home import Home
-from pipeline.servers import prefect_server
-from pipeline.servers.shutdown import stop_all
-from pipeline.settings import forget_inherited_variables
-from pipeline.stores import open_stores
+from pipeline.core import days
+from pipeline.core.days import midnight
+from pipeline.core.settings import forget_inherited_variables
+from pipeline.home.folder import Home
+from pipeline.stores import prefect_server
+from pipeline.stores.prefect_server import stop_all
+from pipeline.sync import open_stores
 from tests.support.faulty_store import EditableHoldings, FaultyStore
 from tests.support.files import DAY, SMALL, day
 from tests.support.service import database_on
@@ -108,7 +108,7 @@ def prefect(external, request, monkeypatch):
 
     # A run's picture takes a quarter of a small ingest, and few tests look at it.
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("pipeline.outputs.plot.plot_day", lambda *x: x[-1].touch())
+        monkeypatch.setattr("pipeline.analyse.plot.plot_day", lambda *x: x[-1].touch())
     with temporary_settings(external):
         yield
         finish_reporting()

@@ -12,10 +12,10 @@ import httpx
 import pytest
 import yaml
 
-from pipeline import days
-from pipeline.home import Home
-from pipeline.servers import binaries, postgres
-from pipeline.servers.process import Server
+from pipeline.core import days
+from pipeline.home.folder import Home
+from pipeline.stores import binaries, postgres
+from pipeline.stores.servers import Server
 from tests.support.service import COMMAND, command, eventually
 
 DEPLOY = Path(__file__).parents[1] / "deploy"

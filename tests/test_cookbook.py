@@ -13,11 +13,10 @@ import rasterio
 import shapely
 
 from models.interface import Maps
-from pipeline import days
-from pipeline.database.analyst import query_to_csv
-from pipeline.home import Home
-from pipeline.stores import open_stores
-from pipeline.zones import keeping
+from pipeline.analyse.query import query_to_csv
+from pipeline.core import days
+from pipeline.home.folder import Home
+from pipeline.sync import open_stores
 from tests.support.files import SMALL
 from tests.support.publishing import put
 from tests.support.service import COMMAND, command
@@ -44,7 +43,7 @@ def stores(tmp_path_factory, new_database):
     zones = {"North": shapely.box(-9, 33, -6, 35).wkb, "South": shapely.box(-9, 30, -6, 31).wkb}
     shares = np.where(SMALL.lats[:, None] > 32, 1, 0.5) * np.ones(SMALL.shape)
     with open_stores(Home.open(path, SMALL).path) as opened:
-        keeping.add(opened.engine, opened.home, zones, replace=False)
+        zones.add(opened.engine, opened.home, zones, replace=False)
         for day in PERIOD:
             put(opened, day, Maps(north(day) * shares, 1e14 * shares, shares > 0))
         yield opened

@@ -71,7 +71,7 @@ def test_the_wheel_holds_the_weights_and_the_schema(tmp_path):
         "models/shipped/paper.safetensors",
         "models/shipped/history.safetensors",
         "models/shipped/scores.json",
-        "pipeline/database/migrations/env.py",
-        "pipeline/database/migrations/versions/0001_schema.sql",
-        "pipeline/database/migrations/versions/0002_analysis/1_points.sql",
+        "pipeline/stores/migrations/env.py",
+        "pipeline/stores/migrations/versions/0001_schema.sql",
+        "pipeline/stores/migrations/versions/0002_analysis/1_points.sql",
     }

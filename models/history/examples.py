@@ -14,9 +14,8 @@ from torch.nn import functional
 
 from models.device import best_device
 from models.errors import ModelError
-from models.history.features import Features
-from models.history.network import reduce_prior
-from models.history.past import HISTORY_DAYS, Past
+from models.history.features import HISTORY_DAYS, Features, Past
+from models.history.model import reduce_prior
 from models.history.recipe import HistoryRecipe
 from models.history.views import View, Views, shares
 from models.interface import TILE_CELLS, Floats

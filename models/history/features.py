@@ -4,16 +4,29 @@ Every channel is a ratio to the local spread, so a fill scales exactly with its 
 says where on the Earth a cell is.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from models.history.past import Past
-from models.history.smoothing import blur, local_mean, map_mean
 from models.windows import Box
+
+# Smaller weights would bring denormal numbers, which a CPU is very slow on.
+_LEAST_WEIGHT = 1e-4
+_BLOCK_CELLS = 64
+
+
+HISTORY_DAYS = 90
+
+# The time scale of the first guess comes first.
+_MEMORIES_DAYS = (40, 10, 2.5)
+_WEEKDAY_MEMORY_DAYS = 60
+_WEEK_DAYS = 7
+
 
 ANOMALIES = 10
 CHANNELS = 25
@@ -21,6 +34,75 @@ CHANNELS = 25
 _CORRECTION_CELLS = (14, 4, 1.2)
 # Anomalies grow with the level, so a spread is at least this share of it.
 _LEAST_SPREAD_SHARE = 0.2
+
+
+def blur(maps: Tensor, cells: float, across_cells: float | None = None) -> Tensor:
+    """Over the last two axes, with zeros beyond the edges."""
+    return _blur_along(_blur_along(maps, -2, cells), -1, across_cells or cells)
+
+
+def local_mean(
+    total: Tensor, weight: Tensor, cells: float, fallback: Tensor | float, pull: Tensor | float
+) -> Tensor:
+    """The weighted mean around each cell, in which `fallback` counts with the weight `pull`."""
+    return (blur(total, cells) + pull * fallback) / (blur(weight, cells) + pull)
+
+
+def map_mean(total: Tensor, weight: Tensor) -> Tensor:
+    return total.sum((-2, -1), keepdim=True) / weight.sum((-2, -1), keepdim=True).clamp(min=1e-6)
+
+
+def _blur_along(maps: Tensor, axis: int, cells: float) -> Tensor:
+    """A product with a matrix is far quicker than a wide convolution, while the matrix is small."""
+    size, reach = maps.shape[axis], math.ceil(cells * math.sqrt(-2 * math.log(_LEAST_WEIGHT)))
+    blocks = []
+    for start in range(0, size, _BLOCK_CELLS):
+        stop = min(start + _BLOCK_CELLS, size)
+        first, last = max(start - reach, 0), min(stop + reach, size)
+        part = maps.narrow(axis, first, last - first)
+        weights = _gaussians(last - first, cells, maps.device)[start - first : stop - first]
+        blocks.append(part @ weights.T if axis == -1 else weights @ part)
+    return torch.cat(blocks, axis) if blocks[1:] else blocks[0]
+
+
+@lru_cache(maxsize=64)
+def _gaussians(size: int, cells: float, device: torch.device) -> Tensor:
+    # Training could not use a tensor that was first made while filling.
+    with torch.inference_mode(False):
+        places = torch.arange(size, device=device)
+        weights = torch.exp(-0.5 * ((places[:, None] - places) / cells) ** 2)
+        return weights * (weights >= _LEAST_WEIGHT) / (cells * math.sqrt(2 * math.pi))
+
+
+@dataclass(frozen=True)
+class Past:
+    """`total` and `weight` are (days, time scales, rows, columns).
+
+    After the fading memories come yesterday alone, and the same weekday. `square_total` is for the
+    longest memory only.
+    """
+
+    total: Tensor
+    weight: Tensor
+    square_total: Tensor
+
+    @classmethod
+    def of(cls, maps: Tensor, ages_days: Tensor) -> Self:
+        """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused."""
+        waited = (ages_days - 1).clamp(min=0)
+        same_weekday = torch.exp(-waited / _WEEKDAY_MEMORY_DAYS) * (ages_days % _WEEK_DAYS == 0)
+        fading = [torch.exp(-waited / memory) for memory in _MEMORIES_DAYS]
+        in_window = (ages_days > 0) & (ages_days <= HISTORY_DAYS)
+        weights = torch.stack([*fading, waited == 0, same_weekday], 1) * in_window[:, None]
+        known = maps.nan_to_num(0.0)
+        return cls(
+            torch.tensordot(weights, known, 1),
+            torch.tensordot(weights, (~maps.isnan()).float(), 1),
+            torch.tensordot(weights[:, 0], known.square_(), 1),
+        )
+
+    def __getitem__(self, days: slice) -> Self:
+        return type(self)(self.total[days], self.weight[days], self.square_total[days])
 
 
 @dataclass(frozen=True)

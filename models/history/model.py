@@ -1,22 +1,114 @@
-"""The history model behind the `Model` interface."""
+"""The U-Net that corrects the interpolation and estimates its error, and how it fills days."""
 
 from collections.abc import Iterator
 from copy import deepcopy
+from itertools import pairwise
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 from models.device import as_tensor, best_device, exact_inference
-from models.history.features import Features
-from models.history.network import Corrector, reduce_prior
-from models.history.past import HISTORY_DAYS, Past
-from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements
+from models.history.features import ANOMALIES, CHANNELS, HISTORY_DAYS, Features, Past
+from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurements
 from models.windows import damaged_windows
+
+PRIOR_CHANNELS = 4
+WIDTHS = (32, 32, 48, 64, 96)
+STRIDE_CELLS = 2 ** (len(WIDTHS) - 1)
+# Layers at full resolution cost the most, so the last are narrower.
+LAST_WIDTH = 16
+
 
 # The network's reach, rounded up to its stride.
 _MARGIN_CELLS = 64
 # On a CPU, larger batches fall out of the cache and run slower.
 _BATCH_CELLS = {"cpu": 2**17, "cuda": 2**21}
+
+
+class Block(nn.Module):
+    """A gated residual convolution. It normalises each cell alone, so no batch can sway a map."""
+
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.gate = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
+        self.value = nn.Conv2d(width, width, 1)
+        self.out = nn.Conv2d(width, width, 1)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normal = functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2]).permute(0, 3, 1, 2)
+        change: Tensor = self.out(functional.silu(self.gate(normal)) * self.value(x))
+        return x + change
+
+
+class UNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        steps = list(pairwise(WIDTHS))
+        self.down = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(fine, coarse, 2, 2), Block(coarse)) for fine, coarse in steps
+        )
+        self.up = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in reversed(steps))
+        self.refine = nn.ModuleList(Block(width) for width in reversed(WIDTHS[1:-1]))
+        self.refine.append(nn.Sequential(nn.Conv2d(WIDTHS[0], LAST_WIDTH, 1), Block(LAST_WIDTH)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        skipped = []
+        for down in self.down:
+            skipped.append(x)
+            x = down(x)
+        for up, refine in zip(self.up, self.refine, strict=True):
+            x = refine(_add_doubled(skipped.pop(), up(x)))
+        return x
+
+
+def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
+    """Each coarse cell to its four fine ones. Whole rows are added, since short runs are slow."""
+    count, channels, rows, columns = fine.shape
+    doubled = torch.cat([coarse.permute(0, 2, 3, 1)] * 2, 3).view(count, rows // 2, 1, -1)
+    total = fine.permute(0, 2, 3, 1).reshape(count, rows // 2, 2, -1) + doubled
+    return total.view(count, rows, columns, channels).permute(0, 3, 1, 2)
+
+
+class Corrector(nn.Module):
+    """Untrained, it gives the interpolation. Until it is trained with a prior, it ignores one."""
+
+    def __init__(self, trunk: nn.Module | None = None) -> None:
+        super().__init__()
+        self.stem = nn.Conv2d(CHANNELS, WIDTHS[0], 1)
+        self.prior_stem = nn.Conv2d(PRIOR_CHANNELS, WIDTHS[0], 1, bias=False)
+        self.trunk = trunk or UNet()
+        self.head = nn.Conv2d(LAST_WIDTH, 2 + ANOMALIES, 1)
+        for parameter in (*self.prior_stem.parameters(), *self.head.parameters()):
+            nn.init.zeros_(parameter)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Value and sigma, in the features' unit."""
+        rows, columns = features.spread.shape[1:]
+        x = self.stem(features.channels.contiguous(memory_format=torch.channels_last))
+        if reduced_prior is not None:
+            x = x + self.prior_stem(reduced_prior.contiguous(memory_format=torch.channels_last))
+        if rows % STRIDE_CELLS or columns % STRIDE_CELLS:
+            x = functional.pad(x, (0, -columns % STRIDE_CELLS, 0, -rows % STRIDE_CELLS))
+        out = self.head(self.trunk(x))[..., :rows, :columns]
+        out = out.to(torch.float32, memory_format=torch.contiguous_format)
+        # Weighing the anomalies, rather than drawing them, reaches peaks that training never had.
+        correction = out[:, 0] + (out[:, 2:] * features.anomalies).sum(1)
+        error = (out[:, 1].clamp(-4, 4) - 0.3).exp()
+        return features.interpolated + features.spread * correction, features.spread * error
+
+
+def reduce_prior(rgb: Tensor) -> Tensor:
+    """Each cell's colour and texture, in deviations over the picture; 0 where it is unknown."""
+    colour = functional.avg_pool2d(rgb, PRIOR_ZOOM)
+    variance = functional.avg_pool2d(rgb.square(), PRIOR_ZOOM) - colour.square()
+    reduced = torch.cat([colour, variance.mean(0, keepdim=True).clamp(min=0).sqrt()])
+    reduced = reduced - reduced.nanmean((1, 2), keepdim=True)
+    deviation = reduced.square().nanmean((1, 2), keepdim=True).sqrt()
+    return (reduced / (deviation + 0.01)).nan_to_num(0.0).clamp(-3, 3)
 
 
 class HistoryModel:

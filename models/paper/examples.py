@@ -1,6 +1,7 @@
-"""Training examples: tiles of real days, with more of them hidden under masks."""
+"""The recipe of a training run, and its examples: tiles of real days, partly hidden by masks."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from typing import Self
 
@@ -11,13 +12,17 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from models.colours import imitate_natural_colour
 from models.errors import ModelError
-from models.hiding import hide
 from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
-from models.masks.kinds import Masks
-from models.training.footprints import enlarge, through_footprints, zoom_to_gome2
+from models.paper.mask_kinds import Masks
+from models.scoring import hide
 from models.training.series import Series, moments
+from models.training.simulation import (
+    enlarge,
+    imitate_natural_colour,
+    through_footprints,
+    zoom_to_gome2,
+)
 from models.windows import Box
 
 _LEAST_SHARE = 0.02
@@ -25,6 +30,29 @@ _TRIES = 1000
 # Most of the error is where NO2 varies most. Ground is drawn by this power of its variance.
 _VARIANCE_POWER = 0.4
 _NATURAL_COLOUR_SHARE = 0.3
+
+
+class MaskSource(StrEnum):
+    GENERATED = "generated"
+    REAL = "real"
+
+
+@dataclass(frozen=True)
+class PaperRecipe:
+    """`steps` counts the completor's updates. With no adversarial weight, all are of phase 1."""
+
+    steps: int = 4000
+    seed: int = 0
+    gome2_share: float = 0.33
+    adversarial_weight: float = 0.02
+    masks: MaskSource = MaskSource.GENERATED
+    mask_steps: int = 1500
+    hold_out: bool = True
+    pretraining_steps: int = 100
+    places_per_step: int = 3
+    days_per_place: int = 8
+    judged_per_step: int = 6
+    no_prior_share: float = 0.3
 
 
 @dataclass(frozen=True)

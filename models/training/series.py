@@ -14,7 +14,7 @@ from torch import Tensor
 
 from models.errors import ModelError
 from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
-from models.training.hold_out import first_later_day, held_out_ground
+from models.scoring import first_later_day, held_out_ground
 from models.windows import Box
 
 

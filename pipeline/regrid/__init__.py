@@ -1,1 +1,1 @@
-"""Measurements onto the home's grid, weighted by overlap."""
+"""Puts footprints or cells on the home's grid, and decides which input wins."""

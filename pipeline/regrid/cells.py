@@ -10,14 +10,13 @@ from pyproj import Transformer
 from scipy import sparse
 
 from models.interface import Measurements
-from pipeline import days
-from pipeline.errors import BadInputError
-from pipeline.grid import CRS, TURNS_DEGREES, Doubles, Grid
-from pipeline.regrid.means import means, terms
-from pipeline.regrid.overlap import overlap_sums
-from pipeline.sources.axes import SAME_EDGE_CELLS, Axes
-from pipeline.sources.formats import refusing_damage
-from pipeline.sources.gridded import Gridded
+from pipeline.core import days
+from pipeline.core.errors import BadInputError
+from pipeline.core.grid import CRS, TURNS_DEGREES, Doubles, Grid
+from pipeline.read.axes import SAME_EDGE_CELLS, Axes
+from pipeline.read.formats import refusing_damage
+from pipeline.read.gridded import Gridded
+from pipeline.regrid.overlap import means, overlap_sums, terms
 
 LARGEST_USED_CELLS = 25_000_000
 LARGEST_PROJECTED_CELLS = 10_000_000

@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from models.interface import Measurements
-from pipeline import days
-from pipeline.errors import BadInputError, HomeError
-from pipeline.helpers import Helper
-from pipeline.home import Home
-from pipeline.inputs.archive import GRIDDED, Archive, Input
-from pipeline.readers import cores, share
+from pipeline.core import days
+from pipeline.core.errors import BadInputError, HomeError
+from pipeline.core.workers import Worker, cores, share_among_workers
+from pipeline.home.folder import Home
+from pipeline.home.inputs import GRIDDED, Input, KeptInputs
+from pipeline.read.footprints import Footprints
+from pipeline.read.formats import refusing_damage
+from pipeline.read.gome2 import read_footprints
 from pipeline.regrid.swath import regrid_footprints, without_repeats
-from pipeline.sources.footprints import Footprints
-from pipeline.sources.formats import refusing_damage
-from pipeline.sources.gome2 import read_footprints
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,10 @@ def measure(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, Me
 def measure_shared(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, MeasuredDay]:
     """As `measure`, with a part of the days on each core."""
 
-    def measure_in(helper: Helper, some: Sequence[date]) -> dict[date, MeasuredDay]:
+    def measure_in(helper: Worker, some: Sequence[date]) -> dict[date, MeasuredDay]:
         return helper.call(measure, home, {day: inputs[day] for day in some})
 
-    parts = share(measure_in, days.batches([*inputs], ceil(len(inputs) / cores())))
+    parts = share_among_workers(measure_in, days.batches([*inputs], ceil(len(inputs) / cores())))
     return {day: each for part in parts for day, each in part.items()}
 
 
@@ -83,8 +82,8 @@ def _footprints(home: Home, granule: Input, day: date) -> Footprints:
 def _add_gridded(home: Home, kept: Input, measured: Mapping[date, Measurements]) -> None:
     """Only to the cells that are still unobserved."""
     # These take a second to import, which a home of granules never pays.
+    from pipeline.read.opening import open_gridded  # noqa: PLC0415
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
-    from pipeline.sources.opening import open_gridded  # noqa: PLC0415
 
     quantity = home.settings.quantity
     with _kept(home, kept) as path, open_gridded(path, kept.options, quantity) as source:
@@ -102,9 +101,9 @@ def _best_first(inputs: list[Input]) -> list[Input]:
 @contextmanager
 def _kept(home: Home, kept: Input) -> Iterator[Path]:
     try:
-        yield Archive(home).on_disk(kept)
+        yield KeptInputs(home).on_disk(kept)
     except BadInputError as error:
         raise HomeError(
-            f"the home's copy {Archive(home).place(kept)} is unusable: {error}; ingest that file "
-            "again, or restore it from a backup"
+            f"the home's copy {KeptInputs(home).place(kept)} is unusable: {error}; ingest that "
+            "file again, or restore it from a backup"
         ) from error

@@ -1,15 +1,17 @@
-"""Exact areas of overlap between polygons and grid cells.
-
-By Green's theorem a polygon's area in a cell follows from its outline alone. Edges are cut at the
-grid lines; each piece covers part of its own cell and the whole of every cell to its east, and
-a running sum along each row adds those up. The cost grows with outlines, not areas.
-"""
+"""From overlap-weighted sums to a cell's measurement, the same for every source."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pipeline.grid import Doubles, Indices
+from models.interface import Measurements
+from pipeline.core.grid import Doubles, Indices
 
 _POLYGONS_AT_ONCE = 20_000
+
+
+# A cell is observed where the overlaps sum to half of it, give or take rounding.
+_LEAST_OVERLAP = 0.5 - 1e-9
+_ROUNDING = 1e-6
 
 
 def overlap_sums(x: Doubles, y: Doubles, values: Doubles, shape: tuple[int, int]) -> Doubles:
@@ -61,3 +63,23 @@ def _crossings(start: Doubles, change: Doubles, lines: int) -> Doubles:
     edge = np.repeat(np.arange(len(start)), count)
     line = (first - (count.cumsum() - count))[edge] + np.arange(len(edge))
     return np.asarray(edge + (line - start[edge]) / change[edge])
+
+
+def terms(
+    no2: NDArray[np.floating], sigma: NDArray[np.floating], weight: NDArray[np.floating] | float
+) -> Doubles:
+    """The layers whose overlap-weighted sums `means` takes."""
+    measured = np.isfinite(no2)
+    has_sigma = measured & np.isfinite(sigma)
+    layers = (np.where(measured, no2, 0), np.where(has_sigma, sigma, 0), measured * weight)
+    return np.stack([measured, has_sigma, *layers], dtype=np.float64)
+
+
+def means(sums: Doubles) -> Measurements:
+    overlap, sigma_overlap, no2, sigma, weight = sums
+    observed = overlap >= _LEAST_OVERLAP
+    result = Measurements.empty(overlap.shape)
+    np.divide(no2, overlap, out=result.no2, where=observed)
+    np.divide(sigma, sigma_overlap, out=result.sigma, where=observed & (sigma_overlap > _ROUNDING))
+    np.copyto(result.weight, weight, where=observed)
+    return result

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from models.interface import Measurements
-from pipeline.grid import Doubles, Grid
-from pipeline.regrid.means import means, terms
-from pipeline.regrid.overlap import overlap_sums
-from pipeline.sources.footprints import Footprints
+from pipeline.core.grid import Doubles, Grid
+from pipeline.read.footprints import Footprints
+from pipeline.regrid.overlap import means, overlap_sums, terms
 
 # Two products hold the same pixel if it was read at the same time, to half a readout, and at
 # the same place, to more than any reprocessing moves it. No file name is needed to tell.

@@ -1,1 +1,1 @@
-"""Simulated GOME-2 granules over Morocco, and a stand-in Data Store that serves them."""
+"""Simulated instruments and a stand-in Data Store, for the demo and the tests."""

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 from scipy.special import expit
 
-from pipeline.grid import Doubles
+from pipeline.core.grid import Doubles
 
 # Longitude, latitude, and a made-up peak column in 1e15 molecules/cm2.
 _CITIES = {

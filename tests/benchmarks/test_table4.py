@@ -2,10 +2,12 @@ import numpy as np
 
 from benchmarks import table4
 from benchmarks.cases import CASES
-from models.paper.recipe import MaskSource, Recipe
+from models.paper.examples import MaskSource, PaperRecipe
 from tests.support.files import SMALL, day, field, geotiff, netcdf
 
-TINY = Recipe(3, masks=MaskSource.REAL, pretraining_steps=1, places_per_step=1, days_per_place=2)
+TINY = PaperRecipe(
+    3, masks=MaskSource.REAL, pretraining_steps=1, places_per_step=1, days_per_place=2
+)
 
 
 def test_every_row_is_trained_and_scored(tmp_path):

@@ -11,13 +11,13 @@ import shapely
 from sqlalchemy import make_url, text
 from sqlalchemy.exc import DBAPIError
 
-from pipeline.database.connection import engine_for, open_database
-from pipeline.zones import keeping
+from pipeline.publish import zones
+from pipeline.stores.database import engine_for, open_database
 from tests.faults import jobs
 from tests.support.recovering import assert_same, maps_of, problems
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["tests.faults.jobs", "pipeline.outputs.plot"])
+FORKS.set_forkserver_preload(["tests.faults.jobs", "pipeline.analyse.plot"])
 
 _HALF_DAYS = text("""
     select day from no2.days
@@ -55,7 +55,7 @@ class Harness:
     def home_for(self, job):
         home = self.new_home()
         with open_database(home) as engine:
-            keeping.add(engine, home, {"a": shapely.box(-9, 31, -6, 34).wkb}, replace=False)
+            zones.add(engine, home, {"a": shapely.box(-9, 31, -6, 34).wkb}, replace=False)
         if job in _NEED_MAPS:
             self.run(jobs.ingest, home)
         return home

@@ -6,16 +6,16 @@ import sys
 
 import torch
 
-from flows import fetch, maps
+from flows import maps
 from flows.connect import finish_reporting
 from flows.prior import build_prior
-from models import weights
+from models import registry
 from models.history.model import HistoryModel
-from pipeline.database.connection import open_database
-from pipeline.filling import kept_models
-from pipeline.home import Home
-from pipeline.recovery.rebuilding import rebuild
-from pipeline.sources.options import Options
+from pipeline.home import kept_models
+from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from pipeline.operate.rebuild import rebuild
+from pipeline.stores.database import open_database
 from tests.support.files import DAY, day
 
 LAST = day(4)
@@ -26,7 +26,7 @@ def ingest(home, files):
 
 
 def backfill(home, _):
-    fetch.backfill(home.path, DAY, LAST)
+    maps.backfill(home.path, DAY, LAST)
 
 
 def prior(home, _):
@@ -36,7 +36,7 @@ def prior(home, _):
 
 def promotion(home, _):
     with home.writing():
-        kept_models.promote(home, weights.find("paper"))
+        kept_models.promote(home, registry.find("paper"))
     maps.refill(home.path, DAY, LAST)
 
 

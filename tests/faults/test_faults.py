@@ -14,14 +14,13 @@ import pytest
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 
-from flows import runs
-from flows.fetch import backfill
-from pipeline import days
-from pipeline.home import Home
-from pipeline.servers import postgres, prefect_server
-from pipeline.servers.process import Server
-from pipeline.simulator.http import Reply
-from pipeline.simulator.stand_in import DOWNLOAD, SEARCH
+from flows.maps import backfill
+from flows.run import home_tag
+from pipeline.core import days
+from pipeline.home.folder import Home
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
+from pipeline.stores import postgres, prefect_server
+from pipeline.stores.servers import Server
 from tests.faults import jobs
 from tests.faults.harness import Harness, watched
 from tests.support.files import day, edited, granules
@@ -59,7 +58,7 @@ def test_kill_9(harness, rounds, job, request):
                     assert process.exitcode == 0
                     latest = moment
         running = FlowRunFilter(
-            tags={"all_": [runs.tag(home)]}, state={"type": {"any_": ["RUNNING"]}}
+            tags={"all_": [home_tag(home)]}, state={"type": {"any_": ["RUNNING"]}}
         )
         with get_client(sync_client=True) as client:
             assert client.read_flow_runs(flow_run_filter=running) == []

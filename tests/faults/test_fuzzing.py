@@ -11,15 +11,16 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.errors import BadInputError, SettingsError
-from pipeline.home import Home
-from pipeline.inputs.admission import take_all
-from pipeline.inputs.intake import Intake, Kept
+from pipeline.accept import Intake, Kept
+from pipeline.admission import take_all
+from pipeline.core import units
+from pipeline.core.errors import BadInputError, SettingsError
+from pipeline.core.settings import Settings, load_settings
+from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from pipeline.read import labels
+from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.regrid.merge import measure
-from pipeline.settings import Settings, load_settings
-from pipeline.sources import labels, units
-from pipeline.sources.options import Options
-from pipeline.zones.reading import ZoneOptions, read_zones
 from tests.support.files import DAY, SMALL, dataset, field, geotiff, granules, zone_file
 
 FILES_PER_ROUND = 40

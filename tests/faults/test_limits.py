@@ -11,14 +11,14 @@ import netCDF4
 import numpy as np
 import pytest
 
-from pipeline.errors import HelperError, NamedInputError
-from pipeline.grid import Grid
-from pipeline.home import Home
-from pipeline.inputs import admission
-from pipeline.inputs.intake import Intake, Kept
-from pipeline.sources import probing
-from pipeline.sources.opening import grid_like
-from pipeline.sources.options import Options
+from pipeline import admission
+from pipeline.accept import Intake, Kept
+from pipeline.core.errors import NamedInputError, WorkerError
+from pipeline.core.grid import Grid
+from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from pipeline.read import probing
+from pipeline.read.opening import grid_like
 from tests.support.files import DAY, SMALL, edited, field, geotiff, granules, netcdf
 
 OPTIONS = Options(units="molecules/cm2", instrument="OMI")
@@ -134,7 +134,7 @@ def test_a_file_that_crashes_or_hangs_its_reader_is_refused_alone(take, tmp_path
 
 
 def test_no_file_is_blamed_for_a_helper_that_is_killed(take, tmp_path):
-    with pytest.raises(HelperError, match="short of memory"):
+    with pytest.raises(WorkerError, match="short of memory"):
         take(granules(tmp_path)[0].rename(tmp_path / "SIGKILL.h5"), kind=Fragile)
 
 

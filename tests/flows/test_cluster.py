@@ -10,10 +10,10 @@ import pytest
 import s3fs
 
 from flows import cluster
-from flows.fetch import backfill
-from pipeline import days
-from pipeline.errors import ServerError
-from pipeline.home import Home
+from flows.maps import backfill
+from pipeline.core import days
+from pipeline.core.errors import ServerError
+from pipeline.home.folder import Home
 from tests.support.cluster import BUCKET, dask_cluster, s3_server
 from tests.support.files import DAY, day, field, netcdf, passes
 from tests.support.ingesting import ingest

@@ -1,10 +1,9 @@
 import pytest
 
-from flows.fetch import backfill, poll
+from flows.maps import backfill, poll
 from flows.report import IncompleteError
-from pipeline.errors import AccountError, UnavailableError
-from pipeline.simulator.http import Reply
-from pipeline.simulator.stand_in import DOWNLOAD, SEARCH
+from pipeline.core.errors import AccountError, UnavailableError
+from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
 from tests.support.faulty_store import product_id
 from tests.support.files import DAY, SMALL, day, passes
 from tests.support.service import published, rows

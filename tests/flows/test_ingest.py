@@ -14,13 +14,16 @@ from prefect.client.schemas.filters import FlowRunFilter
 
 from flows import maps
 from flows.report import IncompleteError
-from models import weights
+from models import registry as weights
 from models.history.model import HistoryModel
-from pipeline import days, prior
-from pipeline.database import publishing
-from pipeline.errors import HomeError, ServerError
-from pipeline.filling.filler import load_filler
-from pipeline.sources.options import Options
+from pipeline.core import days
+from pipeline.core.errors import HomeError, ServerError
+from pipeline.fill.filler import load_filler
+from pipeline.home import priors
+from pipeline.home.inputs import Options
+from pipeline.prior.picture import install_prior
+from pipeline.publish import maps as publishing
+from pipeline.publish.encoding import encode_tiles
 from tests.support.files import DAY, SMALL, day, edited, field, geotiff, granules, netcdf, uniform
 from tests.support.ingesting import ingest, measured
 from tests.support.service import eventually, published, rows, snapshot
@@ -34,9 +37,9 @@ def values(home):
     return np.unique((measured(home)[published(home, DAY).observed] / 1e15).round(4)).tolist()
 
 
-def install_prior(home, seed):
+def random_prior(home, seed):
     picture = np.random.default_rng(seed).integers(1, 256, (4, *SMALL.for_prior.shape), np.uint8)
-    return prior.install(home, picture, prior.Origin(source="a test"))
+    return install_prior(home, picture, priors.Origin(source="a test"))
 
 
 @pytest.fixture
@@ -212,9 +215,9 @@ def test_unlike_data_never_mix(home, granule, tmp_path, monkeypatch):
 
 
 def test_a_final_day_keeps_its_prior_until_refilled(home, tmp_path):
-    today, old = days.now().date(), install_prior(home, 0)
+    today, old = days.now().date(), random_prior(home, 0)
     ingest(home, *(netcdf(tmp_path / f"a{x}.nc", [field(0)], x) for x in (DAY, today)))
-    new = install_prior(home, 1)
+    new = random_prior(home, 1)
     ingest(home, *(netcdf(tmp_path / f"b{x}.nc", [field(1)], x) for x in (DAY, today)))
     query = "select provisional, prior from no2.days order by day"
     assert rows(home, query) == [(False, old), (True, new)]
@@ -229,7 +232,7 @@ def test_a_final_day_keeps_its_prior_until_refilled(home, tmp_path):
 def test_the_prior_is_reduced_once(home, tmp_path, monkeypatch):
     calls, reduce = [], HistoryModel.reduce_prior
     monkeypatch.setattr(HistoryModel, "reduce_prior", lambda *x: calls.append(1) or reduce(*x))
-    install_prior(home, 0)
+    random_prior(home, 0)
     for offset in range(2):
         load_filler.cache_clear()
         ingest(home, netcdf(tmp_path / f"{offset}.nc", [field()], day(offset)))
@@ -259,7 +262,7 @@ def test_a_failed_publication_shows_nothing_and_the_next_run_finishes_it(
     home, tmp_path, monkeypatch
 ):
     ingest(home, netcdf(tmp_path / "a.nc", [field(0)]))
-    late, encode = netcdf(tmp_path / "b.nc", [field(1)]), publishing.encode_tiles
+    late, encode = netcdf(tmp_path / "b.nc", [field(1)]), encode_tiles
     with monkeypatch.context() as patch:
         patch.setattr(publishing, "encode_tiles", lambda *x: [*encode(*x)[:2], b"broken"])
         with pytest.raises(ServerError, match="wkb"):
@@ -270,10 +273,10 @@ def test_a_failed_publication_shows_nothing_and_the_next_run_finishes_it(
 
 
 def test_new_stores_are_remade_from_what_the_home_keeps(home, new_database, tmp_path, monkeypatch):
-    first = install_prior(home, 0)
+    first = random_prior(home, 0)
     ingest(home, geotiff(tmp_path / f"{DAY}.tif", field() / 3e16), units="DU", instrument="OMI")
     before = published(home, DAY)
-    install_prior(home, 1)
+    random_prior(home, 1)
     (tmp_path / f"{DAY}.tif").unlink()
     for name in ("no2.zarr", "prior.zarr"):
         shutil.rmtree(home.path / name)

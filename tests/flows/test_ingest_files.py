@@ -11,12 +11,12 @@ import rasterio
 
 from flows import maps
 from flows.report import IncompleteError
-from models import weights
-from pipeline.database.connection import open_database
-from pipeline.outputs.export import export_geotiff, export_netcdf
-from pipeline.outputs.filled_file import fill_file
-from pipeline.sources.opening import grid_like
-from pipeline.sources.options import Options
+from models import registry
+from pipeline.analyse.export import export_geotiff, export_netcdf
+from pipeline.analyse.filled_file import fill_file
+from pipeline.home.inputs import Options
+from pipeline.read.opening import grid_like
+from pipeline.stores.database import open_database
 from tests.support.files import DAY, dataset, day, field, geotiff, netcdf, read_gridded
 from tests.support.ingesting import ingest, measured
 
@@ -31,7 +31,7 @@ def test_other_columns_stay_out_however_they_are_labelled(new_home, tmp_path):
     with open_database(total) as engine, engine.connect() as connection:
         export_netcdf(connection, total, DAY, DAY, folder / "a.nc")
         export_geotiff(connection, total, DAY, folder / f"{DAY}.tif")
-    fill_file((source, folder / "b.nc"), weights.find("history"), None, Options(), lambda *_: None)
+    fill_file((source, folder / "b.nc"), registry.find("history"), None, Options(), lambda *_: None)
     geotiff(folder / f"NO2_total_column_{DAY}.tif", field(), tags=TAGS)
     data = dataset([field()])
     data.no2.attrs["long_name"] = "stratospheric NO2 column"

@@ -5,15 +5,16 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from flows import learning, maps
-from models import weights
-from pipeline import days
-from pipeline.errors import NothingToLearnError
-from pipeline.filling import kept_models
-from pipeline.home import Home
-from pipeline.learning import judging, verdicts
-from pipeline.learning.lesson import Lesson
-from pipeline.learning.listing import describe_models
+from flows import maps
+from flows.learn import learn, weekly_learning
+from models import registry
+from pipeline.core import days
+from pipeline.core.errors import NothingToLearnError
+from pipeline.home import kept_models
+from pipeline.home.folder import Home
+from pipeline.home.kept_models import read_verdicts
+from pipeline.learn.on_site import LearningData, decide, score_candidate
+from pipeline.learn.report import describe_models
 from tests.support.files import DAY, day, netcdf
 from tests.support.ingesting import ingest
 from tests.support.service import command, published, rows
@@ -22,14 +23,14 @@ from tests.support.simulated import town_days
 pytestmark = pytest.mark.usefixtures("prefect")
 
 TRUTH, SEEN = town_days(46)
-SHIPPED = kept_models.model_name(weights.find("history"))
+SHIPPED = kept_models.model_name(registry.find("history"))
 
 
 def biased(path):
     """The shipped model, too high by half a spread."""
-    network = weights.load_networks(weights.find("history"))
+    network = registry.load_networks(registry.find("history"))
     network.head.bias.data[0] += 0.5
-    path.write_bytes(weights.serialise(network, {}))
+    path.write_bytes(registry.serialise(network, {}))
     return path
 
 
@@ -48,11 +49,11 @@ def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(new_home, ex
     old = kept_models.current(home)
     learnt = command(home.path, "models", "learn", "--steps", 50, **external)
     assert f"is promoted over {old}" in learnt.stdout
-    (verdict,) = verdicts.read(home)
+    (verdict,) = read_verdicts(home)
     new = verdict.candidate
     assert list(verdict.scores) == [new, old, "Barnes interpolation"]
     assert (verdict.first_day, verdict.last_day) == (day(30), day(43))
-    assert weights.record(kept_models.path_of(home, new))["data"]["last_day"] == str(day(29))
+    assert registry.record(kept_models.path_of(home, new))["data"]["last_day"] == str(day(29))
 
     ingest(home, netcdf(tmp_path / "next.nc", SEEN[44:], day(44)))
     assert models_of(home) == [old] * 44 + [new] * 2
@@ -69,9 +70,9 @@ def test_a_clear_winner_makes_the_next_maps_until_it_is_rolled_back(new_home, ex
 
 
 def test_a_bad_candidate_is_refused(home, tmp_path):
-    lesson = Lesson.of(stocked(home, tmp_path))
+    lesson = LearningData.of(stocked(home, tmp_path))
     candidate = kept_models.keep(home, biased(tmp_path / "bad.safetensors"))
-    verdict = judging.decide(lesson, candidate, judging.score(lesson, candidate, lambda *_: None))
+    verdict = decide(lesson, candidate, score_candidate(lesson, candidate, lambda *_: None))
     assert verdict.refusal == f"its MSE is not 1% below that of {SHIPPED}"
     assert kept_models.current(home) == SHIPPED
     assert verdict.refusal in command(home.path, "models", "list").stdout
@@ -82,27 +83,27 @@ def test_an_operators_choice_during_the_run_is_not_overruled(
     new_home, tmp_path, monkeypatch, by_setting
 ):
     home = stocked(new_home(settings=f'model = "{biased(tmp_path / "a.safetensors")}"'), tmp_path)
-    lesson, candidate = Lesson.of(home), kept_models.keep(home, weights.find("history"))
-    results = judging.score(lesson, candidate, lambda *_: None)
+    lesson, candidate = LearningData.of(home), kept_models.keep(home, registry.find("history"))
+    results = score_candidate(lesson, candidate, lambda *_: None)
     if by_setting:
         monkeypatch.setenv("NO2FILL_MODEL", "paper")
     else:
-        kept_models.promote(home, weights.find("paper"))
-    assert "another model was chosen" in judging.decide(lesson, candidate, results).refusal
+        kept_models.promote(home, registry.find("paper"))
+    assert "another model was chosen" in decide(lesson, candidate, results).refusal
     assert kept_models.current(Home.open(home.path)).startswith("paper-")
 
 
 def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp_path, monkeypatch):
     home = new_home(settings="learning_steps = 1")
-    assert "needs 42 measured days, and the home has 0" in learning.weekly_learning(home.path)
-    assert "the home has 41" in learning.weekly_learning(stocked(home, tmp_path, 41).path)
-    assert "is refused" in learning.weekly_learning(stocked(home, tmp_path).path)
-    assert "The model stays: a candidate was judged" in learning.weekly_learning(home.path)
+    assert "needs 42 measured days, and the home has 0" in weekly_learning(home.path)
+    assert "the home has 41" in weekly_learning(stocked(home, tmp_path, 41).path)
+    assert "is refused" in weekly_learning(stocked(home, tmp_path).path)
+    assert "The model stays: a candidate was judged" in weekly_learning(home.path)
     next_week = days.now() + timedelta(days=7)
     monkeypatch.setattr(days, "now", lambda: next_week)
-    assert f"no day has been measured since {day(43)}" in learning.weekly_learning(home.path)
-    learning.weekly_learning(stocked(home, tmp_path, 45).path)
-    assert len(verdicts.read(home)) == 2
+    assert f"no day has been measured since {day(43)}" in weekly_learning(home.path)
+    weekly_learning(stocked(home, tmp_path, 45).path)
+    assert len(read_verdicts(home)) == 2
 
 
 def test_no_model_is_judged_on_days_that_it_learnt(home, tmp_path, monkeypatch):
@@ -111,10 +112,10 @@ def test_no_model_is_judged_on_days_that_it_learnt(home, tmp_path, monkeypatch):
     command(stocked(home, tmp_path).path, "train", "--out", out, *quick)
     command(home.path, "models", "promote", out)
     with pytest.raises(NothingToLearnError, match="all-.* was trained on some of the latest"):
-        learning.learn(home.path)
+        learn(home.path)
     monkeypatch.setenv("NO2FILL_MODEL", "paper")
     with pytest.raises(NothingToLearnError, match="cannot be fine-tuned"):
-        learning.learn(home.path)
+        learn(home.path)
 
 
 def test_a_promotion_holds_until_the_setting_changes_and_a_bad_one_changes_nothing(home, tmp_path):

@@ -3,7 +3,7 @@ import sys
 
 SCRIPT = """
 import resource, sys
-from flows.memory import reuse_freed_memory
+from flows import reuse_freed_memory
 if sys.argv[1:]:
     reuse_freed_memory()
 b"a" * int(1e8)

@@ -5,21 +5,26 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from flows.fetch import backfill
+from flows.maps import backfill
 from flows.prior import build_prior, monthly_prior
-from pipeline import prior
-from pipeline.errors import AccountError, HomeError, No2fillError, UnavailableError
-from pipeline.seviri import mosaic, slots
-from pipeline.simulator import ground, seviri_mask, seviri_native
-from pipeline.simulator.http import Reply
-from pipeline.simulator.listing import zipped
-from pipeline.sources.eumdac_calls import CLOUD_MASKS, SCENES
+from pipeline.core.errors import AccountError, HomeError, No2fillError, UnavailableError
+from pipeline.fetch.data_store import CLOUD_MASKS, SCENES
+from pipeline.home import priors
+from pipeline.prior import mosaic
+from pipeline.prior.picture import install_prior
+from pipeline.prior.scenes import in_order_of_choice, midday
+from pipeline.simulator import seviri_files as seviri_mask
+from pipeline.simulator import seviri_files as seviri_native
+from pipeline.simulator.products import zipped
+from pipeline.simulator.seviri_files import scene_id
+from pipeline.simulator.seviri_scene import ground_reflectance
+from pipeline.simulator.stand_in import Reply
 from tests.support.files import DAY, SMALL, day
 from tests.support.service import rows
 
 pytestmark = pytest.mark.usefixtures("prefect", "evening")
 
-ORDER = slots.in_order_of_choice(SMALL, day(9), 10, ())
+ORDER = in_order_of_choice(SMALL, day(9), 10, ())
 
 
 @pytest.fixture
@@ -40,7 +45,7 @@ def products(*chosen):
 
 def imported(home):
     picture = np.full((4, *SMALL.for_prior.shape), 255, np.uint8)
-    return prior.install(home, picture, prior.Origin(source="imported from a.tif"))
+    return install_prior(home, picture, priors.Origin(source="imported from a.tif"))
 
 
 def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in, evening):
@@ -55,7 +60,7 @@ def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in,
     assert store.attrs["source"] == "simulated SEVIRI natural colour"
     assert store.attrs["scenes"] == [f"{slot:%FT%T}Z" for slot in sorted(ORDER[:3])]
     shown = mosaic.WHITE_REFLECTANCE * store.rgb**mosaic.GAMMA
-    assert abs(shown - ground.reflectance(*np.meshgrid(store.lon, store.lat))).mean() < 0.004
+    assert abs(shown - ground_reflectance(*np.meshgrid(store.lon, store.lat))).mean() < 0.004
 
     backfill(home.path, DAY, DAY)
     stand_in.requests.clear()
@@ -64,12 +69,12 @@ def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in,
     backfill(home.path, day(8), day(8))
     assert rows(home, "select prior from no2.days order by day") == [(first,), (home.record.prior,)]
     assert home.record.prior != first
-    np.testing.assert_array_equal(prior.load(home, first)[3] == 0, shown[0].isnull())
+    np.testing.assert_array_equal(priors.load(home, first)[3] == 0, shown[0].isnull())
 
 
 def test_a_failed_build_leaves_the_last_prior_and_the_next_one_resumes(home, stand_in, evening):
     before = imported(home)
-    stand_in.fail(seviri_native.product_id(ORDER[1]), lambda x: replace(x, status=429), times=1)
+    stand_in.fail(scene_id(ORDER[1]), lambda x: replace(x, status=429), times=1)
     with pytest.raises(UnavailableError):
         build_prior(home.path)
     assert xr.open_zarr(home.path / "prior.zarr").attrs["prior"] == home.record.prior == before
@@ -77,7 +82,7 @@ def test_a_failed_build_leaves_the_last_prior_and_the_next_one_resumes(home, sta
     evening(10)
     build_prior(home.path)
     assert len(stand_in.downloads) == 4
-    assert ORDER[0] in prior.origin(home, home.record.prior).scenes
+    assert ORDER[0] in priors.origin(home, home.record.prior).scenes
     (home.path / "scenes/downloading").mkdir()
     build_prior(home.path)
     assert len(stand_in.downloads) == 4
@@ -85,10 +90,10 @@ def test_a_failed_build_leaves_the_last_prior_and_the_next_one_resumes(home, sta
 
 
 def test_a_prior_that_is_imported_during_a_build_stays(home, stand_in):
-    stand_in.fail(seviri_native.product_id(ORDER[1]), lambda reply: imported(home) and reply)
+    stand_in.fail(scene_id(ORDER[1]), lambda reply: imported(home) and reply)
     with pytest.raises(HomeError, match="imported during this build"):
         monthly_prior(home.path)
-    assert prior.origin(home, home.record.prior).source == "imported from a.tif"
+    assert priors.origin(home, home.record.prior).source == "imported from a.tif"
 
 
 def test_days_with_no_mask_or_a_bad_scene_give_way_to_others(home, stand_in):
@@ -108,7 +113,7 @@ def test_a_build_gives_up_before_downloading_every_bad_scene(home, stand_in):
 
 
 def test_a_mosaic_that_is_mostly_cloud_is_not_installed(home):
-    slot = slots.midday(day(9), SMALL)
+    slot = midday(day(9), SMALL)
     (home.path / "scenes").mkdir()
     cloud = np.full((3, *SMALL.for_prior.shape), np.nan, np.float16)
     cloud[:, :100] = 0.3

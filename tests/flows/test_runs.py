@@ -9,11 +9,11 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 
-from flows import runs
 from flows.connect import finish_reporting
-from flows.fetch import poll
+from flows.maps import poll
 from flows.report import IncompleteError
-from pipeline import days
+from flows.run import IDLE, home_tag, prune_runs
+from pipeline.core import days
 from tests.support.files import DAY, day, field, granules, netcdf, passes
 from tests.support.ingesting import ingest
 from tests.support.service import rows
@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.usefixtures("prefect"), pytest.mark.draws]
 
 
 def own_runs(home):
-    own = FlowRunFilter(tags={"all_": [runs.tag(home)]})
+    own = FlowRunFilter(tags={"all_": [home_tag(home)]})
     with get_client(sync_client=True) as client:
         return client.read_flow_runs(flow_run_filter=own, sort=FlowRunSort.EXPECTED_START_TIME_ASC)
 
@@ -80,11 +80,11 @@ def test_old_runs_are_pruned_with_their_artifacts(home, new_home, tmp_path, monk
     (kept,) = own_runs(home)
     with get_client(sync_client=True) as client:
         idle = client.create_flow_run(
-            poll, name=runs.IDLE, tags=kept.tags, state=kept.state.fresh_copy()
+            poll, name=IDLE, tags=kept.tags, state=kept.state.fresh_copy()
         )
     for later, left in ((0, [kept.id, idle.id]), (2, [kept.id]), (31, [])):
         monkeypatch.setattr(days, "now", lambda later=later: now + timedelta(later))
-        runs.prune(home)
+        prune_runs(home)
         assert [run.id for run in own_runs(home)] == left
         assert len(artifacts(kept)) == 2 * bool(left)
     assert len(artifacts(*own_runs(other))) == 2

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pipeline.grid import MOROCCO
+from pipeline.core.grid import MOROCCO
 from tests.support.files import DAY, day, edited, granules, netcdf, uniform
 from tests.support.ingesting import ingest, measured
 from tests.support.service import rows

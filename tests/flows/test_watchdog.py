@@ -1,12 +1,11 @@
 import pytest
 
-from flows.fetch import poll
+from flows.maps import poll
 from flows.watchdog import watchdog
-from pipeline.errors import ServerError, UnavailableError
-from pipeline.grid import MOROCCO
-from pipeline.health import failures
-from pipeline.simulator.http import Reply
-from pipeline.simulator.stand_in import SEARCH
+from pipeline.core.errors import ServerError, UnavailableError
+from pipeline.core.grid import MOROCCO
+from pipeline.operate.concerns import counting_failures
+from pipeline.simulator.stand_in import SEARCH, Reply
 from tests.support.files import day, passes
 
 
@@ -59,7 +58,7 @@ def test_a_silent_satellite(home, stand_in, set_day, news):
 
 
 def test_a_poll_that_is_catching_up_is_not_stale(home, news):
-    with failures.counted(home, "poll"):
+    with counting_failures(home, "poll"):
         assert news() == []
     assert news() == ["no2fill alert: stale"]
 

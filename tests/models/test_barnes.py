@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.barnes import Barnes
+from models.baselines import Barnes
 from models.interface import Measurements, complete
 from tests.support.files import field
 

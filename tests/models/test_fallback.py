@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from models.fallback import WithFallback
+from models.device import WithFallback
 
 
 class Stub:

@@ -8,12 +8,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from models.errors import ModelError
-from models.masks import generation
-from models.masks.bank import make_bank
-from models.masks.gan import train_generator
-from models.masks.generation import generate, passes_filter
-from models.masks.kinds import Kind, describe, kinds_of
-from models.paper.recipe import MaskSource, Recipe
+from models.paper import masks as generation
+from models.paper.examples import MaskSource, PaperRecipe
+from models.paper.mask_kinds import MaskKind, describe, kinds_of
+from models.paper.masks import generate, make_bank, passes_filter, train_generator
 from tests.support.series import checkpoint, series
 
 Y, X = np.indices((64, 64)) - 32
@@ -32,10 +30,10 @@ def edge(angle, offset):
 def real():
     random = np.random.default_rng(0)
     return {
-        Kind.CLOUD: blobs(random, 200, 4, 0.5) | blobs(random, 200, 1, 0.1),
-        Kind.SWATH_EDGE: np.stack([edge(0, x) for x in random.uniform(-15, 15, 200)])
+        MaskKind.CLOUD: blobs(random, 200, 4, 0.5) | blobs(random, 200, 1, 0.1),
+        MaskKind.SWATH_EDGE: np.stack([edge(0, x) for x in random.uniform(-15, 15, 200)])
         | blobs(random, 200, 1, 0.15),
-        Kind.SCATTERED: blobs(random, 200, 1, 0.15),
+        MaskKind.SCATTERED: blobs(random, 200, 1, 0.15),
     }
 
 
@@ -47,7 +45,7 @@ class Replaying(torch.nn.Module):
         self.real = real
 
     def forward(self, kinds, random):
-        masks = random.choice(self.real[Kind(int(kinds[0]))], len(kinds))
+        masks = random.choice(self.real[MaskKind(int(kinds[0]))], len(kinds))
         return torch.from_numpy(masks * random.integers(2, size=(len(kinds), 1, 1)))[
             :, None
         ].float()
@@ -60,7 +58,7 @@ def test_each_kind_is_known_by_its_shape(real):
 
 @given(st.floats(0, 2 * np.pi), st.floats(-15, 15))
 def test_a_straight_edge_is_found_at_any_angle(angle, offset):
-    assert kinds_of(edge(angle, offset)[None]) == [Kind.SWATH_EDGE]
+    assert kinds_of(edge(angle, offset)[None]) == [MaskKind.SWATH_EDGE]
 
 
 def test_gap_share_and_patch_sizes():
@@ -75,21 +73,21 @@ def test_gap_share_and_patch_sizes():
 
 
 def test_the_filter_discards_what_is_empty_noise_or_of_another_kind(real):
-    clouds, noise = real[Kind.CLOUD], np.random.default_rng(0).random((64, 64)) < 0.7
+    clouds, noise = real[MaskKind.CLOUD], np.random.default_rng(0).random((64, 64)) < 0.7
     poor = [
         np.zeros_like(noise),
         np.ones_like(noise),
         noise,
         X**2 + Y**2 < 400,
-        real[Kind.SCATTERED][0],
+        real[MaskKind.SCATTERED][0],
     ]
-    assert not passes_filter(np.stack(poor), Kind.CLOUD, clouds).any()
-    assert passes_filter(clouds, Kind.CLOUD, clouds).mean() > 0.9
+    assert not passes_filter(np.stack(poor), MaskKind.CLOUD, clouds).any()
+    assert passes_filter(clouds, MaskKind.CLOUD, clouds).mean() > 0.9
 
 
 def test_generation_goes_on_until_the_kinds_are_equal(real):
     masks, passed = generate(Replaying(real), real, 150, seed=0)
-    for kind in Kind:
+    for kind in MaskKind:
         assert len({mask.tobytes() for mask in masks[kind]}) == len(masks[kind]) == 150
         assert (kinds_of(masks[kind]) == kind).all()
         assert passed[kind] < 0.5
@@ -97,11 +95,13 @@ def test_generation_goes_on_until_the_kinds_are_equal(real):
 
 def test_a_kind_that_seldom_passes_sets_the_number_of_all(real, monkeypatch):
     monkeypatch.setattr(generation, "_MOST_DRAWN_PER_KIND", 1000)
-    few = Replaying(real | {Kind.SCATTERED: real[Kind.SCATTERED][:30]})
+    few = Replaying(real | {MaskKind.SCATTERED: real[MaskKind.SCATTERED][:30]})
     (count,) = {len(each) for each in generate(few, real, 100, seed=0)[0].values()}
     assert 20 <= count <= 30
     with pytest.raises(ModelError, match="only 0 of 1024 generated swath edge.*--masks real"):
-        generate(Replaying(real | {Kind.SWATH_EDGE: real[Kind.CLOUD][:1]}), real, 100, seed=0)
+        generate(
+            Replaying(real | {MaskKind.SWATH_EDGE: real[MaskKind.CLOUD][:1]}), real, 100, seed=0
+        )
 
 
 def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path):
@@ -116,7 +116,7 @@ def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path):
 
 
 def test_real_masks_are_the_damaged_tiles_gaps(tmp_path):
-    data, recipe = series(), Recipe(masks=MaskSource.REAL)
+    data, recipe = series(), PaperRecipe(masks=MaskSource.REAL)
     tiles = {np.isnan(day[:, x : x + 64]).tobytes() for day in data.no2 for x in range(9)}
     assert {mask.tobytes() for mask in make_bank(data, recipe, checkpoint(tmp_path)).masks} <= tiles
     with pytest.raises(ModelError, match="too few gaps"):

@@ -8,11 +8,11 @@ import xarray as xr
 from fsspec.implementations.memory import MemoryFileSystem
 
 from models.interface import Measurements
-from pipeline import zarr_store
-from pipeline.cube import Cube
-from pipeline.errors import HomeError
-from pipeline.home import Home
-from pipeline.sources.opening import grid_like
+from pipeline.core.errors import HomeError
+from pipeline.home.folder import Home
+from pipeline.read.opening import grid_like
+from pipeline.stores import zarr_store
+from pipeline.stores.map_store import MapStore
 from tests.support.files import SMALL, day, field
 
 
@@ -21,7 +21,7 @@ def cells(seed):
 
 
 def test_days_go_in_any_order_and_xarray_needs_no_options(tmp_path):
-    cube = Cube.open(Home.open(tmp_path, SMALL))
+    cube = MapStore.open(Home.open(tmp_path, SMALL))
     for offset in (5, 0, 9, 5):
         cube.write_measured({day(offset): cells(offset)})
     with warnings.catch_warnings(action="error"):
@@ -37,7 +37,7 @@ def test_days_go_in_any_order_and_xarray_needs_no_options(tmp_path):
 
 
 def test_a_read_may_pass_either_end(tmp_path):
-    cube = Cube.open(Home.open(tmp_path, SMALL))
+    cube = MapStore.open(Home.open(tmp_path, SMALL))
     cube.write_measured({date(1995, 1, 1): cells(1)})
     read = cube.read_measured(date(1994, 12, 30), date(1995, 1, 3))
     np.testing.assert_array_equal(read.sigma[2], cells(1).sigma)
@@ -45,7 +45,7 @@ def test_a_read_may_pass_either_end(tmp_path):
 
 
 def test_a_read_from_before_the_first_day_puts_each_day_in_its_place(tmp_path):
-    cube = Cube.open(Home.open(tmp_path, SMALL))
+    cube = MapStore.open(Home.open(tmp_path, SMALL))
     cube.write_measured({day(5): cells(5)})
     assert np.isnan(cube.read_measured(day(0), day(3)).no2).all()
     cube.write_measured({day(2): cells(2)})
@@ -57,15 +57,15 @@ def test_a_read_from_before_the_first_day_puts_each_day_in_its_place(tmp_path):
 def test_an_unknown_protocol_names_the_setting(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_ZARR_URL", "nosuch://bucket")
     with pytest.raises(HomeError, match="zarr_url"):
-        Cube.open(Home.open(tmp_path, SMALL))
+        MapStore.open(Home.open(tmp_path, SMALL))
 
 
 def test_a_store_under_a_url_refuses_another_home(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_ZARR_URL", f"file://{tmp_path}/elsewhere")
-    Cube.open(Home.open(tmp_path / "one", SMALL)).write_measured({day(0): cells(0)})
+    MapStore.open(Home.open(tmp_path / "one", SMALL)).write_measured({day(0): cells(0)})
     assert xr.open_zarr(tmp_path / "elsewhere/no2.zarr").measured[-1].notnull().any()
     with pytest.raises(HomeError, match="another home"):
-        Cube.open(Home.open(tmp_path / "two", SMALL))
+        MapStore.open(Home.open(tmp_path / "two", SMALL))
 
 
 @pytest.mark.parametrize("steps", [*range(6), 20, 999])
@@ -74,9 +74,9 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
 ):
     monkeypatch.setenv("NO2FILL_ZARR_URL", f"memory://{tmp_path.name}")
     home, left = Home.open(tmp_path, SMALL), iter(range(steps))
-    Cube.open(home).write_measured({day(0): cells(0)})
-    Cube(home).set_generation("old")
-    Cube.open(home, "aside.zarr").write_measured({day(0): cells(1)})
+    MapStore.open(home).write_measured({day(0): cells(0)})
+    MapStore(home).set_generation("old")
+    MapStore.open(home, "aside.zarr").write_measured({day(0): cells(1)})
 
     def cut_short(change):
         def changing(*arguments, **options):
@@ -90,7 +90,7 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
         for name in ("rm", "rm_file", "copy", "pipe_file", "cp_file"):
             patch.setattr(MemoryFileSystem, name, cut_short(getattr(MemoryFileSystem, name)))
         zarr_store.replace(home, "aside.zarr", "no2.zarr")
-    cube = Cube.open(home)
+    cube = MapStore.open(home)
     with zarr_store.open_owned(home, "no2.zarr") as group:
         np.testing.assert_array_equal(group["lat"][:], SMALL.lats)
     if cube.generation:
@@ -99,7 +99,7 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
 
 @pytest.mark.parametrize("name", ["a#b", "a?b=c", "a%20b", "a|b", "a::b"])
 def test_the_store_stays_inside_a_home_of_any_name(tmp_path, name):
-    cube = Cube.open(Home.open(tmp_path / name, SMALL))
+    cube = MapStore.open(Home.open(tmp_path / name, SMALL))
     cube.write_measured({day(0): cells(0)})
     assert [path.name for path in tmp_path.iterdir()] == [name]
     np.testing.assert_array_equal(cube.read_measured(day(0), day(0)).no2[0], field(0))

@@ -3,11 +3,11 @@ import pytest
 import zarr
 
 from models.interface import Maps, Measurements
-from pipeline import daily
-from pipeline.cube import Cube
-from pipeline.errors import HomeError, NamedInputError
-from pipeline.home import Home
-from pipeline.sources.options import Options
+from pipeline.core.errors import HomeError, NamedInputError
+from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from pipeline.learn.series import of_file, of_home
+from pipeline.stores.map_store import MapStore
 from tests.support.files import SMALL, dataset, day, field, netcdf
 
 FIELDS = {day(x): field(x) for x in (0, 1, 2, 9, 10)}
@@ -30,7 +30,7 @@ def test_netcdf_and_both_zarr_formats_give_the_same_days(tmp_path, form):
         data.to_zarr(tmp_path / "a", group="product")
     else:
         data.to_zarr(tmp_path / "a", zarr_format=form, encoding={"no2": {"chunks": (4, 32, 32)}})
-    with daily.of_file(tmp_path / "a", Options()) as source:
+    with of_file(tmp_path / "a", Options()) as source:
         check(source)
 
 
@@ -44,7 +44,7 @@ def test_a_chunk_of_many_days_is_read_once(tmp_path, monkeypatch):
         return get(store, key, *arguments, **options)
 
     monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
-    with daily.of_file(tmp_path / "a", Options()) as source:
+    with of_file(tmp_path / "a", Options()) as source:
         assert len([*source.measured()]) == 40
     assert keys.count("no2/c/0/0/0") == 1
 
@@ -52,23 +52,23 @@ def test_a_chunk_of_many_days_is_read_once(tmp_path, monkeypatch):
 def test_a_homes_days_are_its_measurements_and_never_its_fills(tmp_path):
     home = Home.open(tmp_path, SMALL)
     home.accept_instrument("TROPOMI")
-    cube = Cube.open(home)
+    cube = MapStore.open(home)
     for each, no2 in reversed(FIELDS.items()):
         cube.write_measured({each: Measurements.of(no2)})
         cube.write_filled({each: Maps(np.nan_to_num(no2, nan=7e15), no2, np.isfinite(no2))})
-    check(daily.of_home(tmp_path))
-    with daily.of_file(tmp_path / "no2.zarr", Options()) as source:
+    check(of_home(tmp_path))
+    with of_file(tmp_path / "no2.zarr", Options()) as source:
         assert source.days == cube.period == [day(x) for x in range(11)]
         check(source)
 
 
 def test_no_home_and_a_plain_folder_are_refused(tmp_path):
     with pytest.raises(HomeError, match="no measurements yet"):
-        daily.of_home(tmp_path / "home")
+        of_home(tmp_path / "home")
     assert not (tmp_path / "home").exists()
     with (
         pytest.raises(NamedInputError, match="not a Zarr store"),
-        daily.of_file(tmp_path, Options()),
+        of_file(tmp_path, Options()),
     ):
         pass
 
@@ -80,7 +80,7 @@ def test_a_fault_is_blamed_on_the_file_that_has_it(tmp_path):
     )
     with (
         pytest.raises(NamedInputError, match="bad.nc: its values"),
-        daily.of_file(bad, Options()) as source,
-        daily.of_file(good, Options()),
+        of_file(bad, Options()) as source,
+        of_file(good, Options()),
     ):
         next(source.measured())

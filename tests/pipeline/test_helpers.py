@@ -6,21 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.errors import HelperError, HelperTimeoutError
-from pipeline.helpers import Helper
-from pipeline.readers import share
+from pipeline.core.errors import WorkerError, WorkerTimeoutError
+from pipeline.core.workers import Worker, share_among_workers
 
 
 def test_a_helper_outlives_errors_and_is_replaced_after_a_crash_or_a_hang():
-    with Helper("os") as helper:
+    with Worker("os") as helper:
         first = helper.call(os.getpid)
         with pytest.raises(ValueError, match="invalid literal"):
             helper.call(int, "x")
         assert helper.call(os.getpid) == first != os.getpid()
-        with pytest.raises(HelperError, match="killed"):
+        with pytest.raises(WorkerError, match="killed"):
             helper.call(os.kill, first, signal.SIGKILL)
         second = helper.call(os.getpid)
-        with pytest.raises(HelperTimeoutError):
+        with pytest.raises(WorkerTimeoutError):
             helper.call(time.sleep, 60, seconds=0.1)
         assert helper.call(os.getpid) not in (first, second)
         with pytest.raises(ProcessLookupError):
@@ -28,15 +27,17 @@ def test_a_helper_outlives_errors_and_is_replaced_after_a_crash_or_a_hang():
 
 
 def test_shared_work_keeps_its_order():
-    assert share(lambda helper, x: helper.call(abs, x), range(0, -50, -1)) == list(range(50))
+    assert share_among_workers(lambda helper, x: helper.call(abs, x), range(0, -50, -1)) == list(
+        range(50)
+    )
 
 
 def test_a_helper_leaves_no_temporary_file():
-    with Helper("os") as helper:
+    with Worker("os") as helper:
         assert (made := Path(helper.call(tempfile.mkdtemp))).exists()
     assert not made.exists()
 
 
 def test_a_helper_that_cannot_start_says_so():
-    with Helper("no_such_module") as helper, pytest.raises(HelperError, match="failed"):
+    with Worker("no_such_module") as helper, pytest.raises(WorkerError, match="failed"):
         helper.call(int)

@@ -3,11 +3,10 @@ import json
 import pytest
 from pyresample.geometry import AreaDefinition
 
-from pipeline.errors import HomeError, SettingsError
-from pipeline.grid import MOROCCO
-from pipeline.home import Home
-from pipeline.record import FORMAT
-from pipeline.settings import Settings, load_settings, template
+from pipeline.core.errors import HomeError, SettingsError
+from pipeline.core.grid import MOROCCO
+from pipeline.core.settings import Settings, load_settings, template
+from pipeline.home.folder import FORMAT, Home
 from tests.support.files import SMALL
 
 

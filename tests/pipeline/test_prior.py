@@ -1,9 +1,9 @@
 import numpy as np
 import xarray as xr
 
-from pipeline import prior
-from pipeline.home import Home
-from pipeline.sources.picture import read_picture
+from pipeline.home import priors
+from pipeline.home.folder import Home
+from pipeline.prior.picture import install_prior, read_picture
 from tests.support.files import SMALL, geotiff
 
 FINE = SMALL.for_prior
@@ -14,11 +14,11 @@ def test_the_store_shows_the_latest_and_the_home_keeps_all(tmp_path):
     home = Home.open(tmp_path / "home", SMALL)
     pictures = [read_picture(geotiff(tmp_path / "p.tif", x, FINE), SMALL) for x in (~RGB, RGB)]
     first, second = (
-        prior.install(home, picture, prior.Origin(source="a test")) for picture in pictures
+        install_prior(home, picture, priors.Origin(source="a test")) for picture in pictures
     )
-    np.testing.assert_array_equal(prior.load(home, first), pictures[0])
+    np.testing.assert_array_equal(priors.load(home, first), pictures[0])
     store = xr.open_zarr(home.path / "prior.zarr")
     assert store.attrs["prior"] == home.record.prior == second
-    assert store.attrs["source"] == prior.origin(home, first).source == "a test"
+    assert store.attrs["source"] == priors.origin(home, first).source == "a test"
     assert store.rgb.encoding["chunks"] == (3, 256, 256)
     np.testing.assert_allclose(store.rgb, RGB / 255, atol=1e-6)

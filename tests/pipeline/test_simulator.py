@@ -1,10 +1,11 @@
 import numpy as np
 
-from pipeline.settings import Screening
+from pipeline.core.grid import MOROCCO
+from pipeline.core.settings import Screening
+from pipeline.read.gome2 import read_granule
 from pipeline.simulator import atmosphere
-from pipeline.simulator.granule import simulate
-from pipeline.sources.gome2 import read_granule
-from tests.support.files import DAY, MOROCCO, day, granules, passes
+from pipeline.simulator.gome2 import simulate
+from tests.support.files import DAY, day, granules, passes
 
 
 def test_both_satellites_cross_morocco_southward_in_mid_morning():

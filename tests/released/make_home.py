@@ -78,7 +78,7 @@ def populate(work):
 
 
 def dump(home, target):
-    from pipeline.servers.binaries import installed  # noqa: PLC0415
+    from pipeline.stores.binaries import installed  # noqa: PLC0415
 
     url = make_url(no2fill("status", "--reader-url").strip()).set(username="no2fill")
     url = url.set(password=(home / "servers/no2fill.password").read_text())

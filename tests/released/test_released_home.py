@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline.database.analyst import query_to_csv
-from pipeline.database.connection import open_database
-from pipeline.home import Home
-from pipeline.recovery.rebuilding import rebuild
-from pipeline.servers import binaries
+from pipeline.analyse.query import query_to_csv
+from pipeline.home.folder import Home
+from pipeline.operate.rebuild import rebuild
+from pipeline.stores import binaries
+from pipeline.stores.database import open_database
 from tests.support.files import day, granules
 from tests.support.ingesting import ingest, measured
 from tests.support.recovering import assert_same, maps_of, problems

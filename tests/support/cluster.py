@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import botocore.session
 import httpx
 
-from pipeline.servers import binaries
-from pipeline.servers.process import Server
+from pipeline.stores import binaries
+from pipeline.stores.servers import Server
 from tests.support.service import COMMAND, eventually
 
 BUCKET = "no2"

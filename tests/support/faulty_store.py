@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 
-from pipeline.home import Home
-from pipeline.settings import Settings
-from pipeline.simulator.granule import file_name
-from pipeline.simulator.holdings import Holdings
-from pipeline.simulator.http import Reply
-from pipeline.simulator.stand_in import DOWNLOAD, StandIn
-from pipeline.sources.data_store import DataStore
-from pipeline.sources.eumdac_calls import CLOUD_MASKS, SCENES
+from pipeline.core.settings import Settings
+from pipeline.fetch.data_store import CLOUD_MASKS, SCENES
+from pipeline.fetch.source import DataStore
+from pipeline.home.folder import Home
+from pipeline.simulator.gome2 import file_name
+from pipeline.simulator.products import SimulatedProducts
+from pipeline.simulator.stand_in import DOWNLOAD, Reply, StandIn
 
 
 @dataclass
-class EditableHoldings(Holdings):
+class EditableHoldings(SimulatedProducts):
     withheld: set = field(default_factory=set)
     replaced: dict = field(default_factory=dict)
 

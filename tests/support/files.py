@@ -10,12 +10,11 @@ import shapely
 import xarray as xr
 from pyproj import Transformer
 
-from pipeline.grid import MOROCCO, Grid
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.home.inputs import Options
+from pipeline.read.opening import open_gridded
 from pipeline.regrid.cells import RegriddedFile
-from pipeline.simulator.granule import file_name, simulate
-from pipeline.simulator.orbit import overpasses
-from pipeline.sources.opening import open_gridded
-from pipeline.sources.options import Options
+from pipeline.simulator.gome2 import file_name, overpasses, simulate
 
 # Around Casablanca; 2 x 2 tiles, of which three are cut short.
 SMALL = Grid(west=-12, north=36, lon_step=0.1, lat_step=0.1, columns=90, rows=70)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from flows import maps
-from pipeline.sources.options import Options
+from pipeline.home.inputs import Options
 from tests.support.files import DAY
 from tests.support.service import published
 

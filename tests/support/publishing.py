@@ -3,9 +3,10 @@
 import numpy as np
 
 from models.interface import Maps
-from pipeline.database import catalogue
-from pipeline.database.publishing import FilledDay, publish
-from pipeline.database.queue import Method
+from pipeline.fill.filler import FilledDay
+from pipeline.home.journal import Method
+from pipeline.publish.maps import publish
+from pipeline.stores import catalogue
 from tests.support.files import SMALL, field
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from sqlalchemy import text
 
-from pipeline.database.connection import open_database
-from pipeline.database.published import read_day
-from pipeline.home import Home
-from pipeline.recovery.verifying import verify
+from pipeline.home.folder import Home
+from pipeline.operate.verify import verify
+from pipeline.publish.maps import read_day
+from pipeline.stores.database import open_database
 
 
 def problems(home):

@@ -12,10 +12,10 @@ from uuid import uuid4
 import psycopg2
 from sqlalchemy import text
 
-from pipeline.database.connection import open_database
-from pipeline.database.published import read_day
-from pipeline.home import Home
-from pipeline.servers import postgres
+from pipeline.home.folder import Home
+from pipeline.publish.maps import read_day
+from pipeline.stores import postgres
+from pipeline.stores.database import open_database
 
 COMMAND = Path(sys.executable).with_name("no2fill")
 TABLES = (

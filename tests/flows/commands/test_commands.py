@@ -15,10 +15,12 @@ import rasterio
 import xarray as xr
 from rio_cogeo import cog_validate
 
-from pipeline import days, prior
-from pipeline.grid import MOROCCO
-from pipeline.home import Home
-from pipeline.servers.process import Server
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO
+from pipeline.home import priors
+from pipeline.home.folder import Home
+from pipeline.prior.picture import install_prior
+from pipeline.stores.servers import Server
 from tests.support.files import DAY, SMALL, day, field, geotiff, netcdf
 from tests.support.service import COMMAND, command, eventually, rows, snapshot
 
@@ -161,7 +163,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     (tmp_path / "runner_storage").touch()
     own = {"deployments": {"name": {"any_": [f"no2fill-{home.id[:8]}"]}}}
     done = own | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
-    prior.install(home, np.full((4, 768, 768), 99, np.uint8), prior.Origin(source="imported"))
+    install_prior(home, np.full((4, 768, 768), 99, np.uint8), priors.Origin(source="imported"))
     for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
         stand_in.holdings.clock = lambda until=held_until: days.midnight(until)
         with (tmp_path / "log").open("a") as log:

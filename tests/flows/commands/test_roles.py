@@ -4,9 +4,9 @@ import json
 
 import shapely
 
-from pipeline import days
-from pipeline.grid import MOROCCO
-from pipeline.simulator.http import Reply
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO
+from pipeline.simulator.stand_in import Reply
 from tests.support.files import DAY, field, granules, netcdf
 from tests.support.ingesting import ingest
 from tests.support.service import command, rows

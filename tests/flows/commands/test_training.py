@@ -8,7 +8,7 @@ import matplotlib.image
 import pytest
 import xarray as xr
 
-from models import weights
+from models import registry
 from tests.support.files import DAY, day, field, netcdf
 from tests.support.ingesting import ingest
 from tests.support.service import command
@@ -77,9 +77,9 @@ def test_a_model_that_goes_on_from_another_remembers_what_both_learnt(tmp_path):
         tmp_path / "b.safetensors",
     )
     command(tmp_path, "train", source, "--from", "history", "--steps", 1, "--out", out)
-    own, *inherited = weights.training_data(out)
-    assert (own["name"], inherited) == ("a.nc", weights.training_data(weights.find("history")))
-    before, after = (weights.load_networks(x).stem.weight for x in (weights.find("history"), out))
+    own, *inherited = registry.training_data(out)
+    assert (own["name"], inherited) == ("a.nc", registry.training_data(registry.find("history")))
+    before, after = (registry.load_networks(x).stem.weight for x in (registry.find("history"), out))
     assert 0 < (after - before).abs().max() < 1e-3
 
 
@@ -104,7 +104,7 @@ def test_fill_meets_its_targets_and_evaluate_agrees(shared, tmp_path, case, most
     truth = ("--truth", folder / "truth.nc")
     command(tmp_path, "evaluate", folder / "input.nc", *truth, "--out", tmp_path)
     shipped, _, ours = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
-    listed, _ = json.loads((weights.SHIPPED / "scores.json").read_text()).values()
+    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
     for figure in ("cells", "mae", "mse", "bias", "within_90"):
         assert shipped[figure] == pytest.approx(reference[figure], abs=2e-4)
         assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)

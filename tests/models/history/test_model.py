@@ -4,12 +4,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models import weights, windows
-from models.colours import imitate_natural_colour
-from models.history import smoothing
+from models import registry, windows
+from models.history import features as smoothing
+from models.history.features import HISTORY_DAYS, Past
 from models.history.model import HistoryModel
-from models.history.past import HISTORY_DAYS, Past
 from models.interface import Measurements, complete
+from models.training.simulation import imitate_natural_colour
 from tests.support.simulated import TOWN, town_days
 
 AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
@@ -17,7 +17,7 @@ AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
 
 @pytest.fixture(scope="module")
 def model():
-    return HistoryModel(weights.load_networks(weights.find("history")))
+    return HistoryModel(registry.load_networks(registry.find("history")))
 
 
 def fill(model, no2, days=1, prior=None):

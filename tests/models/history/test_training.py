@@ -5,18 +5,15 @@ import numpy as np
 import pytest
 import torch
 
-from models import weights
+from models import registry
 from models.errors import ModelError
 from models.history.examples import HistorySampler
-from models.history.loop import train
-from models.history.model import HistoryModel
-from models.history.network import Corrector
-from models.history.plumes import ERA_DAYS, simulate_plumes
+from models.history.model import Corrector, HistoryModel
 from models.history.recipe import FINE_TUNING, OWN_DAYS_ONLY, HistoryRecipe
-from models.history.validation import validate
-from models.history.views import make_views
+from models.history.training import fit, validate
+from models.history.views import ERA_DAYS, make_views, simulate_plumes
+from models.scoring import held_out_ground
 from models.training import checkpoint as checkpoints
-from models.training.hold_out import held_out_ground
 from models.training.series import Series, training_part
 from tests.support.series import checkpoint
 from tests.support.simulated import town_days
@@ -34,7 +31,7 @@ def trained(series, recipe, folder, network=None, **options):
     torch.manual_seed(0)
     folder.mkdir(exist_ok=True)
     start = network or Corrector()
-    return train(sampler(series, recipe, folder), start, checkpoint(folder, **options))
+    return fit(sampler(series, recipe, folder), start, checkpoint(folder, **options))
 
 
 def test_training_beats_the_interpolation_on_what_it_held_out(tmp_path):
@@ -127,7 +124,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 
 def test_fine_tuning_takes_up_the_prior(tmp_path):
     rgb = np.random.default_rng(0).random((3, *(4 * x for x in town().shape)), np.float32)
-    shipped = weights.load_networks(weights.find("history"))
+    shipped = registry.load_networks(registry.find("history"))
     network = trained(replace(town(), prior=rgb), replace(FINE_TUNING, steps=3), tmp_path, shipped)
     assert network.prior_stem.weight.any()
 
@@ -136,7 +133,7 @@ def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path):
     """Sigma is against the true field, which these much noisier footprints cannot show."""
     noise = np.random.default_rng(0).normal(0, 1, town().no2.shape).astype("f4")
     noisy = replace(town(), no2=town().no2 + noise)
-    parent = weights.load_networks(weights.find("history"))
+    parent = registry.load_networks(registry.find("history"))
     parent.head.bias.data[:2] += torch.tensor([0.3, -1.0])
     recipe = replace(FINE_TUNING, steps=40, rate=0.003)
     before, tethered, free = (

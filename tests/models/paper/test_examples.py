@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.errors import ModelError
-from models.hiding import hide
 from models.paper.examples import Sampler
+from models.scoring import hide
 from models.training.series import Series, spool, training_part
 from tests.support.files import field
 from tests.support.series import SHAPE, series

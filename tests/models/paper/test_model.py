@@ -6,11 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from models import weights
+from models import registry
 from models.interface import Measurements, complete
-from models.paper.model import PaperModel
-from models.paper.networks import NO_PRIOR, PaperNetworks
-from models.paper.scaling import scale
+from models.paper.model import NO_PRIOR, PaperModel, PaperNetworks, scale
 from tests.support.files import field
 
 TOLERANCE = 1e12
@@ -24,7 +22,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture(scope="module")
 def networks():
     shipped = PaperNetworks().eval()
-    shipped.load_state_dict(safetensors.torch.load_file(weights.find("paper")))
+    shipped.load_state_dict(safetensors.torch.load_file(registry.find("paper")))
     return shipped
 
 

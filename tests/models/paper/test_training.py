@@ -7,18 +7,22 @@ import torch
 
 from models.errors import ModelError
 from models.paper.discriminator import Convolution, DiscriminatorOptimiser, resnet18
-from models.paper.examples import Sampler
-from models.paper.loop import Phase, schedule, train
-from models.paper.losses import Attempt, adversarial_loss, discriminator_loss
-from models.paper.model import PaperModel
-from models.paper.networks import PaperNetworks
-from models.paper.recipe import Recipe
-from models.paper.validation import validate
+from models.paper.examples import PaperRecipe, Sampler
+from models.paper.model import PaperModel, PaperNetworks
+from models.paper.training import (
+    Phase,
+    Prediction,
+    adversarial_loss,
+    discriminator_loss,
+    fit,
+    schedule,
+    validate,
+)
 from models.training import checkpoint as checkpoints
 from models.training.series import training_part
 from tests.support.series import checkpoint, series
 
-RECIPE = Recipe(
+RECIPE = PaperRecipe(
     steps=6, seed=1, pretraining_steps=2, places_per_step=2, days_per_place=2, judged_per_step=2
 )
 
@@ -33,26 +37,28 @@ def same(one, other):
 
 def attempt(networks):
     places = [sampler(series()).draw(4, x, np.random.default_rng(0)) for x in (False, True)]
-    return Attempt.of(networks, places, np.zeros(8, bool))
+    return Prediction.of(networks, places, np.zeros(8, bool))
 
 
 def test_training_lowers_the_error_on_later_days(tmp_path):
     data = series(with_prior=False)
 
     def error(steps):
-        recipe = Recipe(steps, 0, 0, 0, places_per_step=2, days_per_place=4)
-        networks = train(sampler(training_part(data)), recipe, checkpoint(tmp_path, str(steps)))
+        recipe = PaperRecipe(steps, 0, 0, 0, places_per_step=2, days_per_place=4)
+        networks = fit(sampler(training_part(data)), recipe, checkpoint(tmp_path, str(steps)))
         return validate(PaperModel(networks), data, False)["later days"]["mse"]
 
     assert error(120) < 0.7 * error(1)
 
 
 def test_the_three_phases_come_in_order_and_every_recipe_has_the_same_updates():
-    phases = [phase for phase, _ in schedule(Recipe(steps=500))]
+    phases = [phase for phase, _ in schedule(PaperRecipe(steps=500))]
     assert phases == [Phase.COMPLETOR] * 100 + [Phase.DISCRIMINATOR] * 100 + [Phase.BOTH] * 400
-    alone = schedule(Recipe(steps=500, adversarial_weight=0))
+    alone = schedule(PaperRecipe(steps=500, adversarial_weight=0))
     assert alone == [(Phase.COMPLETOR, done) for done in range(500)]
-    updates = [x for phase, x in schedule(Recipe(steps=500)) if phase is not Phase.DISCRIMINATOR]
+    updates = [
+        x for phase, x in schedule(PaperRecipe(steps=500)) if phase is not Phase.DISCRIMINATOR
+    ]
     assert updates == list(range(500))
 
 
@@ -102,9 +108,7 @@ def test_rounded_kernels_learn_exactly_as_plain_sgd_does():
 
 def test_the_adversarial_loss_reaches_the_weights(tmp_path):
     alone, judged = (
-        train(
-            sampler(series()), replace(RECIPE, adversarial_weight=x), checkpoint(tmp_path, str(x))
-        )
+        fit(sampler(series()), replace(RECIPE, adversarial_weight=x), checkpoint(tmp_path, str(x)))
         for x in (0, 0.01)
     )
     assert not same(alone, judged)
@@ -113,7 +117,7 @@ def test_the_adversarial_loss_reaches_the_weights(tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA's kernels are not deterministic")
 @pytest.mark.parametrize("stop", [3, 7], ids=["in the second phase", "in the third"])
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, stop):
-    whole = train(sampler(series()), RECIPE, checkpoint(tmp_path / "whole"))
+    whole = fit(sampler(series()), RECIPE, checkpoint(tmp_path / "whole"))
     monkeypatch.setattr(checkpoints, "_STEPS_BETWEEN_SAVES", stop)
 
     def interrupt(stage, done, total):
@@ -121,17 +125,17 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, s
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(sampler(series()), RECIPE, checkpoint(tmp_path, on_step=interrupt))
+        fit(sampler(series()), RECIPE, checkpoint(tmp_path, on_step=interrupt))
     steps = []
     resuming = checkpoint(tmp_path, on_step=lambda _, done, total: steps.append(done))
-    assert same(train(sampler(series()), RECIPE, resuming), whole)
+    assert same(fit(sampler(series()), RECIPE, resuming), whole)
     assert steps == list(range(stop, 9))
 
 
 def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
     recipe = replace(RECIPE, adversarial_weight=0)
-    first = train(sampler(series()), recipe, checkpoint(tmp_path, "one"))
-    second = train(sampler(series()), replace(recipe, seed=2), checkpoint(tmp_path, "other"))
+    first = fit(sampler(series()), recipe, checkpoint(tmp_path, "one"))
+    second = fit(sampler(series()), replace(recipe, seed=2), checkpoint(tmp_path, "other"))
     assert not same(first, second)
     assert "starts afresh" in caplog.text
 
@@ -149,9 +153,9 @@ def test_a_checkpoint_with_one_changed_byte_is_not_resumed(tmp_path):
 def test_a_damaged_checkpoint_and_a_run_that_diverges_are_explained(tmp_path):
     (tmp_path / "Completor.pt").write_text("junk")
     with pytest.raises(ModelError, match="Completor.pt is damaged"):
-        train(sampler(series()), RECIPE, checkpoint(tmp_path))
+        fit(sampler(series()), RECIPE, checkpoint(tmp_path))
     with pytest.raises(ModelError, match="diverged"):
-        train(
+        fit(
             sampler(series()),
             replace(RECIPE, adversarial_weight=np.nan),
             checkpoint(tmp_path / "a"),

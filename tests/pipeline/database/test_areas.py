@@ -11,11 +11,11 @@ from pyproj import Geod, Transformer
 from sqlalchemy import text
 
 from models.interface import Maps
-from pipeline.errors import ServerError
-from pipeline.grid import MOROCCO, Grid
-from pipeline.stores import open_stores
-from pipeline.zones import keeping
-from pipeline.zones.reading import ZoneOptions, read_zones
+from pipeline.core.errors import ServerError
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.publish import zones
+from pipeline.read.shapes import ZoneOptions, read_zones
+from pipeline.sync import open_stores
 from tests.support.files import DAY, SMALL, day
 from tests.support.publishing import put, varied
 from tests.support.service import rows
@@ -48,7 +48,7 @@ def test_the_regions_agree_with_exactextract(shared, new_home):
     path, maps = shared / "morocco/regions.geojson", varied(3, MOROCCO.shape)
     features = json.loads(path.read_text())["features"]
     with open_stores(new_home(MOROCCO).path) as stores:
-        keeping.add(stores.engine, stores.home, read_zones(path, ZoneOptions()), replace=False)
+        zones.add(stores.engine, stores.home, read_zones(path, ZoneOptions()), replace=False)
         put(stores, DAY, maps)
     query = "select name, no2, observed_share, observed_no2, share_on_grid from no2.zone_days"
     found = {name: rest for name, *rest in rows(stores.home, query)}

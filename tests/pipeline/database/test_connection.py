@@ -7,9 +7,9 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import make_url
 
-from pipeline.database.connection import LATEST_REVISION, MIGRATIONS, engine_for
-from pipeline.errors import HomeError, No2fillError
-from pipeline.home import Home
+from pipeline.core.errors import HomeError, No2fillError
+from pipeline.home.folder import Home
+from pipeline.stores.database import LATEST_REVISION, MIGRATIONS, engine_for
 from tests.support.files import DAY, field
 from tests.support.publishing import put, varied
 from tests.support.service import rows

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import rasterio
 
-from pipeline.database import layers
-from pipeline.database.layers import Layer
-from pipeline.database.reader import reader_url
-from pipeline.errors import HomeError
+from pipeline.core.errors import HomeError
+from pipeline.stores import layers
+from pipeline.stores.database import reader_url
+from pipeline.stores.layers import Layer
 from tests.support.files import DAY, SMALL, day
 from tests.support.publishing import put, varied
 from tests.support.service import rows

@@ -3,13 +3,13 @@ import pytest
 from sqlalchemy import text
 
 from benchmarks.simulated import simulated_day
-from models import weights
+from models import registry
 from models.interface import Measurements, complete
-from pipeline import days
-from pipeline.errors import ServerError
-from pipeline.grid import MOROCCO
+from pipeline.core import days
+from pipeline.core.errors import ServerError
+from pipeline.core.grid import MOROCCO
 from pipeline.simulator.atmosphere import no2_molecules_cm2
-from pipeline.stores import open_stores
+from pipeline.sync import open_stores
 from tests.support.files import DAY, SMALL, day
 from tests.support.publishing import put, varied
 from tests.support.service import rows
@@ -100,7 +100,7 @@ def test_units(home):
 
 
 def test_sigma_covers_the_simulated_truth(new_home, tmp_path):
-    period, model = days.between(DAY, day(59)), weights.load(weights.find("history"))
+    period, model = days.between(DAY, day(59)), registry.load(registry.find("history"))
     lead_in = [Measurements.empty(MOROCCO.shape)] * model.history_days
     seen = [simulated_day(each, tmp_path / "granule") for each in period]
     maps = complete(model, Measurements.stack([*lead_in, *seen]), None)

@@ -5,12 +5,12 @@ import pytest
 from rasterio.io import MemoryFile
 
 from models.interface import Maps
-from pipeline.database.analyst import query_to_csv
-from pipeline.database.reader import as_reader
-from pipeline.errors import ServerError
-from pipeline.grid import Grid
-from pipeline.home import Home
-from pipeline.stores import open_stores
+from pipeline.analyse.query import query_to_csv
+from pipeline.core.errors import ServerError
+from pipeline.core.grid import Grid
+from pipeline.home.folder import Home
+from pipeline.stores.database import as_reader
+from pipeline.sync import open_stores
 from tests.support.files import DAY, SMALL, day, field
 from tests.support.publishing import put
 from tests.support.service import published, rows

@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import shapely
 
+from models.baselines import DayByDay
 from models.interface import Measurements
-from pipeline.daily import Daily
-from pipeline.errors import No2fillError
-from pipeline.evaluation import contest, trials
-from pipeline.evaluation.entrants import DayByDay, Entrant, baselines
-from pipeline.filling.filler import Filler
-from pipeline.grid import MOROCCO
+from pipeline.core.errors import No2fillError
+from pipeline.core.grid import MOROCCO
+from pipeline.core.settings import Screening
+from pipeline.fill.filler import Filler
+from pipeline.learn.evaluation import Candidate, baseline_candidates, evaluate, plan_trials
+from pipeline.learn.series import DailySeries
+from pipeline.read.footprints import Footprints
+from pipeline.read.gome2 import read_granule
 from pipeline.regrid.swath import regrid_footprints
-from pipeline.settings import Screening
-from pipeline.sources.footprints import Footprints
-from pipeline.sources.gome2 import read_granule
 from tests.support.files import DAY, SMALL, day, edited, field, granules
 
-ZERO = Entrant("zero", Filler(DayByDay(np.zeros_like), None))
+ZERO = Candidate("zero", Filler(DayByDay(np.zeros_like), None))
 
 
 def daily(fields, instrument="TROPOMI", grid=SMALL):
@@ -28,7 +28,7 @@ def daily(fields, instrument="TROPOMI", grid=SMALL):
             np.stack([fields[x] if 0 <= x < len(fields) else empty for x in offsets])
         )
 
-    return Daily("a.nc", grid, instrument, [day(x) for x in range(len(fields))], read)
+    return DailySeries("a.nc", grid, instrument, [day(x) for x in range(len(fields))], read)
 
 
 def learnt(last, instrument="TROPOMI", grid=SMALL):
@@ -41,7 +41,7 @@ FIELDS = [field(seed) for seed in range(30)]
 
 def test_the_last_tenth_is_hidden_under_other_days_gaps_and_earlier_days_stay_whole():
     series = daily(FIELDS)
-    plan = trials.plan(series, baselines(series))
+    plan = plan_trials(series, baseline_candidates(series))
     assert plan.days == [day(27), day(28), day(29)]
     for offset, trial in zip((27, 28, 29), plan.trials, strict=True):
         np.testing.assert_array_equal(trial.shown.no2[-28:-1], FIELDS[offset - 27 : offset])
@@ -56,8 +56,8 @@ def test_scores_are_means_over_all_hidden_cells():
     truth = [
         np.where(np.isnan(each), np.float32(3e15 * x), np.nan) for x, each in enumerate(FIELDS[:2])
     ]
-    plan = trials.plan(daily(FIELDS), [ZERO], truth=daily(truth))
-    scores = contest.run([ZERO], plan, lambda *_: None).scores["zero"]
+    plan = plan_trials(daily(FIELDS), [ZERO], truth=daily(truth))
+    scores = evaluate([ZERO], plan, lambda *_: None).scores["zero"]
     assert scores == {"cells": 5040, "mae": 1.5, "mse": 4.5, "bias": -1.5, "mae_polluted": 3}
 
 
@@ -66,14 +66,14 @@ def test_a_hidden_measurements_own_error_widens_the_interval():
         def estimate(self, days, _):
             return np.zeros_like(days.no2), np.full_like(days.no2, 3e15)
 
-    entrant = Entrant("zero", Filler(ZeroWithinThree(None), None))
+    entrant = Candidate("zero", Filler(ZeroWithinThree(None), None))
 
     def within(value, stated):
         series = daily([x * 0 + np.float32(value) for x in FIELDS])
         noisy = replace(
             series, read=lambda *x: replace(m := series.read(*x), sigma=m.no2 * 0 + stated)
         )
-        results = contest.run([entrant], trials.plan(noisy, [entrant]), lambda *_: None)
+        results = evaluate([entrant], plan_trials(noisy, [entrant]), lambda *_: None)
         return results.scores["zero"]["within_90"]
 
     # 1.645 x 5 is 8.2.
@@ -81,37 +81,37 @@ def test_a_hidden_measurements_own_error_widens_the_interval():
 
 
 def test_cells_that_the_input_holds_are_never_scored_against_a_truth():
-    plan = trials.plan(daily(FIELDS), [ZERO], truth=daily(FIELDS))
+    plan = plan_trials(daily(FIELDS), [ZERO], truth=daily(FIELDS))
     with pytest.raises(No2fillError, match="no cell could be scored"):
-        contest.run([ZERO], plan, lambda *_: None)
+        evaluate([ZERO], plan, lambda *_: None)
 
 
 def test_no_model_is_scored_on_days_that_it_learnt():
     series = daily(FIELDS)
-    assert trials.plan(series, [learnt(27)]).days == [day(28), day(29)]
+    assert plan_trials(series, [learnt(27)]).days == [day(28), day(29)]
     for entrant, period in ((learnt(29, "OMI"), (None, None)), (learnt(20), (day(20), None))):
         with pytest.raises(No2fillError, match="'mine' was trained on this ground"):
-            trials.plan(series, [entrant], period)
+            plan_trials(series, [entrant], period)
     elsewhere = SMALL.model_copy(update={"west": 100})
-    assert len(trials.plan(series, [learnt(29, grid=elsewhere)]).days) == 3
+    assert len(plan_trials(series, [learnt(29, grid=elsewhere)]).days) == 3
 
 
 def test_an_empty_period_and_an_unlike_truth_are_refused():
     series = replace(daily(FIELDS), quantity="total")
     with pytest.raises(No2fillError, match="no measured day in that period"):
-        trials.plan(series, [ZERO], (day(30), None))
+        plan_trials(series, [ZERO], (day(30), None))
     for truth, cause in (
         (daily(FIELDS, grid=MOROCCO), "another grid"),
         (replace(series, quantity="tropospheric"), "the total column, and a.nc the tropospheric"),
         (replace(series, days=[day(99)]), "that a.nc has too"),
     ):
         with pytest.raises(No2fillError, match=cause):
-            trials.plan(series, [ZERO], truth=truth)
+            plan_trials(series, [ZERO], truth=truth)
 
 
 def test_a_long_empty_stretch_costs_no_day_its_trial():
     series = daily([*FIELDS[:10], *[FIELDS[0] * np.nan] * 400, *FIELDS[10:20]])
-    assert len([*trials.plan(series, [ZERO], (day(410), None)).trials]) == 10
+    assert len([*plan_trials(series, [ZERO], (day(410), None)).trials]) == 10
 
 
 def test_no_footprint_of_any_overpass_is_both_shown_and_scored(tmp_path):
@@ -131,7 +131,7 @@ def test_no_footprint_of_any_overpass_is_both_shown_and_scored(tmp_path):
     reached = [shapely.intersects(each, cells) for each in shapely.polygons(corners)]
 
     def leaks(instrument):
-        plan = trials.plan(daily([cloudy, measured], instrument), [ZERO], (day(1), None))
+        plan = plan_trials(daily([cloudy, measured], instrument), [ZERO], (day(1), None))
         (trial,) = plan.trials
         shown, scored = np.isfinite(trial.shown.no2[-1]), np.isfinite(trial.truth)
         assert scored.sum() > 200

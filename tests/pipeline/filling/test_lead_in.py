@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.interface import Measurements
-from pipeline import days
-from pipeline.filling.lead_in import SlidingReader
+from pipeline.core import days
+from pipeline.fill.filler import SlidingReader
 from tests.support.files import DAY, day
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pipeline.health.assumptions import examine
-from pipeline.settings import Screening
+from pipeline.core.settings import Screening
+from pipeline.read.gome2_checks import examine
 from tests.support.files import edited, granules, uniform
 
 

@@ -2,12 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from pipeline import days
-from pipeline.errors import UnavailableError
-from pipeline.health import failures
-from pipeline.health.status import Status
-from pipeline.servers.process import Server
-from pipeline.servers.shutdown import WORKER
+from pipeline.core import days
+from pipeline.core.errors import UnavailableError
+from pipeline.operate.concerns import Streak, counting_failures, streaks
+from pipeline.operate.status import Status
+from pipeline.stores.servers import SERVICE, Server
 from tests.support.publishing import put, varied
 from tests.support.service import rows
 
@@ -60,17 +59,17 @@ def test_disk_model_and_database(stores, monkeypatch):
 
 def test_failures_count_until_a_success_and_a_kill_is_one(home):
     for error in (UnavailableError("down"), KeyboardInterrupt(), ValueError("hush")):
-        with pytest.raises(type(error)), failures.counted(home, "poll"):
+        with pytest.raises(type(error)), counting_failures(home, "poll"):
             raise error
-    assert failures.streaks(home) == {"poll": failures.Streak(failures=3, last_cause="ValueError")}
-    with failures.counted(home, "poll"):
+    assert streaks(home) == {"poll": Streak(failures=3, last_cause="ValueError")}
+    with counting_failures(home, "poll"):
         assert "failing poll" in concerns(home)
-    assert failures.streaks(home) == {}
+    assert streaks(home) == {}
 
 
 def test_a_stopped_service_and_changed_screening(stores, monkeypatch):
     put(stores, ago(0), varied())
-    with Server(stores.home, WORKER).as_this_process():
+    with Server(stores.home, SERVICE).as_this_process():
         assert concerns(stores.home) == []
     monkeypatch.setenv("NO2FILL_MAX_CLOUD_FRACTION", "0.3")
     assert concerns(stores.home) == ["settings", "service"]

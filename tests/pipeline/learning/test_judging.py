@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from models.interface import Maps
-from models.metrics import Errors
-from pipeline.evaluation.contest import Results
-from pipeline.evaluation.entrants import BARNES
-from pipeline.learning.judging import objection
+from models.scoring import Errors
+from pipeline.learn.evaluation import BARNES, Results
+from pipeline.learn.on_site import objection
 from tests.support.files import day
 
 DAILY = np.linspace(0.8, 1.2, 14)[:, None] * np.ones(10)

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from models import weights
-from pipeline.errors import NamedInputError
-from pipeline.outputs.filled_file import fill_file
-from pipeline.sources.options import Options
+from models import registry
+from pipeline.analyse.filled_file import fill_file
+from pipeline.core.errors import NamedInputError
+from pipeline.home.inputs import Options
 from tests.support.files import dataset, field
 
 
 def fill(data, folder):
     data.to_netcdf(folder / "in.nc")
     paths = (folder / "in.nc", folder / "out.nc")
-    fill_file(paths, weights.find("history"), None, Options(), lambda *_: None)
+    fill_file(paths, registry.find("history"), None, Options(), lambda *_: None)
     return xr.load_dataset(folder / "out.nc")
 
 

@@ -6,16 +6,16 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from models import weights
+from models import registry
 from models.interface import Maps, Measurements
-from pipeline import days
-from pipeline.cube import NAME, Cube
-from pipeline.grid import Grid
-from pipeline.inputs.inspection import inspect_gridded
-from pipeline.outputs.export import export_geotiff, export_netcdf
-from pipeline.outputs.filled_file import fill_file
-from pipeline.sources.options import Options
-from pipeline.stores import open_stores
+from pipeline.accept import inspect_gridded
+from pipeline.analyse.export import export_geotiff, export_netcdf
+from pipeline.analyse.filled_file import fill_file
+from pipeline.core import days
+from pipeline.core.grid import Grid
+from pipeline.home.inputs import Options
+from pipeline.stores.map_store import MAP_STORE, MapStore
+from pipeline.sync import open_stores
 from tests.support.files import DAY, dataset, read_gridded
 from tests.support.publishing import put
 
@@ -65,7 +65,7 @@ def test_a_filled_file(tmp_path_factory, case):
     )
     data.assign(observed=data.no2.notnull().astype("i1")).to_netcdf(folder / "in.nc")
     paths = folder / "in.nc", folder / "monthly 2020-01-01.nc"
-    fill_file(paths, weights.find("history"), None, Options(), lambda *_: None)
+    fill_file(paths, registry.find("history"), None, Options(), lambda *_: None)
     assert_reads_back(paths[1], grid, measured)
 
 
@@ -78,13 +78,13 @@ def test_exports_and_the_zarr_store(new_home, case, name):
         for day, no2 in measured.items():
             maps = Maps(np.nan_to_num(no2, nan=2e15), np.full_like(no2, 1e14), np.isfinite(no2))
             put(stores, day, maps)
-            Cube.open(home).write_measured({day: Measurements.of(no2)})
-            Cube.open(home).write_filled({day: maps})
+            MapStore.open(home).write_measured({day: Measurements.of(no2)})
+            MapStore.open(home).write_filled({day: maps})
         with stores.engine.connect() as connection:
             export_netcdf(connection, home, first, last, home.path / f"{name}.nc")
             export_geotiff(connection, home, last, home.path / f"{name}.tif")
     assert_reads_back(home.path / f"{name}.nc", grid, measured)
-    assert_reads_back(home.path / NAME, grid, measured)
+    assert_reads_back(home.path / MAP_STORE, grid, measured)
     assert_reads_back(home.path / f"{name}.tif", grid, {last: measured[last]})
 
 

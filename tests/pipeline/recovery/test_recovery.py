@@ -7,13 +7,14 @@ import xarray as xr
 import zarr
 
 from flows.maps import refill
-from pipeline import prior
-from pipeline.database.connection import open_database
-from pipeline.errors import HomeError
-from pipeline.filling import kept_models
-from pipeline.home import Home
-from pipeline.recovery import rebuilding
-from pipeline.zones import keeping
+from pipeline.core.errors import HomeError
+from pipeline.home import kept_models, priors
+from pipeline.home.folder import Home
+from pipeline.operate import rebuild as rebuilding
+from pipeline.prior.picture import install_prior
+from pipeline.publish import maps as publishing
+from pipeline.publish import zones
+from pipeline.stores.database import open_database
 from tests.support.files import DAY, day, field, granules, netcdf
 from tests.support.ingesting import ingest
 from tests.support.recovering import assert_same, maps_of, problems
@@ -26,11 +27,11 @@ pytestmark = pytest.mark.usefixtures("prefect")
 def home(home, tmp_path):
     """Three days. The first has another model, and a prior."""
     ingest(home, *(x for n in range(3) for x in granules(tmp_path / "in", day(n))))
-    prior.install(home, np.full((4, 280, 360), 99, np.uint8), prior.Origin(source="imported"))
+    install_prior(home, np.full((4, 280, 360), 99, np.uint8), priors.Origin(source="imported"))
     kept_models.promote(home, kept_models.find(home, "paper"))
     refill(home.path, DAY, DAY)
     with open_database(home) as engine:
-        keeping.add(engine, home, {"a": shapely.box(-9, 31, -6, 34).wkb}, replace=False)
+        zones.add(engine, home, {"a": shapely.box(-9, 31, -6, 34).wkb}, replace=False)
     return home
 
 
@@ -79,7 +80,7 @@ def test_verify_finds_each_damage_and_rebuild_mends_it(home):
 
 def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
     before = maps_of(home)
-    write = rebuilding.publishing.write
+    write = publishing.write_day
 
     def fail_on_the_last_day(connection, own, filled, anew):
         assert_same(maps_of(home), before)
@@ -89,7 +90,7 @@ def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setenv("NO2FILL_MAX_CLOUD_FRACTION", "0.2")
-        patch.setattr(rebuilding.publishing, "write", fail_on_the_last_day)
+        patch.setattr(rebuilding, "write_day", fail_on_the_last_day)
         with pytest.raises(OSError, match="No space"):
             rebuild(home)
     assert problems(home) == []

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyproj import CRS, Transformer
 
-from pipeline.grid import MOROCCO, Grid
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.home.inputs import Options
+from pipeline.read.opening import open_gridded
 from pipeline.regrid.cells import RegriddedFile
-from pipeline.sources.opening import open_gridded
-from pipeline.sources.options import Options
 from tests.support.files import DAY, SMALL, field, geotiff, netcdf
 
 

@@ -7,12 +7,12 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.grid import MOROCCO, Grid
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.core.settings import Screening
+from pipeline.read.footprints import Footprints, usable_corners
+from pipeline.read.gome2 import read_granule
 from pipeline.regrid.overlap import overlap_sums
 from pipeline.regrid.swath import regrid_footprints, without_repeats
-from pipeline.settings import Screening
-from pipeline.sources.footprints import Footprints, usable_corners
-from pipeline.sources.gome2 import read_granule
 
 MS = np.timedelta64(1, "ms")
 

@@ -8,10 +8,10 @@ import httpx
 import psycopg2
 import pytest
 
-from pipeline.home import Home
-from pipeline.servers import postgres
-from pipeline.servers.process import Server
-from pipeline.servers.shutdown import stop_all
+from pipeline.home.folder import Home
+from pipeline.stores import postgres
+from pipeline.stores.prefect_server import stop_all
+from pipeline.stores.servers import Server
 from tests.support.service import eventually, rows
 
 

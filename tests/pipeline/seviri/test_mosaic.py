@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline import days
-from pipeline.errors import HomeError
-from pipeline.grid import MOROCCO
-from pipeline.seviri import mosaic, slots
+from pipeline.core import days
+from pipeline.core.errors import HomeError
+from pipeline.core.grid import MOROCCO
+from pipeline.prior import mosaic
+from pipeline.prior.scenes import check_in_view, in_order_of_choice, last_day_out, midday
 from tests.support.files import NOON
 
 LAST = date(2025, 6, 30)
@@ -37,26 +38,26 @@ def test_a_damaged_crop_is_named(tmp_path):
 
 @given(st.integers(8, 366), st.integers(4, 8))
 def test_the_first_choices_spread_over_the_period(day_count, taken):
-    order = slots.in_order_of_choice(MOROCCO, LAST, day_count, ())
+    order = in_order_of_choice(MOROCCO, LAST, day_count, ())
     ages = [(LAST - slot.date()).days for slot in order]
     assert sorted(ages) == list(range(day_count))
     assert np.diff(sorted([*ages[:taken], day_count])).max() <= 2.5 * day_count / taken + 1
 
 
 def test_kept_scenes_come_first():
-    kept = slots.midday(LAST - timedelta(days=7), MOROCCO)
-    assert slots.in_order_of_choice(MOROCCO, LAST, 30, {kept})[0] == kept
+    kept = midday(LAST - timedelta(days=7), MOROCCO)
+    assert in_order_of_choice(MOROCCO, LAST, 30, {kept})[0] == kept
 
 
 @pytest.mark.parametrize(("hour", "delay", "last"), [(15, 3, 29), (16, 3, 30), (2, 24, 28)])
 def test_no_scene_is_younger_than_the_delay(monkeypatch, hour, delay, last):
     monkeypatch.setattr(days, "now", lambda: datetime(2025, 6, 30, hour, tzinfo=UTC))
-    assert slots.last_day_out(MOROCCO, delay) == date(2025, 6, last)
+    assert last_day_out(MOROCCO, delay) == date(2025, 6, last)
 
 
 def test_midday_and_the_view_follow_the_grid():
     egypt, thailand = (MOROCCO.model_copy(update={"west": x}) for x in (20, 95))
-    assert [slots.midday(LAST, grid).hour for grid in (MOROCCO, egypt)] == [13, 10]
-    slots.check_in_view(egypt)
+    assert [midday(LAST, grid).hour for grid in (MOROCCO, egypt)] == [13, 10]
+    check_in_view(egypt)
     with pytest.raises(HomeError, match="prior import"):
-        slots.check_in_view(thailand)
+        check_in_view(thailand)

@@ -11,15 +11,28 @@ import rasterio
 from pyproj import CRS
 from satpy import Scene
 
-from pipeline.errors import BadInputError
-from pipeline.grid import MOROCCO, Grid
-from pipeline.seviri import cloud_mask, reading
-from pipeline.seviri.cropping import Cropper
-from pipeline.seviri.nearest import nearest_pixels
-from pipeline.simulator import ground, seviri_mask, seviri_native, seviri_scene
-from pipeline.simulator.listing import zipped
-from pipeline.simulator.seviri_native import FULL_DISC
-from pipeline.simulator.seviri_scene import AROUND_MOROCCO
+from pipeline.core.errors import BadInputError
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.prior.cropping import Cropper
+from pipeline.prior.seviri import (
+    CHANNELS,
+    NO_DATA,
+    clear_ground,
+    nearest_pixels,
+    read_cloud_mask,
+    read_natural_colour,
+)
+from pipeline.simulator import seviri_scene
+from pipeline.simulator.products import zipped
+from pipeline.simulator.seviri_files import (
+    _KEYS,
+    FULL_DISC,
+    encode_mask,
+    mask_id,
+    scene_id,
+    write_native,
+)
+from pipeline.simulator.seviri_scene import AROUND_MOROCCO, ground_reflectance
 from tests.support.files import SMALL
 
 SLOT = datetime(2025, 6, 1, 13, tzinfo=UTC)
@@ -29,16 +42,16 @@ RAPID_SCAN_VIEW = CRS(proj="geos", lon_0=9.5, h=35_785_831, a=6_378_169, b=6_356
 
 def native(folder, rectangle=AROUND_MOROCCO, counts=None):
     folder.mkdir(exist_ok=True)
-    path = folder / f"{seviri_native.product_id(SLOT)}.nat"
+    path = folder / f"{scene_id(SLOT)}.nat"
     with path.open("wb") as file:
         counts = counts or seviri_scene.counts(SLOT, rectangle)
-        seviri_native.write_native(file, SLOT, rectangle, counts)
+        write_native(file, SLOT, rectangle, counts)
     return path
 
 
 def grib(folder, slot=SLOT):
-    path = folder / f"{seviri_mask.product_id(slot)}.grb"
-    path.write_bytes(seviri_mask.encode_mask(slot, seviri_scene.cloud_classes(slot)))
+    path = folder / f"{mask_id(slot)}.grb"
+    path.write_bytes(encode_mask(slot, seviri_scene.cloud_classes(slot)))
     return path
 
 
@@ -52,13 +65,13 @@ def files(tmp_path_factory):
 def test_the_real_cloud_mask_lands_where_it_should(shared, view):
     (path,) = (shared / "morocco").glob("*.grb")
     grid = Grid(west=-18, north=37, lon_step=0.025, lat_step=0.025, columns=720, rows=680)
-    time, classes = cloud_mask.read_cloud_mask(path, grid, view)
+    time, classes = read_cloud_mask(path, grid, view)
     with rasterio.open(shared / "morocco/cloud-mask-expected.tif") as raster:
         assert raster.transform == grid.transform
         expected = raster.read(1, masked=True)
     assert time == datetime(2020, 6, 1, 12, tzinfo=UTC)
     assert (classes == expected).mean() >= 0.99
-    assert (classes[expected.mask] == cloud_mask.NO_DATA).mean() >= 0.99
+    assert (classes[expected.mask] == NO_DATA).mean() >= 0.99
 
 
 def test_the_real_cloud_mask_is_read_as_satpy_reads_it(shared):
@@ -66,13 +79,13 @@ def test_the_real_cloud_mask_is_read_as_satpy_reads_it(shared):
     (scene := Scene([str(path)], reader="seviri_l2_grib")).load(["cloud_mask"])
     pixels = nearest_pixels(scene["cloud_mask"].attrs["area"], GRID)
     theirs = pixels.resample(scene["cloud_mask"][pixels.window])
-    np.testing.assert_array_equal(cloud_mask.read_cloud_mask(path, GRID)[1], theirs)
+    np.testing.assert_array_equal(read_cloud_mask(path, GRID)[1], theirs)
 
 
 def test_a_rapid_scan_mask_is_not_laid_over_a_scene_from_another_longitude(shared, files):
     (path,) = (shared / "morocco").glob("*.grb")
     with pytest.raises(BadInputError, match="different longitudes"):
-        reading.clear_ground(files[0], path, GRID, SLOT)
+        clear_ground(files[0], path, GRID, SLOT)
 
 
 @pytest.mark.parametrize(
@@ -80,9 +93,9 @@ def test_a_rapid_scan_mask_is_not_laid_over_a_scene_from_another_longitude(share
     [("parameterNumber", 2, "no cloud mask"), ("Nx", 10**6, "3712 x 3712")],
 )
 def test_another_product_is_not_taken_for_a_mask(tmp_path, monkeypatch, key, value, cause):
-    monkeypatch.setitem(seviri_mask._KEYS, key, value)
+    monkeypatch.setitem(_KEYS, key, value)
     with pytest.raises(BadInputError, match=cause):
-        cloud_mask.read_cloud_mask(grib(tmp_path), GRID)
+        read_cloud_mask(grib(tmp_path), GRID)
 
 
 def test_the_colours_are_those_of_satpys_own_natural_colour(files):
@@ -90,13 +103,13 @@ def test_the_colours_are_those_of_satpys_own_natural_colour(files):
         scene = Scene([str(files[0])], reader="seviri_l1b_native")
         scene.load(["natural_color"])
         theirs = scene.resample(SMALL.for_prior.area, resampler="nearest")["natural_color"].values
-    ours = reading.read_natural_colour(files[0], SMALL.for_prior).reflectance
+    ours = read_natural_colour(files[0], SMALL.for_prior).reflectance
     assert np.isclose(100 * ours, theirs, rtol=0.002, atol=0.02).mean() > 0.98
 
 
 def test_clear_ground_is_the_simulators_with_no_cloud_left(files):
-    clear = reading.clear_ground(*files, GRID, SLOT)
-    error = abs(clear - ground.reflectance(*np.meshgrid(GRID.lons, GRID.lats)))
+    clear = clear_ground(*files, GRID, SLOT)
+    error = abs(clear - ground_reflectance(*np.meshgrid(GRID.lons, GRID.lats)))
     assert 0.4 < np.isfinite(clear).mean() < 0.9
     assert np.nanmean(error) < 0.003
     assert np.nanmax(clear[2]) < 0.6, "the simulator's clouds are 0.8"
@@ -106,8 +119,8 @@ def test_a_pixel_lands_on_casablanca(tmp_path):
     # From the projection's formula: line = 1856 + y / 3000.403, column = 1856 - x / 3000.403.
     counts = np.full((600, 700), 100, np.uint16)
     counts[2987 - AROUND_MOROCCO.lines.start, 2083 - AROUND_MOROCCO.columns.start] = 900
-    path = native(tmp_path, counts=dict.fromkeys(reading.CHANNELS, counts))
-    rows, columns = (reading.read_natural_colour(path, GRID).reflectance[0] > 0.5).nonzero()
+    path = native(tmp_path, counts=dict.fromkeys(CHANNELS, counts))
+    rows, columns = (read_natural_colour(path, GRID).reflectance[0] > 0.5).nonzero()
     assert (GRID.lons[columns].mean(), GRID.lats[rows].mean()) == pytest.approx(
         (-7.6, 33.6), abs=0.03
     )
@@ -118,7 +131,7 @@ def test_a_full_disc_gives_the_same_crop_in_under_400_mb(files, tmp_path):
     assert path.stat().st_size == 271_175_723
     script = (
         "import sys, numpy, datetime; from pathlib import Path\n"
-        "from pipeline.grid import MOROCCO; from pipeline.seviri.reading import clear_ground\n"
+        "from pipeline.core.grid import MOROCCO; from pipeline.prior.seviri import clear_ground\n"
         f"crop = clear_ground(*map(Path, sys.argv[1:3]), MOROCCO.for_prior, {SLOT!r})\n"
         "numpy.save(sys.argv[3], crop)\n"
         "print(Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0])"
@@ -129,18 +142,18 @@ def test_a_full_disc_gives_the_same_crop_in_under_400_mb(files, tmp_path):
     assert kilobytes < 400_000
     # A few cells lie on the border between two pixels, to within the header's precision.
     same = np.isclose(
-        np.load(tmp_path / "crop.npy"), reading.clear_ground(*files, GRID, SLOT), equal_nan=True
+        np.load(tmp_path / "crop.npy"), clear_ground(*files, GRID, SLOT), equal_nan=True
     )
     assert same.mean() > 0.9999
 
 
 def test_ground_beyond_the_scene_is_unknown(files):
     wider = MOROCCO.model_copy(update={"west": -30}).for_prior
-    known = np.isfinite(reading.read_natural_colour(files[0], wider).reflectance[0])
+    known = np.isfinite(read_natural_colour(files[0], wider).reflectance[0])
     assert known[:, -50:].all()
     assert not known[:, :100].any()
     with pytest.raises(BadInputError, match="none of the grid"):
-        reading.read_natural_colour(files[0], MOROCCO.model_copy(update={"west": 100}))
+        read_natural_colour(files[0], MOROCCO.model_copy(update={"west": 100}))
 
 
 def test_bad_downloads_are_refused_by_cause_and_leave_no_crop(files, tmp_path):

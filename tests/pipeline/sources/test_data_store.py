@@ -6,12 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.days import midnight
-from pipeline.errors import AccountError, ProductError, UnavailableError
-from pipeline.grid import MOROCCO
-from pipeline.simulator.http import Reply
-from pipeline.simulator.portal import LOGIN_PAGE
-from pipeline.simulator.stand_in import DOWNLOAD, SEARCH
+from pipeline.core.days import midnight
+from pipeline.core.errors import AccountError, ProductError, UnavailableError
+from pipeline.core.grid import MOROCCO
+from pipeline.simulator.stand_in import DOWNLOAD, LOGIN_PAGE, SEARCH, Reply
 from tests.support.faulty_store import open_store, product_id, status
 from tests.support.files import DAY, SMALL, day, passes
 

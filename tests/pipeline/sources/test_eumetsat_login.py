@@ -11,12 +11,17 @@ from pathlib import Path
 import pytest
 from eumdac.auth import AuthTokens
 
-from pipeline.days import midnight
-from pipeline.errors import AccountError, UnavailableError
-from pipeline.simulator import http
-from pipeline.simulator.http import Reply
-from pipeline.simulator.portal import KEY_TOKEN, LOGIN_FORM, LOGIN_PAGE, PORTAL_TOKEN
-from pipeline.sources import eumetsat_login
+from pipeline.core.days import midnight
+from pipeline.core.errors import AccountError, UnavailableError
+from pipeline.fetch import eumetsat_login
+from pipeline.simulator.stand_in import (
+    KEY_TOKEN,
+    LOGIN_FORM,
+    LOGIN_PAGE,
+    PORTAL_TOKEN,
+    Reply,
+    http_server,
+)
 from tests.support.faulty_store import open_store, status
 from tests.support.files import DAY, SMALL, day, passes
 
@@ -48,7 +53,7 @@ def expire(store):
 
 def test_only_the_named_server_is_contacted(stand_in, token_route, tmp_path, monkeypatch):
     strays = []
-    with http.serving(lambda request: strays.append(request) or Reply(404, b"")) as elsewhere:
+    with http_server(lambda request: strays.append(request) or Reply(404, b"")) as elsewhere:
         # Requests to any other host, EUMETSAT's own included, would go to this proxy.
         for name in ("http_proxy", "https_proxy"):
             monkeypatch.setenv(name, elsewhere)

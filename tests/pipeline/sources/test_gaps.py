@@ -7,8 +7,8 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.errors import BadInputError
-from pipeline.sources import zeros
+from pipeline.core.errors import BadInputError
+from pipeline.read.gaps import meaning_of_zeros
 from tests.support.files import dataset, field, geotiff, read_gridded
 
 STEP = 5 * 6.02214076e13
@@ -71,11 +71,11 @@ def test_a_patch_of_zeros_in_fine_steps_is_a_gap(tmp_path):
 
 def test_real_zeros_are_measurements_and_real_clouds_written_as_zeros_are_not(shared):
     days = xr.load_dataset(shared / "accuracy/train/italy/no2.nc").no2.values[::5].astype("f8")
-    assert {zeros.meaning(day, is_integer=False, declares_gaps=False) for day in days} == {
+    assert {meaning_of_zeros(day, is_integer=False, declares_gaps=False) for day in days} == {
         "measurements"
     }
     cloudy = [np.nan_to_num(day) for day in days if np.isnan(day).mean() > 0.1]
-    assert {zeros.meaning(day, is_integer=True, declares_gaps=False) for day in cloudy} == {
+    assert {meaning_of_zeros(day, is_integer=True, declares_gaps=False) for day in cloudy} == {
         "unclear"
     }
 

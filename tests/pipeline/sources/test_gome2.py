@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.errors import BadInputError
-from pipeline.settings import Screening
-from pipeline.sources.formats import refusing_damage
-from pipeline.sources.gome2 import read_granule
+from pipeline.core.errors import BadInputError
+from pipeline.core.settings import Screening
+from pipeline.read.formats import refusing_damage
+from pipeline.read.gome2 import read_granule
 from tests.support.files import edited, granules, uniform
 
 FORWARD = 720

@@ -6,9 +6,9 @@ import rasterio
 import xarray as xr
 from affine import Affine
 
-from pipeline.errors import BadInputError, NamedInputError
-from pipeline.grid import MOROCCO, Grid
-from pipeline.sources.opening import grid_like
+from pipeline.core.errors import BadInputError, NamedInputError
+from pipeline.core.grid import MOROCCO, Grid
+from pipeline.read.opening import grid_like
 from tests.support.files import DAY, SMALL, dataset, field, geotiff, netcdf, read_gridded
 
 MOL_M2 = 6.02214076e19

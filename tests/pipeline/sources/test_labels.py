@@ -2,8 +2,9 @@ from datetime import date
 
 import pytest
 
-from pipeline.errors import BadInputError
-from pipeline.sources import labels, units
+from pipeline.core import units
+from pipeline.core.errors import BadInputError
+from pipeline.read import labels
 
 
 @pytest.mark.parametrize(

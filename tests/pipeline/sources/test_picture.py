@@ -3,8 +3,9 @@ import pytest
 from rasterio.transform import from_bounds
 from rasterio.warp import transform_bounds
 
-from pipeline.errors import NamedInputError
-from pipeline.sources.picture import as_rgb, read_picture
+from pipeline.core.errors import NamedInputError
+from pipeline.home.priors import as_rgb
+from pipeline.prior.picture import read_picture
 from tests.support.files import SMALL, geotiff
 
 FINE = SMALL.for_prior

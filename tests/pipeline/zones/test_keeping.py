@@ -1,9 +1,10 @@
 import pytest
 import shapely
 
-from pipeline.errors import BadInputError, HomeError
-from pipeline.stores import open_stores
-from pipeline.zones import keeping
+from pipeline.core.errors import BadInputError, HomeError
+from pipeline.home.zone_file import read_zone_file
+from pipeline.publish import zones
+from pipeline.sync import open_stores
 from tests.support.files import DAY, day
 from tests.support.publishing import put, varied
 from tests.support.service import rows
@@ -13,8 +14,8 @@ ZONES = {"مراكش": shapely.box(-8.5, 31, -7.5, 32).wkb, ODD: shapely.box(-13
 FAR = {"Far": shapely.box(33, -8, 34, -7).wkb}
 
 
-def add(stores, zones, replace=False):
-    return keeping.add(stores.engine, stores.home, zones, replace)
+def add(stores, shapes, replace=False):
+    return zones.add(stores.engine, stores.home, shapes, replace)
 
 
 def assert_current(home, count):
@@ -39,7 +40,7 @@ def test_zone_days_follows_the_maps_and_the_zones(stores):
     add(stores, {ODD: ZONES["مراكش"]}, replace=True)
     assert_current(stores.home, 6)
     assert rows(stores.home, "select count(distinct no2) from no2.zone_days") == [(2,)]
-    keeping.remove(stores.engine, stores.home, [ODD])
+    zones.remove(stores.engine, stores.home, [ODD])
     assert_current(stores.home, 3)
 
 
@@ -52,7 +53,7 @@ def test_a_zone_is_not_reshaped_or_removed_by_mistake(stores):
     with pytest.raises(BadInputError, match="longitude comes first"):
         add(stores, FAR)
     with pytest.raises(HomeError, match="no zone named 'Far'"):
-        keeping.remove(stores.engine, stores.home, [ODD, "Far"])
+        zones.remove(stores.engine, stores.home, [ODD, "Far"])
     assert add(stores, {"مراكش": FAR["Far"], ODD: ZONES[ODD]}, replace=True) == ["مراكش"]
     assert rows(stores.home, "select * from no2.zones order by 1") == before
 
@@ -71,4 +72,4 @@ def test_a_lost_file_is_written_again_from_the_database(stores):
     with open_stores(stores.home.path) as again:
         put(again, DAY, varied())
     assert_current(stores.home, 2)
-    assert keeping.read(stores.home).keys() == ZONES.keys()
+    assert read_zone_file(stores.home).keys() == ZONES.keys()

@@ -5,8 +5,8 @@ import unicodedata
 import pytest
 import shapely
 
-from pipeline.errors import BadInputError
-from pipeline.zones.reading import ZoneOptions, read_zones
+from pipeline.core.errors import BadInputError
+from pipeline.read.shapes import ZoneOptions, read_zones
 from tests.support.files import zone_file
 
 ZONES = {"Béni Mellal": shapely.box(-7, 32, -6, 33), "مراكش": shapely.box(-8.5, 31, -7.5, 32)}

@@ -1,0 +1,111 @@
+"""Arguments that several commands share, and their checks."""
+
+import math
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.core import days, units
+from pipeline.core.errors import BadInputError
+
+if TYPE_CHECKING:
+    from pipeline.home.folder import Home
+
+DEMO_FOLDER = "demo"
+PUBLISHED_STAY = "Maps that are already published stay as they are; `no2fill refill` remakes them."
+Instrument = Annotated[
+    str | None, typer.Option(help="For gridded files that name none, such as TROPOMI.")
+]
+InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
+Prior = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="An RGB GeoTIFF of the ground.")
+]
+Variable = Annotated[
+    str | None, typer.Option(help="The variable or band that holds NO2, where that is unclear.")
+]
+
+
+def open_home() -> Home:
+    from pipeline.home.folder import Home, default_path
+
+    return Home.open(default_path())
+
+
+def parse_day(text: str) -> date:
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a day; write it as YYYY-MM-DD") from None
+    if not days.ORIGIN <= day <= days.now().date() + 366 * days.ONE_DAY:
+        raise typer.BadParameter(f"{day} is before {days.ORIGIN} or over a year ahead")
+    return day
+
+
+def parse_units(text: str) -> str:
+    try:
+        units.settle(stated=None, given=text)
+    except BadInputError as error:
+        raise typer.BadParameter(str(error)) from None
+    return text
+
+
+def parse_scale(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise typer.BadParameter(f"{text!r} is not a number above 0")
+
+
+def parse_nodata(text: str) -> str:
+    with suppress(ValueError):
+        if text.lower() == "none" or math.isfinite(float(text)):
+            return text.lower()
+    raise typer.BadParameter(f"{text!r} is neither a number nor `none`; NaN is always a gap")
+
+
+def check_period(first: date, last: date) -> None:
+    if first > last:
+        raise typer.BadParameter(f"the first day, {first}, is after the last, {last}")
+
+
+def check_output(path: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise typer.BadParameter(f"{path} must be a file that ends in {' or '.join(suffixes)}")
+    if path.exists() and any(path.samefile(each) for each in inputs):
+        raise typer.BadParameter(f"{path} is also the input; write to another file")
+
+
+Day = Annotated[
+    date, typer.Argument(parser=parse_day, show_default=False, help="A UTC day, as YYYY-MM-DD.")
+]
+
+OptionalDay = Annotated[date | None, typer.Option(parser=parse_day, metavar="DAY")]
+
+Units = Annotated[
+    str | None,
+    typer.Option(
+        parser=parse_units,
+        metavar="UNIT",
+        help=f"For files that state none: {units.ACCEPTED}.",
+    ),
+]
+
+Scale = Annotated[
+    float | None,
+    typer.Option(
+        parser=parse_scale, metavar="X", help="The stored values times X are in the unit."
+    ),
+]
+
+NoData = Annotated[
+    str | None,
+    typer.Option(
+        "--nodata",
+        parser=parse_nodata,
+        metavar="V",
+        help="A stored value that marks gaps, or `none` if every 0 is a measurement.",
+    ),
+]

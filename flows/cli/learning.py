@@ -1,0 +1,228 @@
+"""The commands that train, score and choose models."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from flows.cli.arguments import (
+    PUBLISHED_STAY,
+    Instrument,
+    NoData,
+    OptionalDay,
+    Prior,
+    Scale,
+    Units,
+    Variable,
+    check_output,
+    check_period,
+    open_home,
+)
+from models.paper.examples import MaskSource, PaperRecipe
+
+if TYPE_CHECKING:
+    from pipeline.home.inputs import Options
+    from pipeline.learn.series import DailySeries
+
+app = typer.Typer()
+
+Source = Annotated[
+    Path | None,
+    typer.Argument(exists=True, help="A netCDF file or a Zarr store. By default, the home's days."),
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**32)]
+
+
+models = typer.Typer(help="The home's models, and which one makes its maps.", no_args_is_help=True)
+
+
+@app.command()
+def train(
+    source: Source = None,
+    out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
+    model: Annotated[Literal["history", "paper"], typer.Option(help="Which kind.")] = "history",
+    prior: Prior = None,
+    last: OptionalDay = None,
+    steps: Annotated[int, typer.Option(min=1, max=10**7)] = PaperRecipe.steps,
+    gome2_share: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Tiles seen through simulated GOME-2 footprints."),
+    ] = None,
+    hold_out: Annotated[
+        bool, typer.Option(help="Keep later days and a block of ground for scoring.")
+    ] = PaperRecipe.hold_out,
+    seed: Seed = PaperRecipe.seed,
+    start: Annotated[
+        str | None, typer.Option("--from", help="history: go on from this model, at a lower rate.")
+    ] = None,
+    smooth: Annotated[
+        bool | None, typer.Option("--smooth", help="history: an easier GOME-2 view, to start on.")
+    ] = None,
+    finish: Annotated[
+        bool | None, typer.Option("--finish", help="history: nearly all squared error, to end on.")
+    ] = None,
+    adversarial_weight: Annotated[
+        float | None, typer.Option(min=0, max=1, help="paper: 0 trains on squared error alone.")
+    ] = None,
+    masks: Annotated[
+        MaskSource | None, typer.Option(help="paper: the gaps that hide cells.")
+    ] = None,
+    mask_steps: Annotated[
+        int | None, typer.Option(min=1, help="paper: updates of the mask generator.")
+    ] = None,
+    units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
+    variable: Variable = None,
+    instrument: Instrument = None,
+) -> None:
+    """Train a model on a series of days. Run it again to resume."""
+    check_output(out, (".safetensors",))
+    chosen = _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
+    of_paper = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
+    of_history = _given(**{"from": start, "smooth": smooth, "finish": finish})
+    for kind, own in (("paper", of_paper), ("history", of_history)):
+        if own and model != kind:
+            raise typer.BadParameter(f"--{min(own).replace('_', '-')} needs --model {kind}")
+
+    from flows.progress import stage_bars
+    from models import registry
+    from models.history.recipe import recipe_for
+    from pipeline.home.inputs import Options
+    from pipeline.learn.training import train_history, train_paper
+
+    options = Options(
+        units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
+    )
+    with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
+        if model == "paper":
+            base = PaperRecipe(gome2_share=0) if daily.is_gome2 else PaperRecipe()
+            record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
+        else:
+            parent = registry.find(start) if start else None
+            recipe = recipe_for(daily.is_gome2, is_continued=bool(parent), is_last=bool(finish))
+            recipe = replace(recipe, **chosen, smooth=bool(smooth))
+            record = train_history(daily, out, recipe, on_step, parent)
+    print(json.dumps(record, indent=2))
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+@app.command()
+def evaluate(
+    source: Source = None,
+    out: Annotated[
+        Path, typer.Option(file_okay=False, help="A folder for the table and the pictures.")
+    ] = Path("evaluation"),
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A shipped model, or a weights file. Repeat it for more."),
+    ] = None,
+    prior: Prior = None,
+    first: OptionalDay = None,
+    last: OptionalDay = None,
+    truth: Annotated[
+        Path | None,
+        typer.Option(exists=True, help="Score the source's own gaps against this, hiding nothing."),
+    ] = None,
+    seed: Seed = 0,
+    units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
+    variable: Variable = None,
+    instrument: Instrument = None,
+) -> None:
+    """Score models and baselines. Later days are hidden under real gaps."""
+    check_period(first or date.min, last or date.max)
+
+    from flows.progress import stage_bars
+    from models import registry
+    from pipeline.home import kept_models
+    from pipeline.home.inputs import Options
+    from pipeline.learn import report
+    from pipeline.learn.evaluation import (
+        baseline_candidates,
+        evaluate,
+        plan_trials,
+        trained_candidates,
+    )
+    from pipeline.learn.series import of_file
+
+    options = Options(
+        units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
+    )
+    with ExitStack() as stack:
+        daily = stack.enter_context(_opened(source, prior, last, options))
+        answers = stack.enter_context(of_file(truth, Options())) if truth else None
+        if source:
+            paths = [registry.find(name) for name in model or ["history"]]
+        else:
+            home = open_home()
+            paths = [kept_models.find(home, x) for x in model or [kept_models.current(home)]]
+        field = trained_candidates(paths, daily) + baseline_candidates(daily)
+        planned = plan_trials(daily, field, (first, last), answers, seed)
+        out.mkdir(parents=True, exist_ok=True)
+        results = evaluate(field, planned, stack.enter_context(stage_bars()))
+    report.write_results(results, daily, out)
+    print(f"{report.results_table(results, daily)}\n\nThe table and sample pictures are in {out}.")
+
+
+@contextmanager
+def _opened(
+    source: Path | None, prior: Path | None, last: date | None, options: Options
+) -> Iterator[DailySeries]:
+    from pipeline.home.folder import default_path
+    from pipeline.learn.series import Prior, of_file, of_home
+
+    with ExitStack() as stack:
+        opened = (
+            stack.enter_context(of_file(source, options)) if source else of_home(default_path())
+        )
+        yield replace(
+            opened,
+            days=[day for day in opened.days if day <= (last or date.max)],
+            prior=Prior.read(prior, opened.grid) if prior else opened.prior,
+        )
+
+
+@models.command("list")
+def list_() -> None:
+    """Show each model's origin and scores."""
+    from pipeline.learn.report import describe_models
+
+    print(describe_models(open_home()))
+
+
+@models.command()
+def promote(
+    name: Annotated[str, typer.Argument(help="From `models list`, or a weights file.")],
+) -> None:
+    """Make the maps to come with this model. Name an earlier one to roll back."""
+    from pipeline.home import kept_models
+
+    home = open_home()
+    source = kept_models.find(home, name)
+    with home.writing():
+        print(f"{kept_models.promote(home, source)} is the current model.\n{PUBLISHED_STAY}")
+
+
+@models.command()
+def learn(
+    steps: Annotated[
+        int | None, typer.Option(min=1, max=10**6, help="By default, the learning_steps setting.")
+    ] = None,
+) -> None:
+    """Do the weekly learning now: fine-tune, score, and promote a clear winner."""
+    from flows.connect import connecting
+
+    home = open_home()
+    with connecting(home):
+        from flows.learn import learn
+    print(learn(home.path, steps))

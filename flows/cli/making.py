@@ -1,0 +1,149 @@
+"""The commands that make maps and priors."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flows.cli.arguments import (
+    PUBLISHED_STAY,
+    Day,
+    InputFile,
+    Instrument,
+    NoData,
+    OptionalDay,
+    Prior,
+    Scale,
+    Units,
+    Variable,
+    check_output,
+    check_period,
+    open_home,
+)
+
+app = typer.Typer()
+
+
+prior = typer.Typer(help="The picture of the ground that guides filling.", no_args_is_help=True)
+
+
+@app.command()
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(exists=True, readable=False)],
+    units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
+    instrument: Instrument = None,
+    variable: Variable = None,
+    revision: Annotated[
+        int | None,
+        typer.Option(min=0, max=10**15, help="Where gridded files overlap, the highest wins."),
+    ] = None,
+) -> None:
+    """Publish granules, gridded files, or folders or zips of them."""
+    from flows.connect import connecting
+    from pipeline.core.workers import start_input_workers
+    from pipeline.home.inputs import Options
+
+    home = open_home()
+    with connecting(home):
+        start_input_workers()
+        from flows import maps
+    options = Options(
+        units=units,
+        scale=scale,
+        nodata=nodata,
+        instrument=instrument,
+        variable=variable,
+        revision=revision,
+    )
+    print(maps.ingest(home.path, maps.Files.under(paths), options))
+
+
+@app.command()
+def backfill(first: Day, last: Day) -> None:
+    """Publish a period from the Data Store, both days included."""
+    from flows.connect import connecting
+    from pipeline.polling import check_can_fetch
+
+    check_period(first, last)
+    home = open_home()
+    check_can_fetch(home)
+    with connecting(home):
+        from flows.maps import backfill
+    print(backfill(home.path, first, last))
+
+
+@app.command()
+def refill(first: Day, last: Day) -> None:
+    """Make a period's maps again with the current model and prior."""
+    from flows.connect import connecting
+
+    check_period(first, last)
+    home = open_home()
+    with connecting(home):
+        from flows import maps
+    print(maps.refill(home.path, first, last))
+
+
+@app.command()
+def fill(
+    source: InputFile,
+    target: Path,
+    prior: Prior = None,
+    model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
+    units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
+    variable: Variable = None,
+) -> None:
+    """Fill a gridded file into a netCDF file. Needs no servers and no home."""
+    check_output(target, (".nc", ".nc4"), source)
+
+    from flows.progress import progress_bars
+    from models import registry
+    from pipeline.analyse.filled_file import fill_file
+    from pipeline.home.inputs import Options
+
+    with progress_bars() as progress:
+        bar = progress.add_task("Days", visible=False)
+        fill_file(
+            (source, target),
+            registry.find(model),
+            prior,
+            Options(units=units, scale=scale, nodata=nodata, variable=variable),
+            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
+        )
+    print(target)
+
+
+@prior.command()
+def build(
+    last: OptionalDay = None,
+    scenes: Annotated[
+        int | None, typer.Option(min=1, help="How many to average, at 271 MB each. By default 8.")
+    ] = None,
+) -> None:
+    """Build the prior from midday SEVIRI scenes of the days up to --last, by default today."""
+    from flows.connect import connecting
+    from pipeline.fetch.eumetsat_login import find_login
+    from pipeline.prior.scenes import check_in_view
+
+    home = open_home()
+    check_in_view(home.grid)
+    find_login(home)
+    with connecting(home):
+        from flows.prior import build_prior
+    print(f"{build_prior(home.path, last, scenes)}\n{PUBLISHED_STAY}")
+
+
+@prior.command("import")
+def import_(file: InputFile) -> None:
+    """Use an RGB GeoTIFF as the prior of the maps to come."""
+    from pipeline.home import priors
+    from pipeline.prior.picture import install_prior, read_picture
+
+    home = open_home()
+    picture = read_picture(file, home.grid)
+    name = install_prior(home, picture, priors.Origin(source=f"imported from {file.name}"))
+    print(f"Prior {name} covers {(picture[3] > 0).mean():.1%} of the grid.\n{PUBLISHED_STAY}")

@@ -1,0 +1,101 @@
+"""`status`, `check`, `verify` and `rebuild`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flows.cli.arguments import Instrument, NoData, Scale, Units, Variable, open_home
+from pipeline.core import days
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    json: Annotated[bool, typer.Option("--json", help="For programs.")] = False,
+    only_url: Annotated[
+        bool,
+        typer.Option("--reader-url", help="Print only the analysts' login, password included."),
+    ] = False,
+) -> None:
+    """Show whether today's map can be trusted. Exits 1 if the home is stale or degraded."""
+    from pipeline.home.folder import Home, default_path
+    from pipeline.operate.status import Status
+    from pipeline.stores.database import open_database, reader_url
+
+    if json and only_url:
+        raise typer.BadParameter("give --json or --reader-url, not both")
+    if only_url:
+        home = Home.open(Home.existing(default_path()).path)
+        with open_database(home) as engine:
+            print(reader_url(engine, home).render_as_string(hide_password=False))
+        return
+    found = Status.of(default_path())
+    print(found.model_dump_json(indent=2) if json else found)
+    sys.exit(not found.healthy)
+
+
+@app.command()
+def check(
+    file: Annotated[
+        Path | None,
+        typer.Argument(exists=True, dir_okay=False, help="In place of the newest granule."),
+    ] = None,
+    units: Units = None,
+    scale: Scale = None,
+    nodata: NoData = None,
+    instrument: Instrument = None,
+    variable: Variable = None,
+) -> None:
+    """Try the account, servers, disk, device and alerts. Then examine a granule."""
+    from flows.checking import findings
+    from pipeline.home.inputs import Options
+
+    failed = 0
+    options = Options(
+        units=units, scale=scale, nodata=nodata, instrument=instrument, variable=variable
+    )
+    for finding in findings(open_home(), file, options):
+        print(finding, flush=True)
+        failed += finding.state == "FAIL"
+    if failed:
+        sys.exit(f"no2fill: {failed} check(s) failed")
+
+
+@app.command()
+def verify() -> None:
+    """Compare the kept inputs, Zarr and PostGIS. Exits 1 where they differ."""
+    from flows.progress import stage_bars
+    from pipeline.operate.verify import verify
+    from pipeline.stores.database import open_database
+
+    home = open_home()
+    home.check_screening()
+    with open_database(home) as engine, stage_bars() as on_step:
+        verdict = verify(engine, home, on_step)
+    if verdict.lost:
+        print(*verdict.lost, sep="\n")
+        sys.exit("no2fill: restore those from a backup, or ingest the inputs again")
+    if verdict.waiting:
+        print(f"Not checked, since the next run makes them: {days.describe(verdict.waiting)}")
+    if verdict.faults:
+        print(*(f"{days.describe(x)}: {fault}" for fault, x in verdict.faults.items()), sep="\n")
+        sys.exit("no2fill: the stores do not agree; `no2fill rebuild` remakes them")
+    print(f"The inputs, Zarr and PostGIS agree on all {verdict.mapped_days} map(s).")
+
+
+@app.command()
+def rebuild() -> None:
+    """Remake Zarr and PostGIS from the kept inputs. The settings give the screening."""
+    from flows.progress import stage_bars
+    from pipeline.operate.rebuild import rebuild
+    from pipeline.stores.database import open_database
+
+    home = open_home()
+    with open_database(home) as engine, stage_bars() as on_step:
+        changes = rebuild(engine, home, on_step)
+    remade = changes["unchanged"] + changes["published"] + changes["revised"]
+    revised = changes["revised"] + changes["withdrawn"]
+    print(f"{remade} map(s) remade. {revised} final day(s) changed or were withdrawn.")

@@ -1,0 +1,87 @@
+"""`demo`, `init`, `serve` and `stop`."""
+
+import logging
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flows.cli.arguments import DEMO_FOLDER, open_home
+from flows.connect import connecting
+from pipeline.home.folder import Home
+from pipeline.polling import check_can_fetch
+from pipeline.stores import prefect_server
+from pipeline.stores.servers import SERVICE, Server, supervising
+from pipeline.sync import open_stores
+
+app = typer.Typer()
+
+
+logger = logging.getLogger(__name__)
+
+
+@app.command()
+def demo(
+    exit_: Annotated[bool, typer.Option("--exit", help="Stop once the results are shown.")] = False,
+) -> None:
+    """Run the whole service on simulated Morocco data."""
+    from flows.demo import run_demo
+    from pipeline.home.folder import default_path
+
+    run_demo(default_path() / DEMO_FOLDER, keep_serving=not exit_)
+
+
+@app.command()
+def init(
+    grid_like: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="Take the grid of this netCDF or GeoTIFF."),
+    ] = None,
+) -> None:
+    """Create a home. Optional for Morocco."""
+    from pipeline.home.folder import Home, default_path
+    from pipeline.read import opening
+
+    home = Home.open(default_path(), opening.grid_like(grid_like) if grid_like else None)
+    print(f"{home.path}: {home.grid}")
+
+
+@app.command()
+def serve(
+    pool: Annotated[
+        str | None, typer.Option(help="Be the worker of this Prefect work pool.")
+    ] = None,
+) -> None:
+    """Poll the Data Store and publish maps, until stopped."""
+
+    _serve(open_home(), pool)
+
+
+@app.command()
+def stop() -> None:
+    """Stop `serve` and the embedded servers, the demo's included."""
+    from pipeline.home.folder import Home, default_path
+    from pipeline.stores.prefect_server import stop_all
+
+    paths = (default_path() / DEMO_FOLDER, default_path())
+    stopped = [name for home in map(Home.if_present, paths) if home for name in stop_all(home)]
+    print(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
+
+
+def _serve(home: Home, pool: str | None) -> None:
+    check_can_fetch(home)
+    with Server(home, SERVICE).as_this_process():
+        with connecting(home, "WARNING") as access:
+            from flows.serve import serve_flows
+            from pipeline.fill.filler import current_method
+
+            # What would fail every poll fails here, where the operator is looking.
+            with open_stores(home.path):
+                current_method(home)
+        if access:
+            logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
+        logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
+        # Runs start the embedded database themselves, but without Prefect there are no runs.
+        with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
+            serve_flows(home, pool)

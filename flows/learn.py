@@ -1,0 +1,76 @@
+"""From the home's own days to a better model."""
+
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from prefect import flow, get_run_logger
+
+from flows.progress import stage_bars
+from flows.run import IDLE, begin_run, name_run, stage
+from pipeline.core import days
+from pipeline.core.errors import NothingToLearnError
+from pipeline.home.folder import Home
+from pipeline.home.kept_models import Verdict, read_verdicts
+from pipeline.learn.report import figures
+from pipeline.learn.series import of_home
+from pipeline.operate.concerns import counting_failures
+
+# Under a week, so that a run which starts a little sooner than the last is not skipped.
+_FRESH = timedelta(days=6)
+
+
+@flow(persist_result=False, flow_run_name="learn")
+def learn(home: Path, steps: int | None = None) -> str:
+    """Fine-tune a candidate, score it on the latest days, and promote it if it clearly wins."""
+    return _learn(begin_run(home), steps)
+
+
+def _learn(opened: Home, steps: int | None = None) -> str:
+    # `serve` imports this module, and should not hold torch in memory.
+    from pipeline.learn.on_site import LearningData, decide, score_candidate  # noqa: PLC0415
+
+    with opened.lock("learning"), stage_bars() as on_step:
+        lesson = LearningData.of(opened)
+        name_run(f"judged on {lesson.exam_days[0]} to {lesson.exam_days[-1]}")
+        wanted = steps or opened.settings.learning_steps
+        candidate = stage(LearningData.train).with_options(name="fine-tune")(
+            lesson, wanted, on_step
+        )
+        results = stage(score_candidate)(lesson, candidate, on_step)
+        verdict = stage(decide)(lesson, candidate, results)
+    summary = "\n".join(
+        [
+            f"{lesson.daily.instrument}, hidden cells of {verdict.first_day} to {verdict.last_day},"
+            " in 1e15 molecules/cm2:",
+            *(f"  {name}: {figures(scores)}" for name, scores in verdict.scores.items()),
+            f"{candidate} is {verdict.outcome}.",
+        ]
+    )
+    get_run_logger().info(summary)
+    return summary
+
+
+@flow(persist_result=False, flow_run_name="weekly-learning")
+def weekly_learning(home: Path) -> str:
+    """Learn, unless a candidate was judged this week or there is nothing new to learn from."""
+    opened = begin_run(home)
+    with opened.lock("learning"), counting_failures(opened, "learning"):
+        try:
+            if past := read_verdicts(opened):
+                _check_is_due(opened, past[-1])
+            return _learn(opened)
+        except NothingToLearnError as error:
+            summary = f"The model stays: {error}."
+    name_run(IDLE)
+    get_run_logger().info(summary)
+    return summary
+
+
+def _check_is_due(home: Home, last: Verdict) -> None:
+    if days.now() - last.at < _FRESH:
+        raise NothingToLearnError(f"a candidate was judged on {last.at:%F}")
+    daily = of_home(home.path)
+    newer = replace(daily, days=[day for day in daily.days if day > last.last_day])
+    if not any(newer.measured()):
+        raise NothingToLearnError(f"no day has been measured since {last.last_day}")

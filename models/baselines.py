@@ -1,0 +1,76 @@
+"""Simple ways to fill gaps, against which the trained models are scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import ndimage
+
+from models.interface import Floats, Measurements
+
+_MEMORY_DAYS = 20
+# Where few earlier days were clear, their mean leans on its own smoothed field by this many days.
+_PULL_DAYS = 0.5
+_DAMPING = 0.1
+
+
+@dataclass(frozen=True)
+class Barnes:
+    """`scales_cells` are the Gaussians of the successive corrections, widest first."""
+
+    scales_cells: tuple[float, ...]
+    history_days: int = 3 * _MEMORY_DAYS
+
+    def reduce_prior(self, rgb: Floats) -> Floats:
+        return rgb[:0]
+
+    def estimate(self, days: Measurements, _: Floats | None, /) -> tuple[Floats, Floats]:
+        lead = self.history_days
+        value = np.stack(
+            [self._day(days.no2[x - lead : x], days.no2[x]) for x in range(lead, len(days.no2))]
+        )
+        return value, np.full_like(value, np.nan)
+
+    def _day(self, earlier: Floats, today: Floats) -> Floats:
+        measured = np.isfinite(today)
+        field = self._first_guess(earlier, float(today[measured].mean()) if measured.any() else 0)
+        for scale in self.scales_cells:
+            residual = np.where(measured, today - field, 0)
+            field += _blur(residual, scale) / (_blur(measured.astype(np.float32), scale) + _DAMPING)
+        return field
+
+    def _first_guess(self, earlier: Floats, level: float) -> Floats:
+        recency = np.exp(-np.arange(len(earlier), dtype=np.float32)[::-1] / _MEMORY_DAYS)
+        measured = np.isfinite(earlier)
+        total: Floats = np.tensordot(recency, np.where(measured, earlier, 0), 1)
+        days: Floats = np.tensordot(recency, measured.astype(np.float32), 1)
+        widest, least = self.scales_cells[0], np.float32(1e-3)
+        smooth = (_blur(total, widest) + least * level) / (_blur(days, widest) + least)
+        return np.asarray((total + _PULL_DAYS * smooth) / (days + _PULL_DAYS), np.float32)
+
+
+def _blur(field: Floats, scale_cells: float) -> Floats:
+    down, across = (_gaussians(size, scale_cells) for size in field.shape)
+    return np.asarray(down @ field.astype(np.float32) @ across.T, np.float32)
+
+
+@lru_cache(maxsize=8)
+def _gaussians(size: int, scale_cells: float) -> Floats:
+    """The filter as a matrix. On a fine grid it is so wide that a product is far quicker."""
+    return np.asarray(ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), scale_cells, 0))
+
+
+@dataclass(frozen=True)
+class DayByDay:
+    """A model made of a function from one day with gaps to that day without them."""
+
+    fill: Callable[[Floats], Floats]
+    history_days: int = 0
+
+    def reduce_prior(self, rgb: Floats) -> Floats:
+        return rgb[:0]
+
+    def estimate(self, days: Measurements, _: Floats | None, /) -> tuple[Floats, Floats]:
+        value = np.stack([self.fill(day) if np.isfinite(day).any() else day for day in days.no2])
+        return value, np.full_like(value, np.nan)

@@ -1,0 +1,211 @@
+"""The paper's Algorithm 1: the completor alone, the discriminator alone, then both in turn."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from models.device import best_device, mixed_precision
+from models.errors import ModelError
+from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements, Model, complete
+from models.paper.discriminator import DiscriminatorOptimiser, resnet18
+from models.paper.examples import Examples, PaperRecipe, Sampler
+from models.paper.model import NO_PRIOR, PaperNetworks, Scaled, scale
+from models.scoring import Errors, first_later_day, held_out_ground
+from models.training.checkpoint import Checkpoint
+from models.training.optimiser import CompletorOptimiser, Rates
+from models.training.series import Series
+from models.training.simulation import zoom_to_gome2
+
+STAGE = "Completor"
+
+_COMPLETOR_RATES = Rates(muon=0.01, adam=2e-3, muon_momentum=0.95)
+_WARM_UP_STEPS = 30
+# A batch covers few places, so its statistics are noisy. The last steps use the running ones,
+# as filling does.
+_FROZEN_NORM_SHARE = 0.25
+
+
+Scores = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Tensors of shape (tiles, 1, rows, columns). `truth` is NaN where it is not scored."""
+
+    scaled: Scaled
+    truth: Tensor
+    reduced_prior: Tensor
+    value: Tensor
+    sigma: Tensor
+
+    @classmethod
+    def of(
+        cls, networks: PaperNetworks, places: Sequence[Examples], without_prior: NDArray[np.bool_]
+    ) -> Self:
+        device = next(networks.parameters()).device
+        scaled = scale(torch.cat([place.seen for place in places]).to(device))
+        truth = torch.cat([place.hidden for place in places]).to(device)
+        with mixed_precision(device):
+            reduced = torch.full_like(truth, NO_PRIOR)
+            if pictures := [place.prior for place in places if place.prior is not None]:
+                reduced = networks.reduce(torch.cat(pictures).to(device))
+                reduced = reduced.repeat_interleave(len(places[0].seen), 0)
+                dropped = torch.from_numpy(without_prior).view(-1, 1, 1, 1).to(device)
+                reduced = reduced.masked_fill(dropped, NO_PRIOR)
+            outputs = networks.completor(scaled.network_input(reduced))
+        return cls(scaled, truth, reduced, *scaled.restore(*outputs))
+
+    def reconstruction_loss(self) -> Tensor:
+        """Squared error over the hidden cells, and the likelihood that trains the error head."""
+        scored = self.truth.isfinite()
+        error = self.value - self.truth.nan_to_num(0.0)
+        likelihood = self.sigma.log() + 0.5 * (error.detach() / self.sigma).square()
+        # Without the division, a few polluted tiles would set the direction of every step.
+        squared_error = error.square() / self.scaled.spread
+        return ((squared_error + likelihood) * scored).sum() / scored.sum().clamp(min=1)
+
+    def real_and_completed(self, count: int) -> tuple[Tensor, Tensor]:
+        """What the discriminator sees of `count` tiles: each one twice, beside its reduced prior.
+
+        The two differ only in the scored cells, so their gaps cannot tell them apart. No gradient
+        goes from here to the reducer.
+        """
+        scaled, every = self.scaled, max(len(self.truth) // count, 1)
+        real, completed = (
+            torch.where(self.truth.isfinite(), (no2 - scaled.level) / scaled.spread, scaled.anomaly)
+            for no2 in (self.truth, self.value)
+        )
+        frozen = self.reduced_prior.detach()
+        return torch.cat([real, frozen], 1)[::every], torch.cat([completed, frozen], 1)[::every]
+
+
+def discriminator_loss(discriminator: nn.Module, real: Tensor, completed: Tensor) -> Tensor:
+    """Cross-entropy. Both go in one batch, or batch norm would tell them apart."""
+    discriminator.train()
+    of_real, of_completed = _logits(discriminator, torch.cat([real, completed.detach()])).chunk(2)
+    return (softplus(-of_real) + softplus(of_completed)).mean() / 2
+
+
+def adversarial_loss(discriminator: nn.Module, completed: Tensor) -> Tensor:
+    discriminator.eval()
+    return softplus(-_logits(discriminator, completed)).mean()
+
+
+def _logits(discriminator: nn.Module, tiles: Tensor) -> Tensor:
+    with mixed_precision(tiles.device):
+        logits: Tensor = discriminator(tiles.contiguous(memory_format=torch.channels_last)).float()
+    return logits
+
+
+class Phase(Enum):
+    COMPLETOR = auto()
+    DISCRIMINATOR = auto()
+    BOTH = auto()
+
+
+def schedule(recipe: PaperRecipe) -> list[tuple[Phase, int]]:
+    """Each step's phase, and how many updates the completor has had before it."""
+    alone = (
+        min(recipe.pretraining_steps, recipe.steps) if recipe.adversarial_weight else recipe.steps
+    )
+    joint = [(Phase.BOTH, done) for done in range(alone, recipe.steps)]
+    second = [(Phase.DISCRIMINATOR, alone)] * alone if joint else []
+    return [(Phase.COMPLETOR, done) for done in range(alone)] + second + joint
+
+
+def fit(
+    sampler: Sampler,
+    recipe: PaperRecipe,
+    checkpoint: Checkpoint,
+    new_networks: Callable[[], PaperNetworks] = PaperNetworks,
+    new_discriminator: Callable[[], nn.Module] = resnet18,
+) -> PaperNetworks:
+    torch.manual_seed(recipe.seed)
+    networks = new_networks().to(best_device())
+    discriminator = new_discriminator().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    completing = CompletorOptimiser(networks, _COMPLETOR_RATES)
+    judging = DiscriminatorOptimiser(discriminator)
+    steps = schedule(recipe)
+    parts = (networks, discriminator, *judging.parts, *completing.parts)
+    for step in checkpoint.steps(STAGE, len(steps), parts):
+        phase, done = steps[step]
+        learning = phase is not Phase.DISCRIMINATOR
+        networks.train(learning and done < recipe.steps * (1 - _FROZEN_NORM_SHARE))
+        # Keyed by the completor's own count, so that the second phase does not shift its examples.
+        random = np.random.default_rng([recipe.seed, learning, done if learning else step])
+        with torch.set_grad_enabled(learning):
+            attempt = _attempt(networks, sampler, recipe, random)
+        loss = attempt.reconstruction_loss()
+        if phase is not Phase.COMPLETOR:
+            real, completed = attempt.real_and_completed(recipe.judged_per_step)
+            judging.step(discriminator_loss(discriminator, real, completed))
+        if phase is Phase.BOTH:
+            loss = loss + recipe.adversarial_weight * adversarial_loss(discriminator, completed)
+        if not loss.isfinite():
+            raise ModelError(f"training diverged at step {step}; try a lower --adversarial-weight")
+        if learning:
+            completing.step(loss, _share_of_rate(done, recipe.steps))
+    return networks.cpu().eval()
+
+
+def _attempt(
+    networks: PaperNetworks, sampler: Sampler, recipe: PaperRecipe, random: np.random.Generator
+) -> Prediction:
+    places = [
+        sampler.draw(recipe.days_per_place, random.random() < recipe.gome2_share, random)
+        for _ in range(recipe.places_per_step)
+    ]
+    without_prior = random.random(len(places) * recipe.days_per_place) < recipe.no_prior_share
+    return Prediction.of(networks, places, without_prior)
+
+
+def _share_of_rate(done: int, steps: int) -> float:
+    return min((done + 1) / _WARM_UP_STEPS, 1.0) * (1 + math.cos(math.pi * done / steps)) / 2
+
+
+def validate(model: Model, series: Series, also_as_gome2: bool) -> Scores:
+    """Each later day is hidden under the real gaps of an earlier one."""
+    random, first = np.random.default_rng(0), first_later_day(len(series.no2))
+    whole, ground = (
+        (slice(0, series.shape[0]), slice(0, series.shape[1])),
+        held_out_ground(series.shape),
+    )
+    days = np.arange(first, len(series.no2))
+    errors: dict[str, Errors] = {}
+    reduced_priors: dict[str, Floats] = {}
+    for day, other in zip(days[:, None], random.integers(first, size=len(days)), strict=True):
+        cover = np.isnan(series.no2[None, other])
+        unseen = Examples.of(series, day, ground, cover[:, *ground])
+        cases = {
+            "later days": Examples.of(series, day, whole, cover),
+            "later days, unseen ground": unseen,
+        }
+        if also_as_gome2:
+            rows, columns = (
+                round(x * zoom_to_gome2(series.cell_degrees)) for x in unseen.seen.shape[2:]
+            )
+            cases["later days, unseen ground, simulated GOME-2"] = unseen.as_gome2(
+                (rows, columns), random
+            )
+        if series.prior is not None:
+            cases |= {f"{name}, no prior": replace(x, prior=None) for name, x in cases.items()}
+        for name, case in cases.items():
+            if case.prior is not None and name not in reduced_priors:
+                reduced_priors[name] = model.reduce_prior(case.prior[0].numpy())
+            maps = complete(
+                model, Measurements.of(_molecules_cm2(case.seen)), reduced_priors.get(name)
+            )
+            errors.setdefault(name, Errors()).add(maps, _molecules_cm2(case.hidden))
+    return {name: each.scores() for name, each in errors.items()}
+
+
+def _molecules_cm2(maps: Tensor) -> Floats:
+    return (maps[:, 0] * UNIT_MOLECULES_CM2).numpy()

@@ -1,0 +1,97 @@
+"""Shows training data as another instrument would see them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from models.interface import Floats
+
+_CELL_DEGREES = 0.1
+_TRACK_TILT_RADIANS = 0.2
+
+
+# Takes the square roots of red, green and blue to 1.6, 0.8 and 0.6 micrometres as they are shown.
+# Fitted by eye to sea, forest, scrub, desert and city: an imitation, not a measurement.
+_MIXTURE = np.array([[0.61, 0.42, -0.32], [-0.24, 1.28, -0.36], [0.37, 0.04, 0.22]], np.float32)
+
+
+@dataclass(frozen=True)
+class SimulatedInstrument:
+    """A footprint across and along the track, and its retrieval noise.
+
+    The noise is a floor in 1e15 molecules/cm2 and a share of the column, in quadrature.
+    """
+
+    footprint_cells: tuple[float, float]
+    noise_floor: float
+    noise_share: float
+
+
+GOME2 = SimulatedInstrument(footprint_cells=(7.5, 3.6), noise_floor=0.4, noise_share=0.2)
+
+
+def zoom_to_gome2(cell_degrees: float) -> float:
+    return min(max(cell_degrees / _CELL_DEGREES, 1.0), 4.0)
+
+
+def enlarge(maps: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Interpolate (n, channels, rows, columns) maps without letting their gaps spread."""
+    total, share = (
+        functional.interpolate(each, shape, mode="bilinear")
+        for each in (maps.nan_to_num(0.0), maps.isfinite().float())
+    )
+    return _mean_where_half_known(total, share)
+
+
+def through_footprints(
+    maps: Tensor, random: np.random.Generator, instrument: SimulatedInstrument = GOME2
+) -> Tensor:
+    overpasses = [_overpass(maps, random, instrument) for _ in range(random.choice([1, 2, 2]))]
+    return torch.stack(overpasses).nanmean(0)
+
+
+def _overpass(maps: Tensor, random: np.random.Generator, instrument: SimulatedInstrument) -> Tensor:
+    count, _, rows, columns = maps.shape
+    # At twice the resolution, so that cells on a footprint's edge mix its neighbours.
+    fine = functional.interpolate(maps, scale_factor=2).flatten(1)
+    labels = _footprint_labels(2 * rows, 2 * columns, random, instrument)
+    size = torch.bincount(labels).clamp(min=1)
+    total, share = (
+        fine.new_zeros(count, len(size)).index_add_(1, labels, each) / size
+        for each in (fine.nan_to_num(0.0), fine.isfinite().float())
+    )
+    column = _mean_where_half_known(total, share)
+    noise = torch.from_numpy(random.standard_normal(column.shape, np.float32))
+    variance = instrument.noise_floor**2 + (instrument.noise_share * column) ** 2
+    column += noise * random.uniform(0.5, 1.3) * variance**0.5
+    seen = column[:, labels].view(count, 1, 2 * rows, 2 * columns)
+    return _mean_where_half_known(
+        functional.avg_pool2d(seen.nan_to_num(0.0), 2),
+        functional.avg_pool2d(seen.isfinite().float(), 2),
+    )
+
+
+def _footprint_labels(
+    rows: int, columns: int, random: np.random.Generator, instrument: SimulatedInstrument
+) -> Tensor:
+    y, x = np.ogrid[:rows, :columns]
+    tilt = random.normal(_TRACK_TILT_RADIANS, 0.05)
+    axes = (x * np.cos(tilt) + y * np.sin(tilt), y * np.cos(tilt) - x * np.sin(tilt))
+    across, along = (
+        ((axis - axis.min()) / (2 * cells) + random.random()).astype(np.int64)
+        for axis, cells in zip(axes, instrument.footprint_cells, strict=True)
+    )
+    return torch.from_numpy((along * (across.max() + 1) + across).ravel())
+
+
+def _mean_where_half_known(total: Tensor, share: Tensor) -> Tensor:
+    return torch.where(2 * share >= 1, total / share, torch.nan)
+
+
+def imitate_natural_colour(rgb: Floats) -> Floats:
+    """Bands along the third axis from the end, in 0..1."""
+    # Not through BLAS, whose threads would then spin on the cores that training needs.
+    return np.asarray(np.einsum("ij,...jyx->...iyx", _MIXTURE, np.sqrt(rgb)).clip(0, 1))

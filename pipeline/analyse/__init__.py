@@ -1,0 +1,1 @@
+"""Gives maps to users, as query results, files and pictures."""

@@ -1,0 +1,63 @@
+"""Failures that a user can act on. Each message names its cause."""
+
+from models.errors import No2fillError as No2fillError  # noqa: PLC0414
+
+
+class SettingsError(No2fillError):
+    pass
+
+
+class HomeError(No2fillError):
+    """The home, or one of its stores, cannot do what was asked."""
+
+
+class UnreadableStoreError(HomeError):
+    pass
+
+
+class ServerError(No2fillError):
+    pass
+
+
+class StorageError(No2fillError):
+    """Remote storage cannot be reached, or refuses."""
+
+
+class WorkerError(No2fillError):
+    """A helper process ended before it answered."""
+
+
+class WorkerCrashedError(WorkerError):
+    as_refusal = "it is damaged: it crashes its reader"
+
+
+class WorkerTimeoutError(WorkerError):
+    as_refusal = "it is damaged: it hangs its reader"
+
+
+class BadInputError(No2fillError):
+    """One file cannot be used. The rest of its batch can go on."""
+
+
+class NamedInputError(No2fillError):
+    """A file that a command cannot do without is unusable; the message starts with its path."""
+
+
+class DataStoreError(No2fillError):
+    pass
+
+
+class AccountError(DataStoreError):
+    """No retry helps until the operator has mended the login or the licence."""
+
+
+class UnavailableError(DataStoreError):
+    """The service is down, slow or throttling."""
+
+
+class ProductError(DataStoreError):
+    """One product is missing or arrived damaged."""
+
+
+class NothingToLearnError(No2fillError):
+    """The home cannot have a model of its own yet. That is no failure of a scheduled run."""

@@ -1,0 +1,122 @@
+"""`no2fill.toml` in the home, overridden by `NO2FILL_*` variables."""
+
+import json
+import os
+import re
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+
+from pipeline.core.errors import SettingsError
+
+Quantity = Literal["tropospheric", "total"]
+Satellite = Literal["Metop-A", "Metop-B", "Metop-C"]
+
+_FROM_TEXT = BeforeValidator(lambda x: re.findall(r"[-\w]+", x) if isinstance(x, str) else x)
+
+EUMETSAT_API = "https://api.eumetsat.int"
+PREFIX = "NO2FILL_"
+FILE_NAME = "no2fill.toml"
+
+_SERVICE_PREFIXES = (PREFIX, "PREFECT_", "PG", "AWS_", "DASK_")
+
+
+class Screening(BaseModel):
+    """Which column a home holds, and which footprints count."""
+
+    model_config = ConfigDict(frozen=True)
+
+    quantity: Quantity = "tropospheric"
+    max_cloud_fraction: float = Field(default=0.5, ge=0, le=1)
+    quality_flags_mask: int = Field(default=-1, ge=-1, lt=2**32)
+    tropo_flag_mask: int = Field(default=0, ge=-1, lt=2**32)
+
+
+class Settings(BaseSettings, Screening):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
+
+    model: str = "history"
+    learning_weekly: bool = True
+    learning_steps: int = Field(default=600, ge=1, le=10**6)
+    look_back_days: int = Field(default=3, ge=1, le=60)
+    poll_minutes: float = Field(default=15, gt=0, le=1440)
+    prior_monthly: bool = True
+    prior_scenes: int = Field(default=8, ge=1)
+    prior_days: int = Field(default=30, ge=1, le=366)
+    seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
+    stale_days: int = Field(default=1, ge=0)
+    satellites: Annotated[tuple[Satellite, ...], NoDecode, _FROM_TEXT] = ("Metop-B", "Metop-C")
+    least_free_gb: float = Field(default=2, ge=0)
+    alert_block: str | None = Field(default=None, pattern=r"^[-a-z0-9]+/[-a-z0-9]+$")
+    keep_runs_days: float = Field(default=30, gt=0, le=36500)
+    sql_timeout_seconds: float = Field(default=120, ge=0.1, le=86400)
+    database_url: SecretStr | None = None
+    # A login belongs in the driver's own variables, since these addresses appear in messages.
+    zarr_url: str | None = Field(default=None, pattern=r"^(?:[^:]*|[^@]*)$")
+    inputs_url: str | None = Field(default=None, pattern=r"^s3://[-\w.][-\w./]*$")
+    dask_url: str | None = Field(default=None, pattern=r"^(tcp|tls)://[^@]+$")
+    eumetsat_url: str = Field(default=EUMETSAT_API, pattern=r"^https?://[^@]+$")
+    eumetsat_user: SecretStr | None = None
+    eumetsat_password: SecretStr | None = None
+    eumetsat_key: SecretStr | None = None
+    eumetsat_secret: SecretStr | None = None
+    eumetsat_deadline_seconds: float = Field(default=120, gt=0, le=86400)
+    eumetsat_attempts: int = Field(default=3, ge=1, le=10)
+
+    @property
+    def screening(self) -> Screening:
+        return Screening(**self.model_dump(include=set(Screening.model_fields)))
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],  # noqa: ARG003
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,  # noqa: ARG003
+        file_secret_settings: PydanticBaseSettingsSource,  # noqa: ARG003
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(home: Path) -> Settings:
+    path = home / FILE_NAME
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise SettingsError(f"{path} is not TOML in UTF-8: {error}") from None
+    if unknown := sorted(values.keys() - Settings.model_fields.keys()):
+        raise SettingsError(f"{path} sets {', '.join(unknown)}, and there is no such setting")
+    _refuse_misspelt_variables()
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        problems = "; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
+        raise SettingsError(f"bad setting in {path} or a {PREFIX} variable: {problems}") from None
+
+
+def template() -> str:
+    defaults = {name: field.default for name, field in Settings.model_fields.items()}
+    lines = [
+        f"# {name} = {json.dumps(value)}\n" for name, value in defaults.items() if value is not None
+    ]
+    return f"# The defaults. A {PREFIX}<NAME> variable overrides this file.\n" + "".join(lines)
+
+
+def forget_inherited_variables() -> None:
+    """For simulations: an inherited URL or login could send their maps to a real service."""
+    for name in [name for name in os.environ if name.upper().startswith(_SERVICE_PREFIXES)]:
+        del os.environ[name]
+
+
+def _refuse_misspelt_variables() -> None:
+    known = ["HOME", *(name.upper() for name in Settings.model_fields)]
+    for name in (each.removeprefix(PREFIX) for each in os.environ if each.startswith(PREFIX)):
+        if name.upper() not in known and (close := get_close_matches(name, known, 1, 0.8)):
+            raise SettingsError(f"{PREFIX}{name} is not a setting; is {PREFIX}{close[0]} meant?")

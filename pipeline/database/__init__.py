@@ -1,1 +1,0 @@
-"""The `no2` schema in PostGIS."""

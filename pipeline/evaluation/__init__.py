@@ -1,1 +1,0 @@
-"""Scores models and baselines on measured cells that they are not shown."""

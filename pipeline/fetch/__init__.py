@@ -1,0 +1,1 @@
+"""Searches remote sources, and downloads their products."""

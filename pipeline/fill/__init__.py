@@ -1,0 +1,1 @@
+"""Turns measured days into filled days."""

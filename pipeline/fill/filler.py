@@ -1,0 +1,142 @@
+"""Fills measured days, each with the model and the prior that are due to it."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import date
+from functools import lru_cache
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import numpy as np
+
+from models import registry
+from models.interface import Floats, Maps, Measurements, Model, complete
+from pipeline.core import days
+from pipeline.core.files import replacing
+from pipeline.core.workers import cores
+from pipeline.home import kept_models, priors
+from pipeline.home.folder import Home
+from pipeline.home.journal import Method
+from pipeline.home.priors import as_rgb
+from pipeline.stores.queue import Pending
+
+
+@dataclass
+class SlidingReader:
+    """Holds the days of its last read. It must be told of any change to its source."""
+
+    source: Callable[[date, date], Measurements]
+    _held: dict[date, Measurements] = field(default_factory=dict)
+
+    def __call__(self, first: date, last: date) -> Measurements:
+        wanted = days.between(first, last)
+        self._held = {day: self._held[day] for day in wanted if day in self._held}
+        for run in days.runs({*wanted} - {*self._held}):
+            read = self.source(run[0], run[-1])
+            self._held |= {day: read[index] for index, day in enumerate(run)}
+        return Measurements.stack([self._held[day] for day in wanted])
+
+    def hold(self, measured: Mapping[date, Measurements]) -> None:
+        """Days that were just written to the source."""
+        self._held |= measured
+
+
+@dataclass(frozen=True)
+class Filler:
+    model: Model
+    reduced_prior: Floats | None
+
+    def fill(
+        self, run: Sequence[date], read: Callable[[date, date], Measurements]
+    ) -> tuple[Measurements, Maps]:
+        """Fill consecutive days. Also returns all that they depend on, the lead-in included."""
+        window = read(run[0] - self.model.history_days * days.ONE_DAY, run[-1])
+        return window, complete(self.model, window, self.reduced_prior)
+
+
+def current_method(home: Home) -> Method:
+    return Method(kept_models.current(home), home.record.prior)
+
+
+@lru_cache(maxsize=4)
+def load_filler(home: Home, method: Method) -> Filler:
+    model = registry.load(kept_models.path_of(home, method.model))
+    return Filler(model, _reduced_prior(home, method, model))
+
+
+class PackedFillers:
+    """Fillers for a machine that lacks the home, and may have another device."""
+
+    def __init__(self, home: Home, methods: Iterable[Method]) -> None:
+        self._parts = {
+            x: (kept_models.path_of(home, x.model).read_bytes(), load_filler(home, x).reduced_prior)
+            for x in methods
+        }
+
+    def __call__(self, method: Method) -> Filler:
+        content, reduced_prior = self._parts[method]
+        with NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(content)
+            return Filler(registry.load(Path(file.name)), reduced_prior)
+
+
+def _reduced_prior(home: Home, method: Method, model: Model) -> Floats | None:
+    if method.prior is None:
+        return None
+    reduced = home.path / "reduced-priors" / f"{method.model}.{method.prior}.npy"
+    if not reduced.exists():
+        with replacing(reduced) as partial:
+            np.save(partial, model.reduce_prior(as_rgb(priors.load(home, method.prior))))
+    return np.asarray(np.load(reduced))
+
+
+def fill_pending(
+    batch: Sequence[Pending],
+    satellites: Mapping[date, list[str]],
+    fillers: Callable[[Method], Filler],
+    read: Callable[[date, date], Measurements],
+) -> list[FilledDay]:
+    by_method: dict[Method, list[date]] = {}
+    for each in batch:
+        by_method.setdefault(each.method, []).append(each.day)
+    filled = []
+    for method, method_days in by_method.items():
+        filler = fillers(method)
+        history = filler.model.history_days
+        for run in days.runs(method_days):
+            window, maps = filler.fill(run, read)
+            digests = daily_digests(window)
+            for index, day in enumerate(run):
+                own = basis(digests[index : index + history + 1])
+                filled.append(FilledDay(day, maps[index], satellites[day], method, history, own))
+    return sorted(filled, key=lambda each: each.day)
+
+
+def daily_digests(measured: Measurements) -> list[bytes]:
+    with ThreadPoolExecutor(cores()) as threads:
+        return list(threads.map(lambda index: _digest(measured[index]), range(len(measured.no2))))
+
+
+def _digest(day: Measurements) -> bytes:
+    hashed = hashlib.sha256()
+    for layer in (day.no2, day.sigma, day.weight):
+        hashed.update(np.ascontiguousarray(layer).data)
+    return hashed.digest()
+
+
+def basis(digests: Sequence[bytes]) -> str:
+    """Of the days that a map depends on."""
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+@dataclass(frozen=True)
+class FilledDay:
+    day: date
+    maps: Maps
+    satellites: list[str]
+    method: Method
+    history_days: int
+    # A checksum of the measurements behind the map. Unlike the map's own, it has no rounding noise.
+    basis: str

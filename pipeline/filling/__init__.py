@@ -1,1 +1,0 @@
-"""From measured days to maps, with a home's models."""

@@ -1,1 +1,0 @@
-"""Whether the maps of today can be trusted."""

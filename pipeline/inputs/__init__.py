@@ -1,1 +1,0 @@
-"""New files: fetched, checked, kept and recorded."""

@@ -1,0 +1,245 @@
+"""Runs every entrant on every trial, by the code that fills the service's maps."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.fill import fillnodata
+
+from models import registry
+from models.baselines import Barnes, DayByDay
+from models.interface import Floats, Measurements, OnStep
+from models.scoring import Errors, first_later_day, hide
+from pipeline.core import days
+from pipeline.core.errors import No2fillError
+from pipeline.core.grid import Grid
+from pipeline.fill.filler import Filler, SlidingReader, load_filler
+from pipeline.home.folder import Home
+from pipeline.home.journal import Method
+from pipeline.home.kept_models import model_name, path_of
+from pipeline.learn.series import DailySeries
+
+BARNES = "Barnes interpolation"
+
+_BARNES_SCALES_DEGREES = (2.0, 0.75, 0.25)
+# Finer corrections would only copy a footprint's noise.
+_GOME2_BARNES_SCALES_DEGREES = (2.4, 1.0)
+
+
+_TRIES_PER_DAY = 10
+
+
+_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`learnt_from` is the record of its training data, if it had any."""
+
+    name: str
+    filler: Filler
+    learnt_from: Sequence[dict[str, Any]] = ()
+
+
+def has_learnt(learnt_from: Sequence[dict[str, Any]], grid: Grid, day: date) -> bool:
+    """Whatever the instrument: on one day over one ground, all see the same plumes."""
+    return any(
+        data["first_day"] <= str(day) <= data["last_day"] and Grid(**data["grid"]).overlaps(grid)
+        for data in learnt_from
+    )
+
+
+def gdal_fill(day: Floats) -> Floats:
+    # The search reaches across the whole map, so that no gap is left.
+    return np.asarray(fillnodata(day.copy(), np.isfinite(day), max_search_distance=sum(day.shape)))
+
+
+def barnes_candidate(daily: DailySeries) -> Candidate:
+    degrees = _GOME2_BARNES_SCALES_DEGREES if daily.is_gome2 else _BARNES_SCALES_DEGREES
+    return Candidate(BARNES, Filler(Barnes(tuple(x / daily.grid.lat_step for x in degrees)), None))
+
+
+def baseline_candidates(daily: DailySeries) -> list[Candidate]:
+    return [
+        Candidate("GDAL fillnodata", Filler(DayByDay(gdal_fill), None)),
+        barnes_candidate(daily),
+    ]
+
+
+def home_candidate(home: Home, method: Method) -> Candidate:
+    learnt_from = registry.training_data(path_of(home, method.model))
+    return Candidate(method.model, load_filler(home, method), learnt_from)
+
+
+def trained_candidates(paths: Sequence[Path], daily: DailySeries) -> list[Candidate]:
+    entrants = []
+    for name, path in {model_name(path): path for path in paths}.items():
+        model, data = registry.load(path), registry.training_data(path)
+        if daily.prior:
+            entrants.append(
+                Candidate(name, Filler(model, model.reduce_prior(daily.prior.rgb)), data)
+            )
+        entrants.append(Candidate(f"{name}, no prior", Filler(model, None), data))
+    return entrants
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`shown` ends with the day itself. The days before it are as they were measured."""
+
+    day: date
+    shown: Measurements
+    truth: Floats
+    # The truth's own error, where it is a measurement that states one.
+    truth_sigma: Floats | float = 0
+
+    def read(self, first: date, _: date) -> Measurements:
+        return self.shown[(first - self.day).days - 1 :]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A day on which nothing can be scored has no trial."""
+
+    days: list[date]
+    trials: Iterator[Trial]
+
+
+def plan_trials(
+    daily: DailySeries,
+    entrants: Sequence[Candidate],
+    period: tuple[date | None, date | None] = (None, None),
+    truth: DailySeries | None = None,
+    seed: int = 0,
+) -> Plan:
+    """By default the days that `truth` holds, or the last tenth of those that have measurements."""
+    first, last = period
+    measured = [day for day, _ in daily.measured()]
+    asked = [day for day in measured if (first or day) <= day <= (last or day)]
+    if truth:
+        _check_alike(daily, truth)
+        asked = sorted({*asked} & {*truth.days})
+    elif not first:
+        asked = asked[first_later_day(len(asked)) :]
+    if not asked:
+        also = f" that {truth.name} has too" if truth else ""
+        raise No2fillError(f"{daily.name} has no measured day in that period{also}")
+    scored = _not_learnt(asked, daily, entrants, all_needed=first is not None)
+    lead_days = max(entrant.filler.model.history_days for entrant in entrants)
+    read = SlidingReader(daily.read)
+    shown = ((day, read(day - lead_days * days.ONE_DAY, day)) for day in scored)
+    trials = _against_truth(shown, truth) if truth else _under_gaps(shown, daily, measured, seed)
+    return Plan(scored, trials)
+
+
+def _check_alike(daily: DailySeries, truth: DailySeries) -> None:
+    if truth.grid != daily.grid:
+        raise No2fillError(f"{truth.name} is on another grid ({truth.grid}) than {daily.name}")
+    if len({daily.quantity, truth.quantity} - {None}) > 1:
+        raise No2fillError(
+            f"{daily.name} holds the {daily.quantity} column, and {truth.name} the {truth.quantity}"
+        )
+
+
+def _not_learnt(
+    asked: list[date], daily: DailySeries, entrants: Sequence[Candidate], all_needed: bool
+) -> list[date]:
+    for entrant in entrants:
+        learnt = [day for day in asked if has_learnt(entrant.learnt_from, daily.grid, day)]
+        if learnt and (all_needed or learnt == asked):
+            raise No2fillError(
+                f"the model of the row {entrant.name!r} was trained on this ground from "
+                f"{learnt[0]} to {learnt[-1]}, so its score there would mean nothing; "
+                "score it on later days"
+            )
+        asked = sorted({*asked} - {*learnt})
+    return asked
+
+
+def _under_gaps(
+    whole: Iterator[tuple[date, Measurements]],
+    daily: DailySeries,
+    measured: Sequence[date],
+    seed: int,
+) -> Iterator[Trial]:
+    """Each day is hidden under the gaps of another of `measured`, chosen at random."""
+    for day, shown in whole:
+        random = np.random.default_rng([seed, day.toordinal()])
+        others = (measured[int(x)] for x in random.permutation(len(measured))[:_TRIES_PER_DAY])
+        covers = (np.isnan(daily.read(other, other).no2[0]) for other in others)
+        if trial := first_scorable(day, shown, covers, daily.footprint_cells):
+            yield trial
+
+
+def first_scorable(
+    day: date,
+    shown: Measurements,
+    covers: Iterable[NDArray[np.bool_]],
+    footprint_cells: tuple[int, int],
+) -> Trial | None:
+    """Hides the last of `shown`, in place, under the first cover that leaves cells to score."""
+    for cover in covers:
+        seen, truth = hide(shown.no2[-1], cover, footprint_cells)
+        if np.isfinite(seen).any() and np.isfinite(truth).any():
+            noise = np.nan_to_num(shown.sigma[-1])
+            shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
+            return Trial(day, shown, truth, noise)
+    return None
+
+
+def _against_truth(
+    whole: Iterator[tuple[date, Measurements]], truth: DailySeries
+) -> Iterator[Trial]:
+    """Nothing more is hidden. Cells that the input holds are not scored."""
+    for day, shown in whole:
+        known = truth.read(day, day).no2[0]
+        yield Trial(day, shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
+
+
+@dataclass(frozen=True)
+class Sample:
+    day: date
+    shown: Floats
+    filled: dict[str, Floats]
+    truth: Floats
+
+
+@dataclass(frozen=True)
+class Results:
+    """The samples are the days with the most scored cells, whatever their errors."""
+
+    days: list[date]
+    days_asked: int
+    errors: dict[str, Errors]
+    samples: list[Sample]
+
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        return {name: each.scores() for name, each in self.errors.items()}
+
+
+def evaluate(entrants: Sequence[Candidate], plan: Plan, on_step: OnStep) -> Results:
+    errors, scored, samples = {each.name: Errors() for each in entrants}, [], list[Sample]()
+    for trial in plan.trials:
+        if not np.isfinite(trial.truth).any():
+            continue
+        sample = Sample(trial.day, trial.shown.no2[-1].copy(), {}, trial.truth)
+        for entrant in entrants:
+            maps = entrant.filler.fill([trial.day], trial.read)[1][0]
+            widened = replace(maps, sigma=np.hypot(maps.sigma, trial.truth_sigma, dtype=np.float32))
+            errors[entrant.name].add(widened, trial.truth)
+            sample.filled[entrant.name] = maps.no2
+        scored.append(trial.day)
+        on_step("Days scored", len(scored), len(plan.days))
+        samples = heapq.nlargest(_SAMPLES, [*samples, sample], lambda x: np.isfinite(x.truth).sum())
+    if not scored:
+        raise No2fillError(
+            "no cell could be scored: the series needs gaps of a cloud's size to hide cells "
+            "under, or a truth that has values in its gaps"
+        )
+    return Results(scored, len(plan.days), errors, samples)

@@ -1,0 +1,176 @@
+"""Scores a candidate, the current model and Barnes interpolation, and promotes a clear winner."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import chain
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from models import registry
+from models.history.model import Corrector
+from models.history.recipe import FINE_TUNING
+from models.interface import TILE_CELLS, OnStep
+from pipeline.core import days
+from pipeline.core.errors import NothingToLearnError
+from pipeline.home import kept_models
+from pipeline.home.folder import Home
+from pipeline.home.journal import Method
+from pipeline.home.kept_models import Verdict, add_verdict
+from pipeline.learn.evaluation import (
+    BARNES,
+    Plan,
+    Results,
+    barnes_candidate,
+    evaluate,
+    has_learnt,
+    home_candidate,
+    plan_trials,
+)
+from pipeline.learn.series import DailySeries, of_home
+from pipeline.learn.training import train_history
+
+_LEAST_DAYS = 42
+# Or a third of the days. In fewer, the noise of GOME-2 hides a real lead.
+_EXAM_DAYS = 28
+# Bounds the cost, however old the home is, and still covers every season twice.
+_MOST_DAYS = 730
+
+
+_COVERS_PER_DAY = 4
+_LEAST_SCORED_DAYS = 7
+_LEAST_GAIN = 0.01
+# The footprints' own noise is about three quarters of an MSE, and no model can lower that part.
+_LEAST_GOME2_GAIN = _LEAST_GAIN / 4
+_MOST_CHANCE = 0.05
+_COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
+
+
+@dataclass(frozen=True)
+class LearningData:
+    """`parent` is the model of the settings, so one week's mistakes never pass to the next."""
+
+    home: Home
+    daily: DailySeries
+    exam_days: list[date]
+    parent: str
+    current: str
+
+    @classmethod
+    def of(cls, home: Home) -> Self:
+        if min(home.grid.shape) < TILE_CELLS:
+            raise NothingToLearnError(f"learning needs {TILE_CELLS} x {TILE_CELLS} cells or more")
+        measured: list[date] = []
+        if home.record.contents:
+            daily = of_home(home.path)
+            daily = replace(daily, days=daily.days[-_MOST_DAYS:])
+            measured = [day for day, _ in daily.measured()]
+        if len(measured) < _LEAST_DAYS:
+            raise NothingToLearnError(
+                f"learning needs {_LEAST_DAYS} measured days, and the home has {len(measured)}"
+            )
+        names = kept_models.configured(home), kept_models.current(home)
+        lesson = cls(home, daily, measured[-min(_EXAM_DAYS, len(measured) // 3) :], *names)
+        lesson._check_models()
+        return lesson
+
+    def train(self, steps: int, on_step: OnStep) -> str:
+        """Returns the candidate's name among the home's models."""
+        earlier = replace(self.daily, days=[x for x in self.daily.days if x < self.exam_days[0]])
+        target = kept_models.folder(self.home) / "learning" / f"site{registry.SUFFIX}"
+        recipe = replace(FINE_TUNING, steps=steps)
+        train_history(earlier, target, recipe, on_step, self._path(self.parent))
+        name = kept_models.keep(self.home, target)
+        for made in (target, target.with_suffix(".json")):
+            made.unlink()
+        return name
+
+    def _check_models(self) -> None:
+        if not isinstance(registry.load_networks(self._path(self.parent)), Corrector):
+            raise NothingToLearnError(
+                f"the model of the settings, {self.parent}, is the paper's and cannot be fine-tuned"
+            )
+        for name in (self.parent, self.current):
+            learnt = registry.training_data(self._path(name))
+            if any(has_learnt(learnt, self.daily.grid, day) for day in self.exam_days):
+                raise NothingToLearnError(
+                    f"{name} was trained on some of the latest {len(self.exam_days)} days, "
+                    "so there are none to judge a candidate on yet"
+                )
+
+    def _path(self, name: str) -> Path:
+        return kept_models.path_of(self.home, name)
+
+
+def score_candidate(lesson: LearningData, candidate: str, on_step: OnStep) -> Results:
+    """All meet the same gaps, with the prior that their maps would have."""
+    home, prior = lesson.home, lesson.daily.prior.name if lesson.daily.prior else None
+    names = dict.fromkeys((candidate, lesson.current))
+    field = [home_candidate(home, Method(name, prior)) for name in names]
+    field.append(barnes_candidate(lesson.daily))
+    period = lesson.exam_days[0], lesson.exam_days[-1]
+    plans = (plan_trials(lesson.daily, field, period, seed=x) for x in range(_COVERS_PER_DAY))
+    every = chain.from_iterable(plan.trials for plan in plans)
+    return evaluate(field, Plan(lesson.exam_days * _COVERS_PER_DAY, every), on_step)
+
+
+def objection(
+    results: Results, candidate: str, current: str, gain: float = _LEAST_GAIN
+) -> str | None:
+    """Why the candidate is no clear winner, if it is none."""
+    if candidate == current:
+        return "it is the current model already"
+    if (scored := len({*results.days})) < _LEAST_SCORED_DAYS:
+        return f"only {scored} day(s) could be scored"
+    for rival in (current, BARNES):
+        if shortfall := _shortfall(results, candidate, rival, gain):
+            return shortfall
+    # Cells share their errors, and so do the covers of one day. Only days count as draws.
+    paired = (_daily_squared_errors(results, name) for name in (candidate, current))
+    if not stats.wilcoxon(*paired, alternative="less").pvalue < _MOST_CHANCE:
+        return f"its lead over {current} could be chance"
+    coverage, before = (results.scores[x].get("within_90", 0) for x in (candidate, current))
+    allowed = max(_COVERAGE_TOLERANCE, abs(before - _COVERAGE) + _MOST_COVERAGE_LOST)
+    is_honest = abs(coverage - _COVERAGE) <= allowed
+    return None if is_honest else f"its 90% interval holds {coverage:.0%}"
+
+
+def _shortfall(results: Results, candidate: str, rival: str, gain: float) -> str | None:
+    own, other = results.scores[candidate], results.scores[rival]
+    if own["mse"] > (1 - gain) * other["mse"]:
+        return f"its MSE is not {100 * gain:g}% below that of {rival}"
+    if own["mae"] > other["mae"]:
+        return f"its MAE is above that of {rival}"
+    return None
+
+
+def decide(lesson: LearningData, candidate: str, results: Results) -> Verdict:
+    gain = _LEAST_GOME2_GAIN if lesson.daily.is_gome2 else _LEAST_GAIN
+    refusal = objection(results, candidate, lesson.current, gain)
+    with lesson.home.writing():
+        home = Home.open(lesson.home.path)
+        chosen = kept_models.configured(home), kept_models.current(home)
+        if chosen != (lesson.parent, lesson.current):
+            refusal = "another model was chosen while it was being made"
+        verdict = Verdict(
+            at=days.now(),
+            candidate=candidate,
+            rival=lesson.current,
+            first_day=lesson.exam_days[0],
+            last_day=lesson.exam_days[-1],
+            scores=results.scores,
+            refusal=refusal,
+        )
+        # First, so that no crash can leave a promotion unexplained.
+        add_verdict(home, verdict)
+        if not refusal:
+            kept_models.promote(home, kept_models.path_of(home, candidate))
+    return verdict
+
+
+def _daily_squared_errors(results: Results, name: str) -> NDArray[np.float64]:
+    _, day_of_trial = np.unique([day.toordinal() for day in results.days], return_inverse=True)
+    return np.bincount(day_of_trial, results.errors[name].sums["mse"]).astype(np.float64)

@@ -1,0 +1,134 @@
+"""The results as a table, and as pictures."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from models import registry
+from models.errors import ModelError
+from models.interface import UNIT_MOLECULES_CM2
+from pipeline.analyse.plot import UNIT_LABEL
+from pipeline.core.files import replacing, write_text
+from pipeline.home import kept_models
+from pipeline.home.folder import Home
+from pipeline.home.kept_models import Verdict, read_verdicts
+from pipeline.learn.evaluation import Results
+from pipeline.learn.series import DailySeries
+
+_COLUMNS = {
+    "mae": ("MAE", ".3f"),
+    "mse": ("MSE", ".3f"),
+    "bias": ("Bias", ".3f"),
+    "within_90": ("In 90%", ".0%"),
+    "mae_polluted": ("Polluted: MAE", ".3f"),
+    "within_90_polluted": ("Polluted: in 90%", ".0%"),
+}
+_PANEL_INCHES = 3.2
+
+
+Scores = dict[str, dict[str, float]]
+
+
+def results_table(results: Results, daily: DailySeries) -> str:
+    """Markdown."""
+    rows = [["Method", *(title for title, _ in _COLUMNS.values())], ["---"] * (len(_COLUMNS) + 1)]
+    for name, scores in results.scores.items():
+        figures = (
+            format(scores[x], style) if x in scores else "" for x, (_, style) in _COLUMNS.items()
+        )
+        rows.append([name.replace("|", "\\|"), *figures])
+    cells = next(iter(results.scores.values()))["cells"]
+    return (
+        f"{_title(results, daily)}: {cells:,} hidden cells, on {len(results.days)} of "
+        f"{results.days_asked} measured day(s). "
+        "Errors are in 1e15 molecules/cm2, and MSE in its square.\n\n"
+    ) + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def write_results(results: Results, daily: DailySeries, folder: Path) -> None:
+    write_text(folder / "scores.md", results_table(results, daily) + "\n")
+    content = {"days": list(map(str, results.days)), "scores": results.scores}
+    write_text(folder / "scores.json", json.dumps(content, indent=2) + "\n")
+    draw_samples(results, daily, folder / "samples.png")
+
+
+def draw_samples(results: Results, daily: DailySeries, path: Path) -> None:
+    """A column for each day: the prior, the input, each entrant's fill, and the truth."""
+    titles = ["Input", *results.scores, "Truth: the input and the hidden cells"]
+    height = _PANEL_INCHES * np.clip(daily.grid.rows / daily.grid.columns, 0.3, 1.5) + 0.3
+    rows = len(titles) + bool(daily.prior)
+    figure = Figure(
+        (_PANEL_INCHES * max(len(results.samples), 2), height * rows + 1), layout="constrained"
+    )
+    panels = figure.subplots(rows, len(results.samples), squeeze=False)
+    truths = [np.where(np.isnan(x.shown), x.truth, x.shown) for x in results.samples]
+    highest = max(float(np.nanpercentile(truths, 99.5)) / UNIT_MOLECULES_CM2, 0.1)
+    colours = colormaps["YlOrRd"].with_extremes(bad="0.7")
+    for sample, truth, column in zip(results.samples, truths, panels.T, strict=True):
+        if daily.prior:
+            column[0].imshow(np.nan_to_num(daily.prior.rgb, nan=0.7).transpose(1, 2, 0))
+            column[0].set_title("Prior", fontsize="small")
+        maps = (sample.shown, *sample.filled.values(), truth)
+        for panel, title, no2 in zip(column[-len(titles) :], titles, maps, strict=True):
+            image = panel.imshow(
+                no2 / UNIT_MOLECULES_CM2, colours, vmin=0, vmax=highest, interpolation="nearest"
+            )
+            dated = f"{title}, {sample.day}" if no2 is sample.shown else title
+            panel.set_title(dated, fontsize="small", parse_math=False)
+    for panel in panels.flat:
+        panel.set_axis_off()
+    figure.colorbar(
+        image, ax=panels, location="bottom", extend="both", aspect=40, pad=0.01
+    ).set_label(f"{UNIT_LABEL}; grey is no data")
+    figure.suptitle(_title(results, daily), parse_math=False)
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=100)
+
+
+def _title(results: Results, daily: DailySeries) -> str:
+    return f"{daily.instrument or daily.name}, {results.days[0]} to {results.days[-1]}"
+
+
+def describe_models(home: Home) -> str:
+    current, past = kept_models.current(home), read_verdicts(home)
+    shipped = kept_models.shipped()
+    models = shipped | kept_models.kept(home)
+    order = {verdict.candidate: index for index, verdict in enumerate(past)}
+    blocks = []
+    for name in sorted(models, key=lambda x: order.get(x, -1)):
+        try:
+            lines = [*_origin(models[name], shipped.get(name)), *_scores(name, models[name], past)]
+        except ModelError as error:
+            lines = [str(error)]
+        blocks.append("\n    ".join([f"{name}{' (current)' * (name == current)}", *lines]))
+    return "\n".join([*blocks, "\nErrors are in 1e15 molecules/cm2, and MSE in its square."])
+
+
+def figures(scores: dict[str, float]) -> str:
+    interval = f", {scores['within_90']:.0%} in the 90% interval" if "within_90" in scores else ""
+    return f"MAE {scores['mae']:.4f}, MSE {scores['mse']:.4f}{interval}"
+
+
+def _origin(path: Path, shipped: Path | None) -> Iterator[str]:
+    record = registry.record(path)
+    if data := record.get("data"):
+        made = f"Shipped as {shipped.stem!r}; trained" if shipped else "Trained"
+        if (parent := record.get("parent")) and not shipped:
+            made = f"Fine-tuned from {parent['name']}"
+        instrument = data["instrument"] or "no instrument named"
+        yield f"{made} on {data['name']} ({instrument}), {data['first_day']} to {data['last_day']}"
+
+
+def _scores(name: str, path: Path, past: list[Verdict]) -> Iterator[str]:
+    published: dict[str, Scores] = json.loads((registry.SHIPPED / "scores.json").read_text())
+    known = published.get(name) or registry.record(path).get("validation", {})
+    yield from (f"On {case}: {figures(x)}" for case, x in known.items() if "mae" in x)
+    for verdict in [x for x in past if name in x.scores][-1:]:
+        period = f"{verdict.first_day} to {verdict.last_day}"
+        yield f"On this home, {period}: {figures(verdict.scores[name])}"
+    for verdict in [x for x in past if x.candidate == name][-1:]:
+        yield f"{verdict.at:%F}: {verdict.outcome}"

@@ -1,0 +1,114 @@
+"""The measured days that a model is trained or scored on, from a file, a store or the home."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from models.interface import Floats, Measurements
+from pipeline.core import days
+from pipeline.core.errors import HomeError
+from pipeline.core.files import checksum
+from pipeline.core.grid import Grid
+from pipeline.home import priors
+from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from pipeline.home.priors import as_rgb
+from pipeline.prior.picture import read_picture
+from pipeline.read.formats import naming
+from pipeline.read.labels import settle_instrument
+from pipeline.stores.map_store import MapStore
+
+# The most, north-south and east-west, of an 80 x 40 km footprint on its slanted track.
+_GOME2_EXTENT_KM = (65, 92)
+_KM_PER_DEGREE = 111.2
+
+
+@dataclass(frozen=True)
+class Prior:
+    name: str
+    rgb: Floats
+
+    @classmethod
+    def read(cls, path: Path, grid: Grid) -> Prior:
+        name = f"{path.name}, sha256 {checksum(path)}"
+        return cls(name, as_rgb(read_picture(path, grid)))
+
+
+@dataclass(frozen=True)
+class DailySeries:
+    name: str
+    grid: Grid
+    instrument: str | None
+    days: list[date]
+    read: Callable[[date, date], Measurements]
+    prior: Prior | None = None
+    quantity: str | None = None
+
+    @property
+    def is_gome2(self) -> bool:
+        return bool(re.search(r"GOME[-_ ]?2", self.instrument or ""))
+
+    @property
+    def footprint_cells(self) -> tuple[int, int]:
+        """How many rows and columns apart two cells can share a measurement."""
+        if not self.is_gome2:
+            return 0, 0
+        latitude = min(max(abs(self.grid.north), abs(self.grid.south)), 70)
+        steps = (self.grid.lat_step, self.grid.lon_step * math.cos(math.radians(latitude)))
+        rows, columns = (
+            math.ceil(km / (step * _KM_PER_DEGREE))
+            for km, step in zip(_GOME2_EXTENT_KM, steps, strict=True)
+        )
+        return rows, columns
+
+    def measured(self) -> Iterator[tuple[date, Floats]]:
+        """Each day that has a measurement, read a batch at a time."""
+        for run in days.runs(self.days):
+            for batch in days.batches(run, self.grid.days_per_batch):
+                for day, no2 in zip(batch, self.read(batch[0], batch[-1]).no2, strict=True):
+                    if np.isfinite(no2).any():
+                        yield day, no2
+
+
+@contextmanager
+def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
+    from pipeline.read.opening import open_unchecked  # noqa: PLC0415
+    from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
+
+    with ExitStack() as stack:
+        with naming(path):
+            source = stack.enter_context(open_unchecked(path, options))
+            grid = source.axes.as_grid()
+            file = RegriddedFile(source, grid)
+            named = source.instrument or options.instrument
+            instrument = settle_instrument(source.instrument, options.instrument) if named else None
+        held, read = list(file.steps_by_day), naming(path)(file.read_days)
+        yield DailySeries(
+            path.resolve().name, grid, instrument, held, read, quantity=source.quantity
+        )
+
+
+def of_home(path: Path) -> DailySeries:
+    """Its measurements, never its fills, with its current prior."""
+    home = Home.open(path) if Home.if_present(path) else None
+    if home is None or (contents := home.record.contents) is None:
+        raise HomeError(
+            f"the home {path} holds no measurements yet; name a netCDF file or a Zarr store"
+        )
+    cube, name = MapStore(home), home.record.prior
+    picture = Prior(name, as_rgb(priors.load(home, name))) if name else None
+    return DailySeries(
+        "the home",
+        home.grid,
+        contents.instrument,
+        cube.period,
+        cube.read_measured,
+        picture,
+        contents.screening.quantity,
+    )

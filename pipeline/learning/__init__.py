@@ -1,1 +1,0 @@
-"""Learning on site: a candidate, its contest with the current model, and the verdict."""

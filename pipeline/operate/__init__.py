@@ -1,0 +1,1 @@
+"""What operators use: `check`, `status`, alerts, `verify` and `rebuild`."""

@@ -1,0 +1,132 @@
+"""What a new operator needs to know before the first run. Nothing is ingested."""
+
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from sqlalchemy import text
+
+from models import registry
+from models.device import best_device
+from models.interface import UNIT_MOLECULES_CM2, Measurements, complete
+from pipeline.core import days
+from pipeline.core.errors import ProductError
+from pipeline.core.findings import Finding, Findings, attempt
+from pipeline.fetch.data_store import CLOUD_MASKS, GRANULES, SCENES
+from pipeline.fetch.source import DataStore
+from pipeline.home import kept_models
+from pipeline.home.folder import Home
+from pipeline.home.inputs import KeptInputs, Options
+from pipeline.learn.series import of_file
+from pipeline.operate.concerns import free_gb
+from pipeline.prior.scenes import is_in_view, last_day_out, midday
+from pipeline.read.formats import Format, detect, is_zip, unzip
+from pipeline.read.gome2_checks import examine, plausible_columns
+from pipeline.stores.database import as_reader, open_database
+from pipeline.stores.map_store import MAP_STORE
+from pipeline.stores.zarr_store import claim
+
+_SEARCHED = timedelta(days=7)
+
+
+def account(home: Home, granule: Path) -> Findings:
+    """Downloads the newest granule over the grid to `granule`, if it can be had."""
+    with DataStore(home) as store:
+        store.try_password()
+        listed = store.search(home.grid, days.now() - _SEARCHED, days.now())
+        yield Finding("ok", "credentials", f"EUMETSAT accepts {store.login}")
+
+        def newest() -> Findings:
+            if not listed:
+                raise ProductError(f"no granule over the grid in the last {_SEARCHED.days} days")
+            store.download(listed[-1], granule)
+            yield Finding("ok", "licence", f"{GRANULES}: downloaded {listed[-1].id}")
+
+        yield from attempt("licence", newest)
+        if home.settings.prior_monthly and is_in_view(home.grid):
+            for collection in (SCENES, CLOUD_MASKS):
+                yield from attempt("licence", partial(_licence, home, store, collection))
+        else:
+            yield Finding(
+                "note", "licence", "SEVIRI's are not tried, since `serve` builds no prior"
+            )
+
+
+def _licence(home: Home, store: DataStore, collection: str) -> Findings:
+    day = last_day_out(home.grid, home.settings.seviri_delay_hours)
+    slot = midday(day, home.grid)
+    if listed := store.listed(collection, slot, slot + timedelta(minutes=10)):
+        store.try_opening(listed[0])
+        yield Finding("ok", "licence", f"{collection}: a download starts")
+    else:
+        yield Finding("note", "licence", f"{collection}: nothing of {slot:%F %R} to try it on")
+
+
+def database(home: Home) -> Findings:
+    query = text("""
+        select split_part(current_setting('server_version'), ' ', 1), postgis_lib_version(),
+            has_table_privilege('no2.maps', 'insert')
+                and current_setting('transaction_read_only') = 'off'
+    """)
+    with open_database(home) as engine, engine.connect() as connection:
+        server, postgis, can_write = connection.execute(query).one()
+        words = f"PostgreSQL {server}, PostGIS {postgis}, {'not ' * (not can_write)}writable"
+        yield Finding.of(can_write, "database", words)
+        with as_reader(engine, home) as reader:
+            # Older versions of PostGIS and GEOS fail only here.
+            reader.execute(text("select no2.as_shape(st_makeenvelope(0, 0, 1, 1))"))
+            yield Finding("ok", "database", f"analysts log in as {reader.engine.url.username}")
+
+
+def storage(home: Home) -> Findings:
+    if home.settings.inputs_url:
+        KeptInputs(home).claim()
+        yield Finding("ok", "storage", home.settings.inputs_url)
+    if home.settings.zarr_url:
+        claim(home, MAP_STORE)
+        yield Finding("ok", "storage", home.zarr_url)
+
+
+def disk(home: Home) -> Findings:
+    free, least = free_gb(home), home.settings.least_free_gb
+    yield Finding.of(free >= least, "disk", f"{free:g} GB free; least_free_gb is {least:g}")
+
+
+def device(home: Home) -> Findings:
+    name = kept_models.current(home)
+    model = registry.load(kept_models.path_of(home, name))
+    level = np.full((model.history_days + 1, 64, 64), UNIT_MOLECULES_CM2, np.float32)
+    level[-1, 16:48, 16:48] = np.nan
+    filled = complete(model, Measurements.of(level), None).no2
+    is_cuda = best_device().type == "cuda"
+    where = (
+        torch.cuda.get_device_name() if is_cuda else f"the CPU, {torch.get_num_threads()} thread(s)"
+    )
+    holds = np.allclose(filled, UNIT_MOLECULES_CM2, rtol=0.5)
+    yield Finding.of(
+        holds, "device", f"{name} {'fills' if holds else 'spoils'} a test map on {where}"
+    )
+
+
+def contents(home: Home, path: Path, options: Options) -> Findings:
+    """Of a granule or a gridded file, or of each in a zip archive."""
+    with home.scratch() as folder:
+        for each in unzip(path, folder) if is_zip(path) else [path]:
+            yield Finding("ok", "file", ascii(each.name)[1:-1])
+            if detect(each) is Format.GRANULE:
+                yield from examine(each, home.settings.screening)
+            else:
+                yield from _gridded(home, each, options)
+
+
+def _gridded(home: Home, path: Path, options: Options) -> Findings:
+    with of_file(path, options) as daily:
+        yield Finding.of(
+            daily.grid.overlaps(home.grid), "grid", f"{daily.grid}; must meet the home's"
+        )
+        yield Finding.of(daily.instrument, "instrument", daily.instrument or "pass --instrument")
+        yield Finding("ok", "days", f"{len(daily.days)}, {min(daily.days)} to {max(daily.days)}")
+        _, no2 = next(daily.measured(), (None, daily.read(daily.days[0], daily.days[0]).no2))
+        yield plausible_columns(no2, home.settings.quantity)

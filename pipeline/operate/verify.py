@@ -1,0 +1,180 @@
+"""Compares the home's files, Zarr and PostGIS, day by day. It changes nothing."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Engine, Row, text
+
+from models.interface import Maps, Measurements, OnStep
+from pipeline.core import days
+from pipeline.core.errors import HomeError
+from pipeline.fill.filler import basis, daily_digests
+from pipeline.home import journal, kept_models, priors
+from pipeline.home.folder import Home
+from pipeline.home.inputs import KeptInputs
+from pipeline.home.journal import Method
+from pipeline.home.zone_file import read_zone_file
+from pipeline.publish.encoding import encode_blocks
+from pipeline.publish.maps import read_day
+from pipeline.regrid.merge import measure_shared
+from pipeline.stores import catalogue
+from pipeline.stores.map_store import MapStore
+
+# Rounding differs between processors, so a moved home is not held to the last bit.
+_TOLERANCE_MOLECULES_CM2 = 1e12
+
+
+def damaged_files(connection: Connection, home: Home) -> Iterator[str]:
+    yield from _of_inputs(connection, home)
+    yield from _of_methods(home)
+    try:
+        read_zone_file(home)
+    except HomeError as error:
+        yield str(error)
+
+
+def _of_inputs(connection: Connection, home: Home) -> Iterator[str]:
+    # Before the archive is listed, since an input that arrives meanwhile is kept first.
+    accepted, archive = catalogue.accepted_names(connection), KeptInputs(home)
+    archive.claim()
+    for entry in archive.entries():
+        accepted.pop(entry.input.id, None)
+        if not archive.is_intact(entry.input):
+            yield f"{archive.place(entry.input)} is missing or damaged"
+    for name in sorted(accepted.values()):
+        yield f"the input {name} is in the database, but not in {archive.folder}"
+
+
+def _of_methods(home: Home) -> Iterator[str]:
+    methods, models = set(journal.latest_methods(home).values()), kept_models.kept(home)
+    for name in sorted({method.model for method in methods}):
+        if name not in models or kept_models.model_name(models[name]) != name:
+            yield f"the model {name} is missing from models/, or damaged"
+    for name in sorted(filter(None, {home.record.prior, *(method.prior for method in methods)})):
+        try:
+            is_intact = priors.name_of(priors.load(home, name)) == name
+        except HomeError, OSError:
+            is_intact = False
+        if not is_intact:
+            yield f"the prior {name} is missing from priors/, or damaged"
+
+
+@dataclass
+class Verification:
+    """`lost` takes a backup to mend. `faults`, each with its days, take only a rebuild."""
+
+    lost: list[str]
+    faults: dict[str, list[date]] = field(default_factory=dict)
+    mapped_days: int = 0
+    waiting: list[date] = field(default_factory=list)
+
+
+def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
+    with engine.connect() as connection:
+        verdict = Verification(list(damaged_files(connection, home)))
+        known = {day for entry in KeptInputs(home).entries() for day in entry.days}
+        known |= set(connection.scalars(text("select day from no2.days")))
+    period = days.between(min(known), max(known)) if known and not verdict.lost else []
+    audit = _Audit(home, MapStore(home), journal.latest_methods(home), verdict)
+    for batch in days.batches(period, home.grid.days_per_batch):
+        # A batch at a time, so that the service can go on in between.
+        with home.writing(), engine.connect() as connection:
+            for day, fault in audit.batch(connection, batch):
+                verdict.faults.setdefault(fault, []).append(day)
+        on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
+    return verdict
+
+
+@dataclass
+class _Audit:
+    home: Home
+    cube: MapStore
+    methods: dict[date, Method]
+    verdict: Verification
+
+    def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
+        query = text("""
+            select d.*, day in (select day from no2.pending) as is_pending,
+                (select count(*) from no2.maps m where m.day = d.day) as tiles
+            from (select * from unnest(cast(:days as date[])) day left join no2.days using (day)) d
+            order by day
+        """)
+        rows = connection.execute(query, {"days": list(batch)}).all()
+        lead = max(row.history_days or 0 for row in rows)
+        regridded = measure_shared(self.home, catalogue.inputs_by_day(connection, batch))
+        try:
+            stored = self.cube.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
+            filled = self.cube.read_filled(batch[0], batch[-1])
+        # Each codec fails in its own way on a damaged chunk.
+        except HomeError, RuntimeError, ValueError:
+            yield from ((day, "Zarr cannot be read") for day in batch)
+            return
+        digests = daily_digests(stored)
+        for index, row in enumerate(rows):
+            at = lead + index
+            if row.is_pending:
+                self.verdict.waiting.append(row.day)
+                continue
+            faults = [*_of_zarr(regridded[row.day].cells, stored[at], filled[index])]
+            if row.model is not None:
+                self.verdict.mapped_days += 1
+                if basis(digests[at - row.history_days : at + 1]) != row.basis:
+                    faults.append("the map is not from the measurements in Zarr")
+                faults += self._of_database(connection, row, filled[index])
+            elif filled[index].observed.any():
+                faults.append("PostGIS lacks the map")
+            yield from ((row.day, fault) for fault in faults)
+
+    def _of_database(self, connection: Connection, row: Row[Any], filled: Maps) -> Iterator[str]:
+        if row.tiles != len(self.home.grid.tiles):
+            yield "PostGIS lacks tiles"
+            return
+        published = read_day(connection, self.home.grid, row.day)
+        if not _agree(published.maps, filled):
+            yield "PostGIS and Zarr differ"
+        cursor: Any = connection.connection.cursor()
+        query = cursor.mogrify("select * from no2.blocks where day = %s order by block", [row.day])
+        cursor.copy_expert(f"copy ({query.decode()}) to stdout (format binary)", copy := BytesIO())
+        share = published.maps.observed.mean()
+        is_whole = _zones_agree(connection, row.day) and math.isclose(share, row.observed_share)
+        if not is_whole or copy.getvalue() != encode_blocks(row.day, published.maps):
+            yield "the series in SQL differ from the map"
+        if self.methods.get(row.day) != published.method:
+            self.methods = journal.latest_methods(self.home)
+        if self.methods.get(row.day) != published.method:
+            yield "published.jsonl names another model or prior"
+
+
+def _zones_agree(connection: Connection, day: date) -> bool:
+    covers = "array(select c::no2.cover from no2.zone_covers c)"
+    stored, fresh = (
+        [row[2:] for row in connection.execute(text(f"{query} order by name"), {"day": day})]
+        for query in (
+            "select * from no2.zone_sums where day = :day",
+            f"select * from no2.area_sums({covers}, :day, :day)",  # noqa: S608
+        )
+    )
+    count = connection.scalar(text("select count(*) from no2.zones"))
+    return len(stored) == len(fresh) == count and np.allclose(stored, fresh, equal_nan=True)
+
+
+def _of_zarr(regridded: Measurements, stored: Measurements, filled: Maps) -> Iterator[str]:
+    if not _agree(regridded, stored):
+        yield "the measurements in Zarr are not those of the inputs"
+    observed = np.isfinite(stored.no2)
+    if (filled.observed != observed).any() or (filled.no2 != stored.no2)[observed].any():
+        yield "the map in Zarr alters measured cells"
+    elif (np.isfinite(filled.no2) != observed.any()).any():
+        yield "the map in Zarr has holes, or no measurement"
+
+
+def _agree(one: Maps | Measurements, other: Maps | Measurements) -> bool:
+    return all(
+        np.allclose(x, y, 0, 0 if x.dtype == bool else _TOLERANCE_MOLECULES_CM2, equal_nan=True)
+        for x, y in zip(vars(one).values(), vars(other).values(), strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Makes a prior, from SEVIRI scenes or from an imported picture."""

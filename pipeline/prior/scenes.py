@@ -1,0 +1,122 @@
+"""Chooses which SEVIRI scenes a mosaic is made of, and fetches those that the home lacks."""
+
+import math
+import shutil
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from filelock import Timeout
+
+from pipeline.core import days
+from pipeline.core.errors import HomeError, ProductError
+from pipeline.core.grid import Grid
+from pipeline.fetch.data_store import CLOUD_MASKS, SCENES, Product
+from pipeline.fetch.source import DataStore
+from pipeline.home.folder import Home
+from pipeline.prior.cropping import Cropper
+
+# Farther from the point under the satellite, pixels are smeared and the air is thick.
+_WIDEST_VIEW_DEGREES = 65
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+# Slots are 15 minutes apart, and a scan starts some seconds into its own.
+_SLOT = timedelta(minutes=15)
+
+
+def is_in_view(grid: Grid) -> bool:
+    """Whether the satellite over 0 degrees east sees the grid's middle well."""
+    lon, lat = map(math.radians, _middle(grid))
+    return math.cos(lon) * math.cos(lat) >= math.cos(math.radians(_WIDEST_VIEW_DEGREES))
+
+
+def check_in_view(grid: Grid) -> None:
+    if not is_in_view(grid):
+        raise HomeError(
+            f"SEVIRI does not see this grid ({grid}) well enough; use `no2fill prior import`"
+        )
+
+
+def midday(day: date, grid: Grid) -> datetime:
+    """The whole hour nearest to noon on the grid. Hourly slots have the freest licence."""
+    return days.midnight(day) + timedelta(hours=round(12 - _middle(grid)[0] / 15))
+
+
+def last_day_out(grid: Grid, delay_hours: float) -> date:
+    """The latest day whose midday scene is at least that old."""
+    limit = days.now() - timedelta(hours=delay_hours)
+    return limit.date() - (midday(limit.date(), grid) > limit) * days.ONE_DAY
+
+
+def in_order_of_choice(
+    grid: Grid, last: date, day_count: int, kept: Container[datetime]
+) -> list[datetime]:
+    """Those already kept come first. The rest are ordered so that any number spread evenly."""
+    ages = sorted(range(day_count), key=lambda age: (age * _GOLDEN_RATIO) % 1)
+    slots = [midday(last - age * days.ONE_DAY, grid) for age in ages]
+    return sorted(slots, key=lambda slot: slot not in kept)
+
+
+def _middle(grid: Grid) -> tuple[float, float]:
+    return ((grid.west + grid.east) / 2 + 180) % 360 - 180, (grid.north + grid.south) / 2
+
+
+@dataclass(frozen=True)
+class Scenes:
+    home: Home
+    store: DataStore
+    cropper: Cropper
+
+    def __contains__(self, slot: object) -> bool:
+        return isinstance(slot, datetime) and self.path(slot).exists()
+
+    def path(self, slot: datetime) -> Path:
+        return self.home.path / "scenes" / f"{slot:%Y-%m-%dT%H%M}.npz"
+
+    def find(self, slot: datetime) -> tuple[Product, Product] | None:
+        """The slot's scene and the cloud mask from the same satellite, if both are listed."""
+        scenes, masks = (
+            {
+                product.id[:4]: product
+                for product in self.store.listed(collection, slot - _SLOT / 3, slot + _SLOT * 4 / 3)
+                if abs(product.start - slot) <= _SLOT / 3
+            }
+            for collection in (SCENES, CLOUD_MASKS)
+        )
+        satellite = max(scenes.keys() & masks.keys(), default=None)
+        return None if satellite is None else (scenes[satellite], masks[satellite])
+
+    def fetch(self, slot: datetime, scene: Product, mask: Product) -> None:
+        """Keep the slot's crop. The downloads are deleted whatever happens."""
+        folder = _downloads(self.home)
+        try:
+            # The mask first: it is small, and without it the scene is of no use.
+            for product, name in ((mask, "cloud mask"), (scene, "scene")):
+                try:
+                    self.store.download(product, folder / f"{name}.zip")
+                except ProductError as error:
+                    raise ProductError(f"its {name} is missing: {error}") from None
+            zips = folder / "scene.zip", folder / "cloud mask.zip"
+            self.cropper.crop(zips, self.home.grid.for_prior, slot, self.path(slot))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def open_scenes(home: Home) -> Iterator[Scenes]:
+    try:
+        building = home.lock("prior").acquire(blocking=False)
+    except Timeout:
+        raise HomeError("another build of this home's prior is running") from None
+    with building, DataStore(home) as store, Cropper() as cropper:
+        cropper.start()
+        # What a killed build left.
+        shutil.rmtree(_downloads(home), ignore_errors=True)
+        yield Scenes(home, store, cropper)
+
+
+def _downloads(home: Home) -> Path:
+    return home.path / "scenes" / "downloading"

@@ -1,0 +1,1 @@
+"""Writes filled days and zones to PostGIS."""

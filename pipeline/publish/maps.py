@@ -1,0 +1,171 @@
+"""Publishes each day whole, logs every change to a final one, and reads maps back."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, date
+from functools import partial
+from io import BytesIO, StringIO
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Engine, Row, text
+
+from models.interface import Maps
+from pipeline.core import days
+from pipeline.core.errors import HomeError
+from pipeline.core.grid import Grid
+from pipeline.fill.filler import FilledDay
+from pipeline.home import journal
+from pipeline.home.folder import Home
+from pipeline.home.journal import Method
+from pipeline.publish.encoding import decode_tiles, encode_blocks, encode_tiles
+from pipeline.stores import catalogue, queue
+
+Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
+
+# While one waits for the disk, the server and this process each have another to work on.
+_CONNECTIONS = 3
+_CLEAR_CELLS = """
+    delete from no2.maps where day = :day;
+    delete from no2.blocks where day = :day;
+    delete from no2.zone_sums where day = :day;
+    update no2.days set observed_share = :share where day = :day
+"""
+
+
+def publish_all(engine: Engine, home: Home, filled: Sequence[FilledDay]) -> dict[date, Change]:
+    """Each in a transaction of its own, several at once."""
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
+        changes = threads.map(partial(publish, engine, home), filled)
+        return {each.day: change for each, change in zip(filled, changes, strict=True)}
+
+
+def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:
+    with engine.begin() as connection:
+        return write_day(connection, home, filled)
+
+
+def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool = False) -> Change:
+    """`anew` also writes the cells of a day that has not changed, in case they are damaged."""
+    causes, key = queue.take(connection, filled.day), {"day": filled.day}
+    old = connection.execute(text("select * from no2.days where day = :day"), key).first()
+    has_map = bool(filled.maps.observed.any())
+    if old is None and not has_map:
+        return "empty"
+    if old is not None:
+        same = (old.basis, Method(old.model, old.prior)) == (filled.basis, filled.method)
+        if same and old.satellites == filled.satellites:
+            if anew:
+                connection.execute(text(_CLEAR_CELLS), key | {"share": _observed_share(filled)})
+                _insert_cells(connection, home, filled)
+                journal.append(home, filled.day, filled.method)
+            return "unchanged"
+        _retire(connection, old, causes, withdrawn=not has_map)
+    if not has_map:
+        connection.execute(text("delete from no2.skill where day = :day"), key)
+        return "withdrawn"
+    was_final = old is not None and not old.provisional
+    _insert(connection, filled, not was_final and filled.day >= _horizon(connection, home))
+    _insert_cells(connection, home, filled)
+    journal.append(home, filled.day, filled.method)
+    return "revised" if was_final else "published"
+
+
+def finalise(engine: Engine, home: Home) -> None:
+    """Mark the days that the look-back window has passed, unless they are about to change."""
+    with engine.begin() as connection:
+        connection.execute(
+            text("""
+                update no2.days set provisional = false
+                where provisional and day < :horizon and day not in (select day from no2.pending)
+            """),
+            {"horizon": _horizon(connection, home)},
+        )
+
+
+def _horizon(connection: Connection, home: Home) -> date:
+    """The first day that the next poll will search again; by the clock if none has ever run."""
+    searched = catalogue.searched_until(connection) or days.now()
+    return searched.astimezone(UTC).date() - home.settings.look_back_days * days.ONE_DAY
+
+
+def _retire(connection: Connection, old: Row[Any], causes: list[str], withdrawn: bool) -> None:
+    connection.execute(
+        text("""
+            with gone as (delete from no2.days where day = :day returning *)
+            insert into no2.revisions
+                (day, cause, old_model, old_prior, old_observed_share, withdrawn)
+            select day, :cause, model, prior, observed_share, :withdrawn
+            from gone where not provisional
+        """),
+        {"day": old.day, "cause": "; ".join(causes), "withdrawn": withdrawn},
+    )
+
+
+def _insert(connection: Connection, filled: FilledDay, provisional: bool) -> None:
+    connection.execute(
+        text("""
+            insert into no2.days (day, observed_share, provisional, satellites, model, prior,
+                instrument, simulated, history_days, basis)
+            select :day, :share, :provisional, :satellites, :model, :prior,
+                instrument, simulated, :history_days, :basis
+            from no2.home
+        """),
+        {
+            "day": filled.day,
+            "share": _observed_share(filled),
+            "provisional": provisional,
+            "satellites": filled.satellites,
+            "model": filled.method.model,
+            "prior": filled.method.prior,
+            "history_days": filled.history_days,
+            "basis": filled.basis,
+        },
+    )
+
+
+def _observed_share(filled: FilledDay) -> float:
+    return float(filled.maps.observed.mean())
+
+
+def _insert_cells(connection: Connection, home: Home, filled: FilledDay) -> None:
+    tiles = enumerate(encode_tiles(filled.maps, home.grid))
+    rows = "".join(f"{filled.day}\t{number}\t{tile.hex()}\n" for number, tile in tiles)
+    cursor: Any = connection.connection.cursor()
+    cursor.copy_expert("copy no2.maps (day, tile, rast) from stdin", StringIO(rows), 2**18)
+    blocks = BytesIO(encode_blocks(filled.day, filled.maps))
+    cursor.copy_expert("copy no2.blocks from stdin (format binary)", blocks, 2**18)
+    connection.execute(text("select no2.sum_zones(:day, :day)"), {"day": filled.day})
+
+
+@dataclass(frozen=True)
+class PublishedDay:
+    day: date
+    maps: Maps
+    provisional: bool
+    method: Method
+
+
+def mapped_days(connection: Connection, first: date, last: date) -> list[date]:
+    query = text("select day from no2.days where day between :first and :last order by day")
+    return list(connection.scalars(query, {"first": first, "last": last}))
+
+
+def read_day(connection: Connection, grid: Grid, day: date) -> PublishedDay:
+    rows = connection.execute(
+        text("""
+            select provisional, model, prior, st_asbinary(rast) as tile_bytes
+            from no2.days join no2.maps using (day) where day = :day order by tile
+        """),
+        {"day": day},
+    ).all()
+    if not rows:
+        raise no_map(connection, str(day))
+    maps = decode_tiles([row.tile_bytes for row in rows], grid)
+    return PublishedDay(day, maps, rows[0].provisional, Method(rows[0].model, rows[0].prior))
+
+
+def no_map(connection: Connection, period: str) -> HomeError:
+    first, last = connection.execute(text("select min(day), max(day) from no2.days")).one()
+    held = f"this home's maps run from {first} to {last}" if first else "this home has none yet"
+    return HomeError(f"there is no map for {period}; {held}")

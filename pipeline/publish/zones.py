@@ -1,0 +1,93 @@
+"""The home's own copy of its zones, which the database follows."""
+
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection, Engine, text
+
+from pipeline.core.errors import BadInputError, HomeError
+from pipeline.home.folder import Home
+from pipeline.home.zone_file import ZONE_FILE, Zone, read_zone_file, write_zone_file
+
+
+def add(
+    engine: Engine, home: Home, shapes: Mapping[str, bytes], replace: bool, file: str = ""
+) -> list[str]:
+    """Returns the names that were left out for being off the grid."""
+    zones = {name: Zone(file=file, shape=shape) for name, shape in shapes.items()}
+    with home.writing(), engine.begin() as connection:
+        kept = _kept(connection, home)
+        changed = [name for name, x in zones.items() if kept.get(name, x).shape != x.shape]
+        if changed and not replace:
+            raise BadInputError(
+                f"the zone {changed[0]!r} exists with another shape; pass --replace, or rename it"
+            )
+        off_grid = _follow(connection, kept | zones)
+        if len(off_grid) == len(zones):
+            raise BadInputError(
+                f"none of its shapes is on the grid ({home.grid}); check its CRS, and that "
+                "longitude comes first"
+            )
+        kept |= {name: zone for name, zone in zones.items() if name not in off_grid}
+        _follow(connection, kept)
+        write_zone_file(home, kept)
+    return off_grid
+
+
+def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
+    with home.writing(), engine.begin() as connection:
+        kept = _kept(connection, home)
+        for name in set(names):
+            if kept.pop(name, None) is None:
+                raise HomeError(f"there is no zone named {name!r}; no2.zones lists them")
+        _follow(connection, kept)
+        write_zone_file(home, kept)
+
+
+def restore(connection: Connection, home: Home, anew: bool = False) -> None:
+    """For a new database, or one whose last change was cut short. Call while `writing`."""
+    kept = _kept(connection, home)
+    if anew:
+        _follow(connection, {})
+    _follow(connection, kept)
+
+
+def _kept(connection: Connection, home: Home) -> dict[str, Zone]:
+    """If the file is lost, the database has the last copy."""
+    if not (home.path / ZONE_FILE).exists():
+        rows = connection.execute(text("select name, file, st_asbinary(geom) from no2.zones"))
+        if held := {name: Zone(file=file, shape=bytes(shape)) for name, file, shape in rows}:
+            write_zone_file(home, held)
+    return read_zone_file(home)
+
+
+def _follow(connection: Connection, zones: Mapping[str, Zone]) -> list[str]:
+    """Make the database hold these zones, but for those off the grid, which are returned."""
+    held = {
+        x.name: x.source for x in connection.execute(text("select name, source from no2.zones"))
+    }
+    wanted = {name: zone.checksum for name, zone in zones.items()}
+    if outdated := [name for name, source in held.items() if wanted.get(name) != source]:
+        query = text("delete from no2.zones where name = any(:names)")
+        connection.execute(query, {"names": outdated})
+    new = [name for name, source in wanted.items() if held.get(name) != source]
+    off_grid = [name for name in new if not _insert(connection, name, zones[name])]
+    if new:
+        query = text("select no2.sum_zones('-infinity', 'infinity', :names)")
+        connection.execute(query, {"names": new})
+    return off_grid
+
+
+def _insert(connection: Connection, name: str, zone: Zone) -> bool:
+    query = text("""
+        with placed as materialized (
+            select geom, array(select no2.covers(geom, :name)) as covers
+            from no2.as_shape(st_geomfromwkb(:shape)) geom
+        ), zone as (
+            insert into no2.zones
+            select :name, geom, no2.share_on_grid(geom, covers), :file, :source
+            from placed where cardinality(covers) > 0
+        )
+        insert into no2.zone_covers select c.* from placed, unnest(covers) c
+    """)
+    values = {"name": name, "source": zone.checksum} | zone.model_dump()
+    return bool(connection.execute(query, values).rowcount)

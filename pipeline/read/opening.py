@@ -1,0 +1,58 @@
+"""Opens a gridded file, whichever its format."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import h5py
+
+from pipeline.core.errors import BadInputError
+from pipeline.core.grid import Grid
+from pipeline.core.settings import Quantity
+from pipeline.home.inputs import Options
+from pipeline.read.formats import Format, detect, naming, refusing_damage
+from pipeline.read.geotiff import geotiff_axes, open_geotiff
+from pipeline.read.gridded import Gridded
+from pipeline.read.netcdf import netcdf_axes, open_netcdf
+from pipeline.read.probing import probe
+
+
+@contextmanager
+def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Iterator[Gridded]:
+    """Open a gridded file; where it holds both columns, `quantity` picks one."""
+    opener = open_geotiff if _gridded_format(path) is Format.GEOTIFF else open_netcdf
+    with ExitStack() as stack:
+        with refusing_damage():
+            gridded = stack.enter_context(opener(path, options, quantity))
+        yield gridded.with_options(options)
+
+
+@contextmanager
+def open_unchecked(path: Path, options: Options) -> Iterator[Gridded]:
+    """A file that no home has taken in."""
+    _probe(path)
+    with open_gridded(path, options, None) as gridded:
+        yield gridded
+
+
+def _probe(path: Path) -> None:
+    if path.is_file() and h5py.is_hdf5(path):
+        probe(path)
+
+
+def grid_like(path: Path) -> Grid:
+    with naming(path), refusing_damage():
+        _probe(path)
+        read_axes = geotiff_axes if _gridded_format(path) is Format.GEOTIFF else netcdf_axes
+        return read_axes(path).as_grid()
+
+
+def _gridded_format(path: Path) -> Format:
+    if path.is_dir():
+        if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+            raise BadInputError("it is a folder, but not a Zarr store")
+        return Format.ZARR
+    found = detect(path)
+    if found is Format.GRANULE:
+        raise BadInputError("it is a granule, not a gridded file")
+    return found

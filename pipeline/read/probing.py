@@ -1,0 +1,25 @@
+"""Opens a netCDF file in a helper first: on some damage, HDF5 loops where Ctrl-C cannot stop it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import netCDF4
+
+from pipeline.core.errors import BadInputError, WorkerCrashedError, WorkerTimeoutError
+from pipeline.core.workers import Worker, processor_limit
+
+_SECONDS = 20
+
+
+def probe(path: Path) -> None:
+    try:
+        with Worker(__name__) as helper:
+            helper.call(_open, path, _SECONDS)
+    except (WorkerCrashedError, WorkerTimeoutError) as error:
+        raise BadInputError(error.as_refusal) from None
+
+
+def _open(path: Path, seconds: float) -> None:
+    # The real reader explains every other failure.
+    with processor_limit(seconds), suppress(Exception):
+        netCDF4.Dataset(path).close()

@@ -1,1 +1,0 @@
-"""Checks the stores against the kept inputs, and remakes them."""

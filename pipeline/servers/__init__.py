@@ -1,1 +1,0 @@
-"""The embedded PostgreSQL and Prefect servers."""

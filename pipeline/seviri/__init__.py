@@ -1,1 +1,0 @@
-"""The prior as a mosaic of SEVIRI scenes: midday, natural colour, clear pixels only."""

@@ -1,1 +1,0 @@
-"""Where NO2 comes from: the Data Store, granules and gridded files."""

@@ -1,0 +1,1 @@
+"""Zarr, the database, and the embedded servers."""

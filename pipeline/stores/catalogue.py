@@ -1,0 +1,147 @@
+"""The record of inputs, and of what the Data Store has already given."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+
+from sqlalchemy import Connection, text
+
+from pipeline.home.folder import Contents
+from pipeline.home.inputs import Entry, Input
+from pipeline.stores import queue
+
+
+def accepted(connection: Connection, ids: Sequence[str]) -> set[Input]:
+    query = text("select * from no2.granules where id = any(:ids) and state = 'accepted'")
+    rows = connection.execute(query, {"ids": list(ids)}).mappings()
+    return {Input.model_validate(dict(row)) for row in rows}
+
+
+def accepted_names(connection: Connection) -> dict[str, str]:
+    """By their ids."""
+    query = text("select id, name from no2.granules where state = 'accepted'")
+    return {row.id: row.name for row in connection.execute(query)}
+
+
+def inputs_by_day(connection: Connection, days: Sequence[date]) -> dict[date, list[Input]]:
+    query = text("""
+        select d.day, g.* from no2.granule_days d join no2.granules g on g.id = d.granule
+        where d.day = any(:days)
+    """)
+    inputs: dict[date, list[Input]] = {day: [] for day in days}
+    for row in connection.execute(query, {"days": list(days)}).mappings():
+        inputs[row["day"]].append(Input.model_validate(dict(row)))
+    return inputs
+
+
+def register(connection: Connection, entries: Sequence[Entry], cause: str | None = None) -> None:
+    """Record inputs and queue their days, those under their earlier options included."""
+    rows = [
+        each.input.model_dump(exclude_none=True)
+        | {"days": [*map(str, each.days)], "pixels": each.pixels or None}
+        for each in entries
+    ]
+    affected = connection.execute(
+        text("""
+            with new as (
+                select * from json_to_recordset(:rows) as (id text, name text, kind text,
+                    revision bigint, satellite text, options jsonb, pixels jsonb, days date[])
+            ), registered as (
+                insert into no2.granules
+                    (id, name, state, kind, revision, satellite, options, pixels)
+                select id, name, 'accepted', kind, revision, satellite, options, pixels from new
+                on conflict (id) do update set
+                    (name, state, reason, kind, revision, satellite, options, pixels) =
+                    (excluded.name, 'accepted', null, excluded.kind, excluded.revision,
+                        excluded.satellite, excluded.options, excluded.pixels)
+            ), linked as (
+                insert into no2.granule_days select unnest(days), id from new on conflict do nothing
+            ), unlinked as (
+                delete from no2.granule_days using new where granule = id and day <> all(days)
+                returning day, name
+            )
+            select unnest(days), name from new union all table unlinked
+        """),
+        {"rows": json.dumps(rows)},
+    )
+    queue.add(connection, [(day, cause or f"input {name}") for day, name in affected])
+
+
+def has_equal_rival(connection: Connection, entry: Entry) -> bool:
+    query = text("""
+        select exists (
+            select from no2.granule_days d join no2.granules g on g.id = d.granule
+            where d.day = any(cast(:days as date[])) and g.id <> :id
+                and (g.kind, g.revision) = (:kind, :revision)
+        )
+    """)
+    return bool(connection.scalar(query, entry.input.model_dump() | {"days": entry.days}))
+
+
+def refuse(connection: Connection, input_id: str, name: str, reason: str) -> None:
+    """An input that was accepted under other options stays accepted."""
+    connection.execute(
+        text("""
+            insert into no2.granules as g (id, name, state, reason)
+            values (:id, :name, 'refused', :reason)
+            on conflict (id) do update set reason = :reason
+            where g.state = 'refused' and g.reason <> :reason
+        """),
+        {"id": input_id, "name": name, "reason": reason},
+    )
+
+
+def record_contents(connection: Connection, contents: Contents) -> None:
+    connection.execute(
+        text("""
+            update no2.home set (instrument, quantity, simulated, screening) =
+                (:instrument, :quantity, :simulated, :screening)
+            where screening is distinct from cast(:screening as jsonb)
+        """),
+        {
+            "instrument": contents.instrument,
+            "quantity": contents.screening.quantity,
+            "simulated": contents.simulated,
+            "screening": contents.screening.model_dump_json(),
+        },
+    )
+
+
+def generation(connection: Connection) -> str | None:
+    stored: str | None = connection.scalar(text("select generation from no2.home"))
+    return stored
+
+
+def set_generation(connection: Connection, value: str) -> None:
+    connection.execute(text("update no2.home set generation = :value"), {"value": value})
+
+
+def downloaded(
+    connection: Connection, products: Iterable[str], or_refused: bool
+) -> set[tuple[str, str]]:
+    query = text("""
+        select product, version from no2.downloads
+        where product = any(:products) and (:or_refused or not refused)
+    """)
+    rows = connection.execute(query, {"products": list(products), "or_refused": or_refused})
+    return {(row.product, row.version) for row in rows}
+
+
+def record_download(connection: Connection, product: str, version: str, refused: bool) -> None:
+    connection.execute(
+        text("""
+            insert into no2.downloads values (:product, :version, :refused)
+            on conflict (product, version) do update set refused = :refused
+        """),
+        {"product": product, "version": version, "refused": refused},
+    )
+
+
+def searched_until(connection: Connection) -> datetime | None:
+    stored: datetime | None = connection.scalar(text("select searched_until from no2.home"))
+    return stored
+
+
+def advance_search(connection: Connection, until: datetime) -> None:
+    query = text("update no2.home set searched_until = greatest(searched_until, :until)")
+    connection.execute(query, {"until": until})

@@ -1,0 +1,55 @@
+"""The CF metadata of every store and export."""
+
+from typing import Any
+
+from pyproj import CRS
+
+from pipeline.core import days, grid
+from pipeline.home.folder import Contents
+from pipeline.read.labels import GOME2
+
+Attributes = dict[str, Any]
+
+UNITS = "molecules cm-2"
+FIRST_DAY = "time_coverage_start"
+CONVENTIONS: Attributes = {"Conventions": "CF-1.10"}
+GRID_MAPPING: Attributes = CRS(grid.CRS).to_cf()
+TIME: Attributes = {
+    "standard_name": "time",
+    "units": f"days since {days.ORIGIN}",
+    "calendar": "proleptic_gregorian",
+    "axis": "T",
+}
+AXES: dict[str, Attributes] = {
+    "lat": {"standard_name": "latitude", "units": "degrees_north", "axis": "Y"},
+    "lon": {"standard_name": "longitude", "units": "degrees_east", "axis": "X"},
+}
+VARIABLES: dict[str, Attributes] = {
+    name: {"long_name": long_name, "units": units, "grid_mapping": "crs"}
+    for name, long_name, units in (
+        ("measured", "NO2 column where measured", UNITS),
+        ("measured_sigma", "standard deviation of the measured column's error", UNITS),
+        ("weight", "summed overlap of the measurements with the cell", "1"),
+        ("no2", "NO2 column, measured or filled", UNITS),
+        ("no2_sigma", "standard deviation of the column's error", UNITS),
+        ("observed", "1 where the column is measured, 0 where it is not", "1"),
+    )
+}
+PRIOR: Attributes = {
+    "long_name": "red, green and blue of the ground",
+    "units": "1",
+    "grid_mapping": "crs",
+    "coordinates": "crs",
+}
+
+
+def describe(contents: Contents) -> Attributes:
+    quantity = contents.screening.quantity
+    kind = "mid-morning column at about 80 x 40 km" if GOME2 in contents.instrument else "column"
+    return {
+        "title": f"Daily {quantity} NO2 column from {contents.instrument}, with its gaps filled",
+        "comment": f"A satellite {kind}, not a surface concentration.",
+        "instrument": contents.instrument,
+        "quantity": quantity,
+        "screening": contents.screening.model_dump_json(),
+    }

@@ -1,0 +1,115 @@
+"""Tables that hold one map each, as QGIS and GDAL expect. A view cannot carry their constraints."""
+
+import calendar
+from dataclasses import dataclass
+from datetime import date
+from typing import Self
+
+from sqlalchemy import Connection, Engine, text
+
+from pipeline.core.errors import HomeError
+from pipeline.home.folder import Home
+
+_BANDS = "Band 1, no2, and band 2, sigma: molecules/cm2, a column and not a surface concentration."
+_OF_DAY = f"{_BANDS} Band 3, observed: 1 if measured, 0 if filled."
+_OF_MONTH = f"{_BANDS} Bands 3 to 5: days observed, mapped and expected."
+
+
+@dataclass(frozen=True)
+class Layer:
+    """With no days, the latest map. Its table's name is made of those days alone."""
+
+    first: date | None = None
+    last: date | None = None
+
+    @classmethod
+    def parse(cls, period: str) -> Self:
+        if period.count("-") != 1:
+            return cls(date.fromisoformat(period), date.fromisoformat(period))
+        first = date.fromisoformat(f"{period}-01")
+        return cls(first, first.replace(day=calendar.monthrange(first.year, first.month)[1]))
+
+    @property
+    def is_month(self) -> bool:
+        return self.first != self.last
+
+    @property
+    def table(self) -> str:
+        if self.first is None:
+            return "latest_map"
+        return f"mean_{self.first:%Y_%m}" if self.is_month else f"map_{self.first:%Y_%m_%d}"
+
+    def __str__(self) -> str:
+        return f"{self.first:%Y-%m}" if self.is_month else str(self.first)
+
+
+def add(engine: Engine, home: Home, layer: Layer) -> bool:
+    """Returns whether it holds a map yet."""
+    with home.writing(), engine.begin() as connection:
+        home.update(layers=sorted({*home.record.layers, str(layer)}))
+        return _refresh(connection, layer)
+
+
+def remove(engine: Engine, home: Home, layer: Layer) -> None:
+    with home.writing(), engine.begin() as connection:
+        if str(layer) not in home.record.layers:
+            raise HomeError(f"there is no layer for {layer}; raster_columns lists them")
+        # Maps cannot be published while this waits for someone who has the layer open.
+        connection.execute(text("set local lock_timeout = '10s'"))
+        connection.execute(text(f"drop table if exists no2.{layer.table}"))
+        home.update(layers=[each for each in home.record.layers if each != str(layer)])
+
+
+def refresh(connection: Connection, home: Home, anew: bool = False) -> None:
+    for layer in (Layer(), *map(Layer.parse, home.record.layers)):
+        _refresh(connection, layer, anew)
+
+
+def _refresh(connection: Connection, layer: Layer, anew: bool = False) -> bool:
+    table = f"no2.{layer.table}"
+    if connection.scalar(text("select to_regclass(:table) is null"), {"table": table}):
+        _create(connection, layer)
+    latest = connection.scalar(text("select max(day) from no2.days"))
+    values = {"first": layer.first or latest, "last": layer.last or latest, "month": layer.is_month}
+    state = connection.execute(
+        text("""
+            select md5(string_agg(concat(day, extract(epoch from updated_at), provisional), ''
+                order by day)) as version, bool_or(provisional) as provisional
+            from no2.days where day between :first and :last and not (:month and provisional)
+        """),
+        values,
+    ).one()
+    if anew or state.version != connection.scalar(text(f"select version from {table}")):
+        raster = "no2.mean_map(:first, :last)" if layer.is_month else "no2.map(:first)"
+        connection.execute(text(f"delete from {table}"))
+        connection.execute(
+            text(f"""
+                insert into {table} select 1, :first, :last, :provisional, :version, {raster}
+                where :version is not null
+            """),
+            values | state._asdict(),
+        )
+    return state.version is not None
+
+
+def _create(connection: Connection, layer: Layer) -> None:
+    table = f"no2.{layer.table}"
+    holds = "The mean of a month''s final days" if layer.is_month else "One day''s map"
+    # PostGIS takes the constraints from a raster that the table holds.
+    connection.execute(
+        text(f"""
+            create table {table} (rid integer primary key, first_day date, last_day date,
+                provisional boolean, version text, rast raster not null);
+            insert into {table} (rid, rast) values (1, no2.blank_map(:bands));
+            select addrasterconstraints('no2'::name, '{layer.table}'::name, 'rast'::name);
+            delete from {table};
+            comment on table {table} is '{holds}, for QGIS and GDAL. Each run keeps it current.';
+            comment on column {table}.rid is 'Always 1.';
+            comment on column {table}.first_day is 'The first UTC day of its period.';
+            comment on column {table}.last_day is 'The last UTC day of its period.';
+            comment on column {table}.provisional is 'True while late granules may change it.';
+            comment on column {table}.version is 'Internal.';
+            comment on column {table}.rast is '{_OF_MONTH if layer.is_month else _OF_DAY}';
+        """),
+        {"bands": 5 if layer.is_month else 3},
+    )

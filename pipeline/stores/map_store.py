@@ -1,0 +1,144 @@
+"""`no2.zarr`: measurements and filled maps over time, in tiles."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import date
+from itertools import product
+from typing import Literal, Self
+
+import numpy as np
+import zarr
+
+from models.interface import TILE_CELLS, Maps, Measurements
+from pipeline.core import days
+from pipeline.home.folder import Home
+from pipeline.stores import cf
+from pipeline.stores.zarr_store import array, consolidate, create_axes, open_owned
+
+MAP_STORE = "no2.zarr"
+
+# Each array, and the field that it holds.
+_MEASURED = {"measured": "no2", "measured_sigma": "sigma", "weight": "weight"}
+_FILLED = {"no2": "no2", "no2_sigma": "sigma", "observed": "observed"}
+# A chunk costs about as much to handle whether it holds one day or eight.
+_DAYS_PER_CHUNK = 8
+_TIME_AXIS_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class MapStore:
+    """A day's place is its distance from a fixed origin, so days can be written in any order."""
+
+    home: Home
+    name: str = MAP_STORE
+    mode: Literal["a", "r"] = "a"
+
+    @classmethod
+    def open(cls, home: Home, name: str = MAP_STORE) -> Self:
+        cube = cls(home, name)
+        with cube._group() as group:
+            if "Conventions" not in group.attrs:
+                _create_arrays(group, home)
+                consolidate(group, cf.CONVENTIONS)
+        return cube
+
+    @property
+    def generation(self) -> object:
+        with self._group() as group:
+            return group.attrs.get("generation")
+
+    @property
+    def period(self) -> list[date]:
+        """From the first day that was written to the last."""
+        with self._group() as group:
+            if cf.FIRST_DAY not in group.attrs:
+                return []
+            last = days.ORIGIN + (array(group, "time").shape[0] - 1) * days.ONE_DAY
+        return days.between(date.fromisoformat(str(group.attrs[cf.FIRST_DAY])), last)
+
+    def set_generation(self, generation: str) -> None:
+        with self._group() as group:
+            consolidate(group, {"generation": generation})
+
+    def write_measured(self, measured: Mapping[date, Measurements]) -> None:
+        with self._group() as group:
+            _reach(group, max(measured))
+        self._write(_MEASURED, measured)
+        self.describe({cf.FIRST_DAY: str(min([*measured, *self.period[:1]]))})
+
+    def describe(self, more: cf.Attributes | None = None) -> None:
+        contents = self.home.record.contents
+        with self._group() as group:
+            consolidate(group, (cf.describe(contents) if contents else {}) | (more or {}))
+
+    def write_filled(self, maps: Mapping[date, Maps]) -> None:
+        self._write(_FILLED, maps)
+
+    def read_measured(self, first: date, last: date) -> Measurements:
+        """Both days included. Days that the store lacks come back empty."""
+        cells = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
+        self._read(_MEASURED, first, cells)
+        return cells
+
+    def read_filled(self, first: date, last: date) -> Maps:
+        empty = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
+        maps = Maps(empty.no2, empty.sigma, empty.weight > 0)
+        self._read(_FILLED, first, maps)
+        return maps
+
+    def _read(self, fields: Mapping[str, str], first: date, target: Measurements | Maps) -> None:
+        with self._group() as group:
+            # A chunk that was never written costs as much to ask for as one that was.
+            held = date.fromisoformat(str(group.attrs.get(cf.FIRST_DAY, days.ORIGIN)))
+            start, stop = _index(max(first, held)), max(_index(first) + len(target.no2), 0)
+            for name, field in fields.items():
+                stored = np.asarray(array(group, name)[start:stop])
+                getattr(target, field)[start - _index(first) :][: len(stored)] = stored
+
+    def _write(self, fields: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]) -> None:
+        with self._group() as group:
+            for run, (name, field) in product(days.runs(by_day), fields.items()):
+                stored, layer = array(group, name), [getattr(by_day[day], field) for day in run]
+                stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
+
+    def _group(self) -> AbstractContextManager[zarr.Group]:
+        return open_owned(self.home, self.name, self.mode)
+
+
+def _index(day: date) -> int:
+    return (day - days.ORIGIN).days
+
+
+def _reach(group: zarr.Group, day: date) -> None:
+    """Lengthen the time axis. Each step is safe to repeat after a crash."""
+    time = array(group, "time")
+    length = max(_index(day) + 1, time.shape[0])
+    for stored in (time, *(array(group, name) for name in (*_MEASURED, *_FILLED))):
+        if stored.shape[0] < length:
+            stored.resize((length, *stored.shape[1:]))
+    time[:] = np.arange(length, dtype=np.int32)
+
+
+def _create_arrays(group: zarr.Group, home: Home) -> None:
+    create_axes(group, home.grid)
+    group.create_array(
+        "time",
+        shape=(0,),
+        chunks=(_TIME_AXIS_CHUNK,),
+        dtype="int32",
+        dimension_names=["time"],
+        attributes=cf.TIME,
+        overwrite=True,
+    )
+    for name in (*_MEASURED, *_FILLED):
+        group.create_array(
+            name,
+            shape=(0, *home.grid.shape),
+            chunks=(_DAYS_PER_CHUNK, TILE_CELLS, TILE_CELLS),
+            dtype="uint8" if name == "observed" else "float32",
+            fill_value=0 if name in ("observed", "weight") else np.nan,
+            dimension_names=["time", "lat", "lon"],
+            attributes=cf.VARIABLES[name] | {"coordinates": "crs"},
+            overwrite=True,
+        )

@@ -1,1 +1,0 @@
-"""From a file's or the home's days to a weights file."""

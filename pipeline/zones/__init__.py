@@ -1,1 +1,0 @@
-"""Named areas for analysts."""
