@@ -15,25 +15,27 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from benchmarks.accuracy import Forgetful
 from benchmarks.trunks import ScasNet, with_attention
 from models.baselines import Barnes
-from models.history.examples import HistorySampler
+from models.history.examples import Batch, HistorySampler
 from models.history.features import Features
 from models.history.model import Corrector, HistoryModel
 from models.history.recipe import HistoryRecipe
-from models.history.training import ValidationSet, fit, validation_sets
+from models.history.training import fit
 from models.history.views import Views, make_views
-from models.interface import PRIOR_ZOOM, Floats, Model
+from models.interface import Model
 from models.training.checkpoint import Checkpoint
-from models.training.series import Series
+from models.training.series import Series, training_part
+from models.training.validation import ValidationSet, validation_sets
 from pipeline.home.inputs import Options
 from pipeline.learn.series import Prior, of_file
-from pipeline.learn.training import prepared
+from pipeline.learn.training import spool_series
 
 STEPS = 1200
+SHORT_HISTORIES_DAYS = {"One week": 7, "No history": 0}
 # The anomalies and day counts of the shorter memories.
 RECENT_CHANNELS = [4, 5, 6, 7, 14, 15, 16, 17]
 
@@ -48,22 +50,40 @@ class WithoutRecentDays(Corrector):
         )
 
 
+class QuarterTurns(HistorySampler):
+    """Turns half of the batches by a quarter."""
+
+    def draw(self, random: np.random.Generator) -> Batch:
+        batch = super().draw(random)
+        if random.integers(2):
+            return batch
+        features = Features(*(maps.rot90(1, (-2, -1)) for maps in vars(batch.features).values()))
+        return replace(batch, features=features, truth=batch.truth.rot90(1, (-2, -1)))
+
+
+def with_trunk(trunk: nn.Module) -> Corrector:
+    network = Corrector()
+    network.trunk = trunk.to(memory_format=torch.channels_last)
+    return network
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
     changes: dict[str, float] = field(default_factory=dict)
     network: Callable[[], Corrector] = Corrector
+    sampler: type[HistorySampler] = HistorySampler
 
 
 ROWS = [
     Row("As shipped"),
     Row("Another seed", {"seed": 1}),
     Row("The prior as an input", {"prior_share": 0.7}),
-    Row("Trunk: ScasNet", network=lambda: Corrector(ScasNet())),
-    Row("Trunk: U-Net with attention", network=lambda: Corrector(with_attention())),
+    Row("Trunk: ScasNet", network=lambda: with_trunk(ScasNet())),
+    Row("Trunk: U-Net with attention", network=lambda: with_trunk(with_attention())),
     Row("Polluted ground: not rebalanced", {"variance_power": 0, "plume_share": 0}),
     Row("Polluted ground: drawn more often only", {"plume_share": 0}),
-    Row("Polluted ground: that and rotated copies", {"plume_share": 0, "quarter_turn_share": 0.5}),
+    Row("Polluted ground: that and rotated copies", {"plume_share": 0}, sampler=QuarterTurns),
     Row("No GOME-2 views or other instruments", {"gome2_share": 0, "other_instrument_share": 0}),
     Row("No short histories", {"short_history_share": 0}),
     Row("No recent days or weekday", network=WithoutRecentDays),
@@ -72,7 +92,7 @@ ROWS = [
 ]
 
 
-def make_exams(whole: Series, views: Views) -> dict[str, ValidationSet]:
+def make_sets(whole: Series, views: Views) -> dict[str, ValidationSet]:
     own, gome2, plumes = (
         validation_sets(whole, views[x]) for x in ("measured", "GOME-2", "plumes")
     )
@@ -84,15 +104,10 @@ def make_exams(whole: Series, views: Views) -> dict[str, ValidationSet]:
         "Later days": replace(own["later days"], box=west),
         "Unseen ground": ground,
         "GOME-2": replace(gome2["unseen ground"], days=fewer.days),
-        "One week": replace(fewer, history_days=7),
-        "No history": replace(fewer, history_days=0),
+        "One week": fewer,
+        "No history": fewer,
         "Plumes": replace(plumes["unseen ground"], days=fewer.days),
     }
-
-
-def picture_for(exam: ValidationSet, rgb: Floats) -> Floats:
-    size = [PRIOR_ZOOM * cells for cells in exam.view.shown.shape[1:]]
-    return functional.interpolate(torch.from_numpy(rgb)[None], size, mode="bilinear")[0].numpy()
 
 
 def trained(
@@ -115,8 +130,8 @@ def trained(
     yield row.name, lambda _: HistoryModel(network)
 
 
-def barnes(exam: ValidationSet) -> Model:
-    is_gome2 = exam.view.shown is not exam.view.truth
+def barnes(each: ValidationSet) -> Model:
+    is_gome2 = each.view.shown is not each.view.truth
     return Barnes((24, 10) if is_gome2 else (8, 3, 1))
 
 
@@ -135,28 +150,29 @@ def main(training: Path, folder: Path, steps: int = STEPS, rows: list[Row] = ROW
     scores = json.loads(kept.read_text()) if kept.exists() else {}
     with of_file(training / "no2.nc", Options()) as file:
         daily = replace(file, prior=Prior.read(training / "prior.tif", file.grid))
-        with prepared(daily, folder / "days", base, lambda *_: None) as run:
-            views = make_views(run.series, base, folder, lambda *_: None)
-            # Another seed, so that the exams' plumes and noise are new too.
-            unseen = make_views(run.whole, replace(base, seed=99), folder, lambda *_: None)
-            papers = make_exams(run.whole, unseen)
+        folder.mkdir(parents=True, exist_ok=True)
+        whole = spool_series(daily, folder, lambda *_: None)
+    series = training_part(whole)
+    views = make_views(series, base, folder, lambda *_: None)
+    # Another seed, so that the plumes and noise of the validation are new too.
+    sets = make_sets(whole, make_views(whole, replace(base, seed=99), folder, lambda *_: None))
 
-            def score(
-                name: str, model: Callable[[ValidationSet], Model], has_prior: bool = False
-            ) -> None:
-                scores[name] = {
-                    title: x.score(model(x), picture_for(x, daily.prior.rgb) if has_prior else None)
-                    for title, x in papers.items()
-                }
-                kept.write_text(json.dumps(scores))
-                print(time.strftime("%T"), table(scores).splitlines()[-1], file=sys.stderr)
+    def score(name: str, model: Callable[[ValidationSet], Model], has_prior: bool = False) -> None:
+        scores[name] = {}
+        for title, each in sets.items():
+            tried = model(each)
+            if title in SHORT_HISTORIES_DAYS:
+                tried = Forgetful(tried, SHORT_HISTORIES_DAYS[title])
+            scores[name][title] = each.score(tried, whole.prior if has_prior else None)
+        kept.write_text(json.dumps(scores))
+        print(time.strftime("%T"), table(scores).splitlines()[-1], file=sys.stderr)
 
-            for row in (row for row in rows if row.name not in scores):
-                recipe = replace(base, **row.changes)
-                for name, model in trained(row, HistorySampler(run.series, views, recipe), folder):
-                    score(name, model, recipe.prior_share > 0)
-            score("Barnes interpolation", barnes)
-            score("Untrained: the interpolation alone", lambda _: HistoryModel(Corrector()))
+    for row in (row for row in rows if row.name not in scores):
+        recipe = replace(base, **row.changes)
+        for name, model in trained(row, row.sampler(series, views, recipe), folder):
+            score(name, model, recipe.prior_share > 0)
+    score("Barnes interpolation", barnes)
+    score("Untrained: the interpolation alone", lambda _: HistoryModel(Corrector()))
     return table(scores)
 
 

@@ -41,6 +41,9 @@ class Forgetful:
     model: Model
     history_days: int
 
+    def reduce_prior(self, rgb: Floats) -> Floats:
+        return self.model.reduce_prior(rgb)
+
     def estimate(self, days: Measurements, prior: Floats | None) -> tuple[Floats, Floats]:
         before = [(self.model.history_days - self.history_days, 0), (0, 0), (0, 0)]
         padded = np.pad(days.no2, before, constant_values=np.nan)

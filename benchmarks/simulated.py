@@ -11,9 +11,8 @@ from models.interface import Measurements
 from pipeline.core import days
 from pipeline.core.grid import MOROCCO
 from pipeline.core.settings import Screening
-from pipeline.read.footprints import Footprints
-from pipeline.read.gome2 import read_granule
-from pipeline.read.labels import SIMULATED_GOME2
+from pipeline.read.gome2 import SIMULATED_GOME2, read_granule
+from pipeline.read.granule import Footprints
 from pipeline.regrid.swath import regrid_footprints
 from pipeline.simulator.atmosphere import no2_molecules_cm2
 from pipeline.simulator.gome2 import overpasses, simulate

@@ -32,12 +32,12 @@ def no2fill(*arguments: object) -> None:
 
 def try_a_bad_candidate(home: Home, path: Path) -> None:
     """The current model, made too high by a third of the local spread."""
-    lesson = LearningData.of(home)
-    network = registry.load_networks(kept_models.path_of(home, lesson.current))
+    data = LearningData.of(home)
+    network = registry.load_network(kept_models.path_of(home, data.current))
     network.head.bias.data[0] += 1 / 3
-    path.write_bytes(registry.serialise(network, {}))
+    path.write_bytes(registry.serialise(registry.kinds()["history"], network, {}))
     name = kept_models.keep(home, path)
-    print(name, decide(lesson, name, score_candidate(lesson, name, lambda *_: None)).outcome)
+    print(name, decide(data, name, score_candidate(data, name, lambda *_: None)).outcome)
 
 
 def main(prior: Path, case: Path) -> None:

@@ -11,7 +11,8 @@ from benchmarks.sites import Site, open_site
 from pipeline.core import days
 from pipeline.fill.filler import FilledDay
 from pipeline.publish.maps import mapped_days, publish_all, read_day
-from pipeline.regrid.merge import measure, measure_shared
+from pipeline.read.gome2 import GOME2
+from pipeline.regrid.merge import measure, measure_in_workers
 from pipeline.stores import catalogue
 from pipeline.sync import open_stores
 
@@ -37,10 +38,10 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
     with open_stores(site.home.path) as stores, stores.engine.connect() as connection:
         home = stores.home
         period = mapped_days(connection, days.ORIGIN, days.now().date())
-        inputs = [catalogue.inputs_by_day(connection, x) for x in days.batches(period, 32)]
+        inputs = [catalogue.inputs_of(connection, x) for x in days.batches(period, 32)]
         shared, alone, merging, inside = in_turns(
-            per_day(lambda: [measure_shared(home, each) for each in inputs]),
-            per_day(lambda: [measure(home, each) for each in inputs]),
+            per_day(lambda: [measure_in_workers(home, each) for each in inputs]),
+            per_day(lambda: [measure(home, each, GOME2) for each in inputs]),
             per_day(lambda: [chain.merge(paths) for _, paths in by_hand.by_day(folder)]),
             partial(_harp_in_one_process, site, folder, chain),
             rounds=3,

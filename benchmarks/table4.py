@@ -23,17 +23,18 @@ from benchmarks.local_global import ContextDiscriminators, LocalGlobal
 from benchmarks.patch_match import patch_match
 from models import registry
 from models.baselines import DayByDay
-from models.paper.examples import MaskSource, PaperRecipe, Sampler
+from models.paper.examples import PaperRecipe, Sampler
 from models.paper.masks import make_bank
 from models.paper.model import PaperModel
 from models.paper.training import fit
+from models.training.checkpoint import Checkpoint
 from pipeline.core.files import replacing
 from pipeline.fill.filler import Filler
 from pipeline.home.inputs import Options
 from pipeline.learn import report
 from pipeline.learn.evaluation import Candidate, baseline_candidates, evaluate, plan_trials
 from pipeline.learn.series import DailySeries, Prior, of_file
-from pipeline.learn.training import prepared, train_paper
+from pipeline.learn.training import spool_series, train
 
 # The settings were chosen with days and ground held out. The cases are later than all of train/.
 RECIPE = PaperRecipe(hold_out=False)
@@ -59,7 +60,7 @@ def rows(recipe: PaperRecipe) -> list[Row]:
         Row("LocalGlobal", "local-global", recipe, has_prior=False, is_local_global=True),
         Row("Paper, L2 alone", "l2-alone", replace(recipe, adversarial_weight=0)),
         Row(PAPER, "paper", recipe),
-        Row("Paper, real masks", "real-masks", replace(recipe, masks=MaskSource.REAL)),
+        Row("Paper, real masks", "real-masks", replace(recipe, masks="real")),
         Row("Paper, no prior", "no-prior", recipe, has_prior=False),
     ]
 
@@ -72,16 +73,21 @@ def train_row(cases: Path, folder: Path, row: Row) -> None:
     with of_file(cases / "train/no2.nc", Options()) as daily:
         prior = Prior.read(cases / "train/prior.tif", daily.grid) if row.has_prior else None
         if not row.is_local_global:
-            train_paper(replace(daily, prior=prior), row.path(folder), row.recipe, on_step)
+            series = replace(daily, prior=prior)
+            train(registry.kinds()["paper"], row.recipe, series, row.path(folder), on_step)
             return
-        with prepared(daily, row.path(folder), row.recipe, on_step) as run:
-            sampler = Sampler(run.series, make_bank(run.series, row.recipe, run.checkpoint).masks)
-            made = fit(sampler, row.recipe, run.checkpoint, LocalGlobal, ContextDiscriminators)
-            with replacing(row.path(folder)) as partial_path:
-                safetensors.torch.save_model(made, str(partial_path))
+        folder.mkdir(parents=True, exist_ok=True)
+        series = spool_series(daily, folder, on_step)
+    checkpoint = Checkpoint(folder / f"{row.file}.checkpoints", str(row.recipe), on_step)
+    sampler = Sampler(series, make_bank(series, row.recipe, checkpoint).masks)
+    torch.manual_seed(row.recipe.seed)
+    made = fit(LocalGlobal(), ContextDiscriminators(), sampler, row.recipe, checkpoint)
+    with replacing(row.path(folder)) as partial_path:
+        safetensors.torch.save_model(made, str(partial_path))
+    checkpoint.clear()
 
 
-def entrant(row: Row, folder: Path, daily: DailySeries) -> Candidate:
+def candidate(row: Row, folder: Path, daily: DailySeries) -> Candidate:
     if row.is_local_global:
         safetensors.torch.load_model(networks := LocalGlobal(), row.path(folder))
         return Candidate(row.name, Filler(PaperModel(networks), None))
@@ -94,7 +100,7 @@ def table(case: Path, trained: list[Row], folder: Path) -> Iterator[str]:
     """Each error, and its ratio to the paper's model's with a 95% interval over resampled days."""
     with open_case(case) as (daily, truth):
         field = [Candidate("PatchMatch", Filler(DayByDay(patch_match), None))]
-        field += [entrant(row, folder, daily) for row in trained] + baseline_candidates(daily)
+        field += [candidate(row, folder, daily) for row in trained] + baseline_candidates(daily)
         results = evaluate(field, plan_trials(daily, field, truth=truth), lambda *_: None)
     report.draw_samples(results, daily, folder / f"{case.name}.png")
     resamples = np.random.default_rng(0).integers(

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import os
+import sys
 
 # The numbers of these options in glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
@@ -12,7 +13,8 @@ _NEVER = -1
 # Imports make many objects, none of which becomes garbage. Running the collector over them, at the
 # start and again at exit, would cost a second of every command and scheduled run.
 gc.set_threshold(200_000)
-atexit.register(gc.freeze)
+# torch imports triton when it trains, and triton prints pages of warnings if it is not collected.
+atexit.register(lambda: "triton" in sys.modules or gc.freeze())
 # After each matrix product, numpy's threads would spin on the cores that torch needs next.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # This gives torch's tensors huge pages, which are far quicker to map.

@@ -1,4 +1,4 @@
-"""A Dask cluster as the crew. Its workers get no home folder, database or EUMETSAT account."""
+"""Regrids and fills on a Dask cluster, whose workers get no home folder, database or login."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,13 +9,14 @@ from typing import Any
 
 from prefect import Task
 
-from flows.maps import Inputs, Measured, fill
 from flows.run import stage
 from pipeline.core.errors import ServerError, SettingsError
 from pipeline.core.files import is_remote
-from pipeline.fill.filler import FilledDay, PackedFillers
+from pipeline.day import Executor
+from pipeline.fill.filler import FilledDay, PackedFillers, SlidingReader, fill_days
 from pipeline.home.folder import Home
-from pipeline.regrid.merge import measure, satellites_of
+from pipeline.read import instruments
+from pipeline.regrid.merge import Inputs, Measured, measure
 from pipeline.stores.map_store import MapStore
 from pipeline.stores.queue import Pending
 
@@ -33,32 +34,34 @@ _NO_WORKER_SECONDS = 120
 # The flow holds every batch of a turn in memory.
 _MOST_BATCHES = 16
 
-_regrid = stage(measure).with_options(name="regrid")
 
-
-@dataclass
-class Cluster:
-    home: Home
+@dataclass(kw_only=True)
+class Cluster(Executor):
     runner: DaskTaskRunner
-    size: int
 
-    def regrid(self, inputs: Sequence[Inputs]) -> list[Measured]:
-        calls = [{"home": self.home.without_secrets(), "inputs": each} for each in inputs]
-        return list(self._results(_regrid, calls))
+    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[Measured]:
+        shared = {"home": home.without_secrets(), "instrument": instruments.of_home(home)}
+        calls = [shared | {"inputs": batch} for batch in inputs]
+        return list(self._results(stage("regrid", measure), calls))
 
     def fill(
-        self, batches: Sequence[Sequence[Pending]], measured: Sequence[Measured]
+        self,
+        home: Home,
+        batches: Sequence[Sequence[Pending]],
+        measured: Sequence[Measured],
+        history: SlidingReader,  # noqa: ARG002
     ) -> Iterator[list[FilledDay]]:
+        """Each worker reads the earlier days from Zarr by itself."""
         calls = [
             {
                 "batch": batch,
-                "satellites": satellites_of(own),
-                "fillers": PackedFillers(self.home, {each.method for each in batch}),
-                "read": MapStore(self.home.without_secrets(), mode="r").read_measured,
+                "satellites": own.satellites,
+                "fillers": PackedFillers(home, {each.method for each in batch}),
+                "read": MapStore(home.without_secrets()).read_measured,
             }
             for batch, own in zip(batches, measured, strict=True)
         ]
-        return self._results(fill, calls)
+        return self._results(stage("fill", fill_days), calls)
 
     def _results[Result](
         self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]
@@ -87,7 +90,7 @@ def open_cluster(home: Home) -> Iterator[Cluster]:
         if other := [name for name, each in versions.items() if each != version("no2fill")]:
             raise ServerError(f"the Dask worker {other[0]} lacks no2fill {version('no2fill')}")
         # Two for each, so that none is idle while the flow publishes.
-        yield Cluster(home, runner, min(2 * len(versions), _MOST_BATCHES))
+        yield Cluster(runner=runner, batches_at_once=min(2 * len(versions), _MOST_BATCHES))
 
 
 def _is_done(future: distributed.Future[Any]) -> bool:

@@ -11,8 +11,6 @@ from pipeline.stores import prefect_server
 from pipeline.stores.prefect_server import NO_ANALYTICS, Access
 from pipeline.stores.servers import LOOPBACK
 
-_DRAIN_SECONDS = 10
-
 
 @contextmanager
 def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access | None]:
@@ -40,15 +38,6 @@ def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access |
         prefect_server.wait(home)
     else:
         _check_external()
-
-
-def finish_reporting() -> None:
-    """Send what is queued. At exit, Prefect would spend a minute retrying a stopped server."""
-    from prefect.events.worker import EventsWorker  # noqa: PLC0415
-    from prefect.logging.handlers import APILogHandler  # noqa: PLC0415
-
-    APILogHandler().flush()
-    EventsWorker.drain_all(timeout=_DRAIN_SECONDS)
 
 
 def _check_external() -> None:

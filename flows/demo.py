@@ -1,14 +1,14 @@
 """The whole service on simulated Morocco, in a home of its own."""
 
+import atexit
 import os
 import shlex
 import signal
 import sys
-from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 
-from flows.connect import connecting, finish_reporting
+from flows.connect import connecting
 from pipeline.analyse.plot import plot_day
 from pipeline.analyse.query import query_to_csv
 from pipeline.core import days, settings
@@ -32,13 +32,14 @@ def run_demo(path: Path, keep_serving: bool) -> None:
     with StandIn(SimulatedProducts(days.midnight(first))).serving() as variables:
         os.environ.update(variables)
         home = Home.open(path)
-        with ExitStack() as cleanup, Server(home, SERVICE).as_this_process():
-            cleanup.callback(stop_all, home)
+        with Server(home, SERVICE).as_this_process():
+            # Exit handlers run last first. So Prefect, which is imported after this, sends its
+            # last events while its server is still up.
+            atexit.register(stop_all, home)
             with connecting(home, "WARNING") as access:
                 from flows.maps import backfill  # noqa: PLC0415
                 from flows.prior import build_prior  # noqa: PLC0415
                 from flows.serve import serve_flows  # noqa: PLC0415
-            cleanup.callback(finish_reporting)
             print(build_prior(home.path, last))
             print(backfill(home.path, first, last))
             _show(home, last, access)

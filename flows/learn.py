@@ -31,17 +31,15 @@ def _learn(opened: Home, steps: int | None = None) -> str:
     from pipeline.learn.on_site import LearningData, decide, score_candidate  # noqa: PLC0415
 
     with opened.lock("learning"), stage_bars() as on_step:
-        lesson = LearningData.of(opened)
-        name_run(f"judged on {lesson.exam_days[0]} to {lesson.exam_days[-1]}")
+        data = LearningData.of(opened)
+        name_run(f"judged on {data.test_days[0]} to {data.test_days[-1]}")
         wanted = steps or opened.settings.learning_steps
-        candidate = stage(LearningData.train).with_options(name="fine-tune")(
-            lesson, wanted, on_step
-        )
-        results = stage(score_candidate)(lesson, candidate, on_step)
-        verdict = stage(decide)(lesson, candidate, results)
+        candidate = stage("fine-tune", LearningData.train)(data, wanted, on_step)
+        results = stage("score", score_candidate)(data, candidate, on_step)
+        verdict = stage("decide", decide)(data, candidate, results)
     summary = "\n".join(
         [
-            f"{lesson.daily.instrument}, hidden cells of {verdict.first_day} to {verdict.last_day},"
+            f"{data.daily.instrument}, hidden cells of {verdict.first_day} to {verdict.last_day},"
             " in 1e15 molecules/cm2:",
             *(f"  {name}: {figures(scores)}" for name, scores in verdict.scores.items()),
             f"{candidate} is {verdict.outcome}.",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger
 
-from flows.progress import progress_bars
+from flows.progress import stage_bars
 from flows.run import IDLE, begin_run, name_run, stage
 from pipeline.core.errors import BadInputError, No2fillError, ProductError
 from pipeline.home import priors
@@ -45,8 +45,8 @@ def _build(opened: Home, last: date | None = None, scenes: int | None = None) ->
             opened.grid, min(last or newest, newest), settings.prior_days, kept
         )
         crops, skipped = _gather(kept, order, wanted)
-        made = _average(crops)
-        name = _install(opened, made, before)
+        made = stage("mosaic", mosaic.average)(crops)
+        name = stage("install", mosaic.install)(opened, made, before)
     summary = "\n".join(
         [
             f"Prior {name} is the mean of {len(crops)} {'simulated ' * made.simulated}scene(s) "
@@ -79,14 +79,14 @@ def _gather(
 ) -> tuple[dict[datetime, Path], list[str]]:
     """Take one scene at a time. A day that has none, or a bad one, gives way to the next."""
     crops, unusable = {}, []
-    with progress_bars() as progress:
-        bar = progress.add_task("Scenes", total=wanted)
+    fetch_scene = stage("scene", _try_scene).with_options(task_run_name="scene {slot:%F}")
+    with stage_bars() as on_step:
         for slot in order:
-            if problem := None if slot in kept else _fetch_scene(kept, slot):
+            if problem := None if slot in kept else fetch_scene(kept, slot):
                 unusable.append(f"Skipped {slot:%F %R}: {problem}.")
             if slot in kept:
                 crops[slot] = kept.path(slot)
-                progress.advance(bar)
+                on_step("Scenes", len(crops), wanted)
             if len(crops) == wanted:
                 return crops, unusable
             if len(unusable) == _MOST_UNUSABLE:
@@ -110,8 +110,3 @@ def _try_scene(kept: Scenes, slot: datetime) -> str | None:
     except (BadInputError, ProductError) as error:
         return str(error)
     return None
-
-
-_fetch_scene = stage(_try_scene).with_options(name="scene", task_run_name="scene {slot:%F}")
-_average = stage(mosaic.average).with_options(name="mosaic")
-_install = stage(mosaic.install)

@@ -10,11 +10,11 @@ from datetime import date
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from sqlalchemy import Connection, text
 
-from pipeline.admission import Outcome
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.home.folder import Home
 from pipeline.publish.maps import Change
+from pipeline.sync import InputLog
 
 _MOST_RUNS_LISTED = 6
 _CHANGES = {
@@ -29,12 +29,8 @@ _MOST_ROWS = 40
 
 
 @dataclass
-class Report:
-    inputs: list[Outcome] = field(default_factory=list)
+class Report(InputLog):
     changes: dict[date, Change] = field(default_factory=dict)
-    missed: dict[str, set[date]] = field(default_factory=dict)
-    fetched: int = 0
-    fetched_before: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -55,20 +51,17 @@ class Report:
     def note(self, changes: Mapping[date, Change]) -> None:
         self.changes |= {day: each for day, each in changes.items() if each != "unchanged"}
 
-    def miss(self, reason: str, missed: Iterable[date]) -> None:
-        for day in missed:
-            self.missed.setdefault(reason, set()).add(day)
-
     @property
     def summary(self) -> str:
         count = Counter(outcome.state for outcome in self.inputs)
         lines = [f"Inputs: {count['new']} new, {count['known']} known, {count['refused']} refused."]
-        if idle := sum(not outcome.reaches_grid for outcome in self.inputs):
+        if idle := sum(not x.new_entry.days for x in self.inputs if x.new_entry):
             lines.append(f"{idle} of the new inputs have nothing on the grid.")
-        if tied := sum(outcome.tied for outcome in self.inputs):
+        if self.tied:
             lines.append(
-                f"{tied} of the new files share days with another of the same revision. Where both "
-                "have a value the checksum decides; ingest with a higher --revision to prefer one."
+                f"{self.tied} of the new files share days with another of the same revision. Where "
+                "both have a value the checksum decides; ingest with a higher --revision to "
+                "prefer one."
             )
         for change, words in _CHANGES.items():
             if changed := [day for day, each in self.changes.items() if each == change]:
@@ -77,11 +70,11 @@ class Report:
             lines.append("No map changed.")
         return "\n".join(lines)
 
-    @property
-    def problems(self) -> list[str]:
-        return [f"refused {x.name}: {x.reason}" for x in self.inputs if x.state == "refused"] + [
-            f"could not get {days.describe(missed)}: {why}" for why, missed in self.missed.items()
-        ]
+    def raise_if_incomplete(self) -> None:
+        refused = [f"refused {x.name}: {x.reason}" for x in self.inputs if x.state == "refused"]
+        missed = [f"could not get {days.describe(x)}: {why}" for why, x in self.missed.items()]
+        if refused or missed:
+            raise IncompleteError("\n".join(refused + missed), self.summary)
 
 
 def _briefly(changed: list[date]) -> str:
@@ -137,7 +130,7 @@ def _sections(connection: Connection, report: Report) -> Iterator[str]:
     yield from _table("Could not be had", ["Days", "Reason"], missed)
     pixels = Counter[str]()
     for outcome in report.inputs:
-        pixels.update(outcome.pixels)
+        pixels.update(outcome.new_entry.pixels if outcome.new_entry else {})
     screened = [(name, n, f"{n / (pixels.total() or 1):.1%}") for name, n in pixels.items()]
     yield from _table("Pixels", ["Passed, or first rejected for", "Count", "Share"], screened)
     coverage = connection.execute(

@@ -16,6 +16,7 @@ from uuid import UUID
 from prefect import Task, get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run, task_run
 from prefect.states import Crashed
@@ -52,10 +53,10 @@ def begin_run(path: Path) -> Home:
     for name in _PREFECT_LOGGERS:
         logging.getLogger(name).addFilter(_without_own_tracebacks)
     home = Home.if_present(path) or Home.open(path)
-    mark_alive(home, UUID(flow_run.id))
+    _mark_alive(home, UUID(flow_run.id))
     with get_client(sync_client=True) as client:
         client.update_flow_run(flow_run.id, tags={*flow_run.tags, home_tag(home)})
-    close_marked(home)
+    _close_marked(home)
     return Home.open(path)
 
 
@@ -75,7 +76,7 @@ def name_run(name: str) -> None:
 
 
 def prune_runs(home: Home) -> None:
-    close_unmarked(home, home_tag(home))
+    _close_unmarked(home)
     kept = timedelta(days=home.settings.keep_runs_days)
     own: dict[str, Any] = {"tags": {"all_": [home_tag(home)]}, "state": {"type": {"any_": _ENDED}}}
     for age, which in ((kept, own), (_IDLE_KEPT, own | {"name": {"like_": IDLE}})):
@@ -94,14 +95,18 @@ def delete_runs(which: dict[str, Any]) -> None:
                 client.delete_flow_run(run.id)
 
 
-def stage[**Arguments, Result](function: Callable[Arguments, Result]) -> Task[Arguments, Result]:
+def stage[**Arguments, Result](
+    name: str, function: Callable[Arguments, Result]
+) -> Task[Arguments, Result]:
+    """Makes the function a Prefect task, whose time is added up under `name`."""
+
     @wraps(function)
     def timed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         with _counted():
             return function(*arguments, **options)
 
     # The stores remember what is done, so Prefect need not hash arguments or keep results.
-    return task(cache_policy=NO_CACHE, persist_result=False)(timed)
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False)(timed)
 
 
 @contextmanager
@@ -124,7 +129,7 @@ def _counted() -> Iterator[None]:
         seconds[name] = seconds.get(name, 0) + time.monotonic() - start
 
 
-def mark_alive(home: Home, run_id: UUID) -> None:
+def _mark_alive(home: Home, run_id: UUID) -> None:
     """With a lock that only the end of this process releases."""
     path = _folder(home) / str(run_id)
     if not path.exists():
@@ -133,7 +138,7 @@ def mark_alive(home: Home, run_id: UUID) -> None:
         path.with_suffix(".partial").rename(path)
 
 
-def close_marked(home: Home) -> None:
+def _close_marked(home: Home) -> None:
     for path in _folder(home).glob("*-????????????"):
         with suppress(FileNotFoundError), path.open("r+") as mark:
             if try_lock(mark, fcntl.LOCK_EX):
@@ -141,14 +146,17 @@ def close_marked(home: Home) -> None:
                 path.unlink()
 
 
-def close_unmarked(home: Home, tag: str) -> None:
-    """Those that were killed before their first line."""
+def _close_unmarked(home: Home) -> None:
+    """Closes the flow runs that were killed before they could mark themselves as alive."""
+    unfinished: list[FlowRun] = []
+    which = FlowRunFilter.model_validate(_UNFINISHED)
     with get_client(sync_client=True) as client:
-        unfinished = client.read_flow_runs(
-            flow_run_filter=FlowRunFilter.model_validate(_UNFINISHED)
-        )
+        while page := client.read_flow_runs(flow_run_filter=which, offset=len(unfinished)):
+            unfinished += page
     for run in unfinished:
-        is_own = tag in run.tags if run.tags else run.parameters.get("home") == str(home.path)
+        is_own = home_tag(home) in run.tags or (
+            not run.tags and run.parameters.get("home") == str(home.path)
+        )
         is_old = run.state is not None and days.now() - run.state.timestamp > _UNMARKED
         if is_own and is_old and not (_folder(home) / str(run.id)).exists():
             _close(run.id)

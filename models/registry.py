@@ -1,4 +1,7 @@
-"""The kinds of model, and their weights files, each of which records how it was made."""
+"""The kinds of model, and their weights files, each of which records how it was made.
+
+torch is imported only where it is needed, so that a poll with nothing to fill starts quickly.
+"""
 
 import json
 from collections.abc import Mapping
@@ -6,18 +9,33 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import safetensors
+
 from models.errors import ModelError
 from models.interface import Model
 
 if TYPE_CHECKING:
-    from models.history.model import Corrector
-    from models.paper.model import PaperNetworks
+    from torch import nn
+
+    from models.training.run import ModelKind
 
 SHIPPED = Path(__file__).with_name("shipped")
 SUFFIX = ".safetensors"
 
-# Stored weights depend on the layers and the scaling. A change to either needs a new name.
-_HISTORY, _PAPER = "history-1", "paper-1"
+
+def kinds() -> dict[str, ModelKind]:
+    from models.history.training import HISTORY
+    from models.paper.training import PAPER
+
+    return {kind.name: kind for kind in (HISTORY, PAPER)}
+
+
+def kind_of(path: Path) -> ModelKind:
+    architecture = _metadata(path).get("architecture")
+    for kind in kinds().values():
+        if kind.architecture == architecture:
+            return kind
+    raise ModelError(f"{path} is no model that this version of no2fill knows")
 
 
 def shipped() -> dict[str, Path]:
@@ -25,7 +43,7 @@ def shipped() -> dict[str, Path]:
 
 
 def find(name: str, folder: Path = Path()) -> Path:
-    """A shipped model by its name, or a weights file by its path from `folder`."""
+    """Finds a shipped model by its name, or a weights file by its path from `folder`."""
     path = shipped().get(name, folder / Path(name).expanduser())
     if not path.is_file():
         raise ModelError(
@@ -34,62 +52,44 @@ def find(name: str, folder: Path = Path()) -> Path:
     return path
 
 
-def serialise(networks: Corrector | PaperNetworks, made: Mapping[str, object]) -> bytes:
-    import safetensors.torch
+def serialise(kind: ModelKind, network: nn.Module, made: Mapping[str, object]) -> bytes:
+    from safetensors.torch import save
 
-    from models.history.model import Corrector
-
-    tensors = {name: tensor.contiguous() for name, tensor in networks.state_dict().items()}
-    architecture = _HISTORY if isinstance(networks, Corrector) else _PAPER
-    return safetensors.torch.save(
-        tensors, {"architecture": architecture, "record": json.dumps(made)}
-    )
+    tensors = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    return save(tensors, {"architecture": kind.architecture, "record": json.dumps(made)})
 
 
 def record(path: Path) -> dict[str, Any]:
-    """How the model was made."""
+    """Reads the data, recipe and scores that the model's training recorded."""
     return dict(json.loads(_metadata(path).get("record", "{}")))
 
 
 def training_data(path: Path) -> list[dict[str, Any]]:
-    """The days and ground that a model has learnt from, those of its ancestors included."""
+    """Lists the days and ground that a model has learnt from, those of its ancestors included."""
     made = record(path)
     return [made["data"], *made.get("parent", {}).get("data", [])] if "data" in made else []
 
 
-def load_networks(path: Path) -> Corrector | PaperNetworks:
-    import safetensors.torch
+def load_network(path: Path) -> nn.Module:
+    from safetensors.torch import load_file
 
-    from models.history.model import Corrector
-    from models.paper.model import PaperNetworks
-
-    architecture = _metadata(path).get("architecture")
-    if architecture not in (_HISTORY, _PAPER):
-        raise ModelError(f"{path} is no model that this version of no2fill knows")
-    networks = Corrector() if architecture == _HISTORY else PaperNetworks()
+    network = kind_of(path).new_network()
     try:
-        networks.load_state_dict(safetensors.torch.load_file(path))
+        network.load_state_dict(load_file(path))
     except RuntimeError as error:
         raise ModelError(f"{path} is not a whole weights file: {error}") from error
-    if not all(x.isfinite().all() for x in networks.state_dict().values()):
+    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
         raise ModelError(f"{path} holds weights that are not finite")
-    return networks
+    return network
 
 
 def load(path: Path) -> Model:
     from models.device import on_best_device
-    from models.history.model import Corrector, HistoryModel
-    from models.paper.model import PaperModel
 
-    networks = load_networks(path)
-    if isinstance(networks, Corrector):
-        return on_best_device(partial(HistoryModel, networks))
-    return on_best_device(partial(PaperModel, networks))
+    return on_best_device(partial(kind_of(path).as_model, load_network(path)))
 
 
 def _metadata(path: Path) -> dict[str, str]:
-    import safetensors
-
     try:
         with safetensors.safe_open(path, "np") as file:
             return dict(file.metadata() or {})

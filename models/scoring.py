@@ -1,12 +1,14 @@
 """Hides measured cells from a model, and measures its error on them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from models.interface import UNIT_MOLECULES_CM2, Floats, Maps
+from models.interface import UNIT_MOLECULES_CM2, Floats, Maps, Measurements, Model, complete
 from models.windows import Box
 
 _SIGMAS_IN_90_PERCENT = 1.645
@@ -28,12 +30,45 @@ def hide(
     return seen, np.where(given_away, np.float32("nan"), no2)
 
 
+@dataclass(frozen=True)
+class Trial:
+    """One day to fill. `shown` ends with that day, and `truth` is NaN where it is not scored."""
+
+    shown: Measurements
+    truth: Floats
+    # The truth's own error, where it is a measurement that states one.
+    truth_sigma: Floats | float = 0
+
+    @classmethod
+    def under_first_cover(
+        cls,
+        shown: Measurements,
+        covers: Iterable[NDArray[np.bool_]],
+        footprint_cells: tuple[int, int],
+    ) -> Trial | None:
+        """Hides part of the last day, in place, under the first cover that leaves a score."""
+        for cover in covers:
+            seen, truth = hide(shown.no2[-1], cover, footprint_cells)
+            if np.isfinite(seen).any() and np.isfinite(truth).any():
+                noise = np.nan_to_num(shown.sigma[-1])
+                shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
+                return cls(shown, truth, noise)
+        return None
+
+
 class Errors:
-    """`sums` has one number of each figure for each call of `add`; no map is kept."""
+    """Adds up errors in 1e15 molecules/cm2. For each figure, `sums` has one number for each map."""
 
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = defaultdict(list)
         self._cells: dict[str, int] = defaultdict(int)
+
+    def score(self, model: Model, reduced_prior: Floats | None, trial: Trial) -> Floats:
+        """Fills the trial's day as the service would, adds its errors, and returns the fill."""
+        maps = complete(model, trial.shown[-model.history_days - 1 :], reduced_prior)[0]
+        sigma = np.hypot(maps.sigma, trial.truth_sigma, dtype=np.float32)
+        self.add(replace(maps, sigma=sigma), trial.truth)
+        return maps.no2
 
     def add(self, maps: Maps, truth: Floats) -> None:
         """Compare wherever `truth` is known and the day has a map."""

@@ -1,39 +1,168 @@
-"""Reads a new file once through, to learn its instrument and days, or why it cannot be used."""
+"""Accepts or refuses new files. The home keeps a copy of each one that it accepts.
+
+Worker processes do the reading, because a damaged file can crash or hang a library.
+"""
 
 import os
 import resource
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
 from filelock import FileLock
 
-from pipeline.core import days
-from pipeline.core.errors import BadInputError
+from pipeline.core import days, workers
+from pipeline.core.errors import BadInputError, HomeError, WorkerCrashedError, WorkerTimeoutError
 from pipeline.core.files import checksum
-from pipeline.core.workers import processor_limit, renew_processor_limit
-from pipeline.home.folder import Home
+from pipeline.core.workers import Worker
+from pipeline.home.folder import FORMAT, Home
 from pipeline.home.inputs import GRIDDED, Entry, Input, KeptInputs, Options, options_kept_beside
-from pipeline.read import labels
+from pipeline.read import instruments, labels
 from pipeline.read.formats import Format, detect, is_zip, refusing_damage, unzip
-from pipeline.read.gome2 import read_granule
+from pipeline.read.granule import Instrument
+from pipeline.regrid.merge import open_kept_gridded
 
 LARGEST_MEMORY_BYTES = 2**32
-# Holds the checksum of the file that a library is reading.
-BEING_READ = ".being-read"
-
-# Far longer than any sound file needs. A damaged one can send HDF5 round in circles.
+# Reading a file may take this much processor time, which is far more than a sound one needs.
+LEAST_SECONDS = 60
 _SECONDS_PER_BYTE = 1e-5
+_FILES_PER_CALL = 16
+# While a library reads a file, this file in the worker's folder holds its checksum.
+_BEING_READ = ".being-read"
 
 
-def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one file. A file that cannot even be opened has no id."""
+
+    name: str
+    state: Literal["new", "known", "refused"]
+    id: str | None
+    reason: str = ""
+    new_entry: Entry | None = None
+
+    @classmethod
+    def refusal(cls, path: Path, input_id: str | None, reason: object) -> Outcome:
+        return cls(_printable(path.name), "refused", input_id, _printable(str(reason)))
+
+
+def accept_files(
+    home: Home, paths: Sequence[Path], options: Options, advance: Callable[[int], object]
+) -> list[list[Outcome]]:
+    """Gives one outcome for a file, or one for each data file in a zip archive.
+
+    Call this under the writer lock. `advance` is told how many more paths are done.
+    """
+    with home.scratch() as scratch:
+        acceptor = Acceptor(home, options, scratch, LEAST_SECONDS)
+
+        def accept(worker: Worker, some: Sequence[Path]) -> list[list[Outcome]]:
+            outcomes = acceptor.run_in(worker, some)
+            advance(len(some))
+            return outcomes
+
+        # Files go one at a time until the first has fixed the home's instrument.
+        done: list[list[Outcome]] = []
+        while len(done) < len(paths) and home.record.contents is None:
+            done += accept(workers.input_workers()[0], [paths[len(done)]])
+        rest = paths[len(done) :]
+        size = max(min(len(rest) // workers.cores(), _FILES_PER_CALL), 1)
+        shared = workers.share_among_workers(accept, days.batches(rest, size))
+    return done + [of_path for some in shared for of_path in some]
+
+
+@dataclass(frozen=True)
+class Acceptor:
+    home: Home
+    options: Options
+    scratch: Path
+    least_seconds: float
+    # For the checksum of each file that has crashed or hung a worker, the reason for its refusal.
+    harmful: Mapping[str, str] = field(default_factory=dict)
+
+    def run_in(self, worker: Worker, paths: Sequence[Path]) -> list[list[Outcome]]:
+        """After a crash or a hang, it starts again and refuses the file that was being read."""
+        with TemporaryDirectory(dir=self.scratch) as folder:
+            try:
+                return worker.call(self.accept, paths, Path(folder))
+            except (WorkerCrashedError, WorkerTimeoutError) as error:
+                if not (mark := Path(folder, _BEING_READ)).exists():
+                    raise
+                harmful = {**self.harmful, mark.read_text(): error.as_refusal}
+        return replace(self, harmful=harmful).run_in(worker, paths)
+
+    def accept(self, paths: Sequence[Path], folder: Path) -> list[list[Outcome]]:
+        (folder / "copy").mkdir()
+        with _memory_capped():
+            return [list(self._accept_path(path, folder)) for path in paths]
+
+    def _accept_path(self, path: Path, folder: Path) -> Iterator[Outcome]:
+        if not path.is_file() or not os.access(path, os.R_OK):
+            yield Outcome.refusal(path, None, "it is not a readable file")
+        elif not is_zip(path):
+            yield self._accept_file(path, folder)
+        else:
+            try:
+                with TemporaryDirectory(dir=folder) as unpacked:
+                    yield from (self._accept_file(x, folder) for x in unzip(path, Path(unpacked)))
+            except BadInputError as error:
+                yield Outcome.refusal(path, checksum(path), error)
+
+    def _accept_file(self, path: Path, folder: Path) -> Outcome:
+        name, inputs = _printable(path.name), KeptInputs(self.home)
+        digest = input_id = checksum(path)
+        try:
+            with self._reading(path, digest, folder):
+                instrument = _instrument_of_granule(path)
+            if not instrument and len(dates := labels.days_in_name(name)) == 1:
+                input_id += f"-{dates[0]}"
+            options = self.options.over(options_kept_beside(path, input_id))
+            # Another worker may have the same content under another name.
+            with FileLock(self.scratch / input_id):
+                if earlier := inputs.find(input_id):
+                    kept = earlier.input
+                    options = kept.options if instrument else options.over(kept.options)
+                    if options == kept.options and inputs.is_intact(kept):
+                        return Outcome(name, "known", input_id)
+                kept_name = earlier.input.name if earlier else name
+                with _copied(path, folder / "copy" / kept_name, digest) as copy:
+                    with self._reading(copy, digest, folder):
+                        instrument_name, entry = (
+                            inspect_granule(self.home, copy, input_id, instrument)
+                            if instrument
+                            else inspect_gridded(self.home, copy, input_id, options)
+                        )
+                    self.home.accept_instrument(instrument_name)
+                    inputs.keep(entry, copy)
+        except BadInputError as error:
+            return Outcome.refusal(path, input_id, str(error).replace(f"{folder}/copy/", ""))
+        return Outcome(name, "new", input_id, new_entry=entry)
+
+    @contextmanager
+    def _reading(self, path: Path, digest: str, folder: Path) -> Iterator[None]:
+        if digest in self.harmful:
+            raise BadInputError(self.harmful[digest])
+        (mark := folder / _BEING_READ).write_text(digest)
+        seconds = self.least_seconds + _SECONDS_PER_BYTE * path.stat().st_size
+        try:
+            with workers.processor_limit(seconds):
+                yield
+        finally:
+            mark.unlink()
+
+
+def inspect_granule(
+    home: Home, path: Path, input_id: str, instrument: Instrument
+) -> tuple[str, Entry]:
+    """Reads a granule through, and returns its instrument's name and its entry."""
     with refusing_damage():
-        granule = read_granule(path, home.settings.screening)
-    # Rejected pixels count too: they can displace the pixels of a worse product.
+        granule = instrument.read_granule(path, home.settings.screening)
+    # Rejected pixels count too, since they can displace the pixels of a worse product.
     near = granule.footprints.reaching(home.grid).any(0)
     reached = np.unique(granule.footprints.day[near]).tolist()
     kept = Input(
@@ -47,137 +176,66 @@ def inspect_granule(home: Home, path: Path, input_id: str) -> tuple[str, Entry]:
 
 
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
+    """Reads a gridded file through, and returns its instrument's name and its entry."""
     # These take a second to import, which a home of granules never pays.
     from pipeline.read.opening import open_gridded  # noqa: PLC0415
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
 
     quantity = home.settings.quantity
     with open_gridded(path, options, quantity) as source:
-        instrument = labels.settle_instrument(source.instrument, options.instrument)
+        instrument = instruments.settle_name(source.instrument, options.instrument)
         if source.quantity not in (None, quantity):
             raise BadInputError(
                 f"it holds the {source.quantity} column, and this home the {quantity} one; "
                 "a home's `quantity` setting can be 'tropospheric' or 'total'"
             )
-        file = RegriddedFile(source, home.grid)
-        measured = []
+        file, measured = RegriddedFile(source, home.grid), []
         for day in file.steps_by_day:
-            renew_processor_limit()
-            measured += [day] if np.isfinite(file.read(day).no2).any() else []
+            workers.renew_processor_limit()
+            if np.isfinite(file.read(day).no2).any():
+                measured.append(day)
     for day in measured:
         if not days.ORIGIN <= day <= days.now().date() + days.ONE_DAY:
             raise BadInputError(f"its day {day} is not between {days.ORIGIN} and today")
     kept = Input(
         id=input_id, name=path.name, kind=GRIDDED, revision=options.revision or 0, options=options
     )
-    return instrument, Entry(input=kept, days=measured)
+    return instrument, Entry(input=kept, days=measured, source_cells=file.source_cells)
 
 
-@dataclass(frozen=True)
-class Kept:
-    name: str
-    entry: Entry
-    was_kept_before: bool
+def upgrade(home: Home) -> None:
+    """Raises a home from format 1, which did not record how coarse its gridded inputs are."""
+    if home.record.format < FORMAT:
+        gridded = [each.input for each in KeptInputs(home).entries() if each.input.kind == GRIDDED]
+        spans = workers.share_among_workers(
+            lambda worker, kept: worker.call(_source_cells, home, kept), gridded
+        )
+        home.widen_source_cells(spans)
+        home.update(format=FORMAT)
 
 
-@dataclass(frozen=True)
-class Refused:
-    """A file that cannot even be opened has no id."""
-
-    name: str
-    id: str | None
-    reason: str
-
-    @classmethod
-    def of(cls, path: Path, input_id: str | None, reason: object) -> Refused:
-        return cls(_printable(path.name), input_id, _printable(str(reason)))
+def _source_cells(home: Home, kept: Input) -> tuple[int, int]:
+    try:
+        with open_kept_gridded(home, kept) as file:
+            return file.source_cells
+    # A lost copy is reported when it is needed, and is measured when it is ingested again.
+    except HomeError:
+        return 0, 0
 
 
-@dataclass(frozen=True)
-class Intake:
-    home: Home
-    options: Options
-    scratch: Path
-    # Reasons for refusal, by checksum.
-    blamed: Mapping[str, str] = field(default_factory=dict)
-    least_seconds: float = 60
-
-    def take(self, paths: Sequence[Path], folder: Path) -> list[list[Kept | Refused]]:
-        """One result for a file, or one for each data file in a zip archive."""
-        (folder / "copy").mkdir()
-        with _memory_capped():
-            return [list(self._take(path, folder)) for path in paths]
-
-    def _take(self, path: Path, folder: Path) -> Iterator[Kept | Refused]:
-        if not path.is_file() or not os.access(path, os.R_OK):
-            yield Refused.of(path, None, "it is not a readable file")
-        elif not is_zip(path):
-            yield self._take_file(path, folder)
-        else:
-            try:
-                with TemporaryDirectory(dir=folder) as unpacked:
-                    yield from (self._take_file(x, folder) for x in unzip(path, Path(unpacked)))
-            except BadInputError as error:
-                yield Refused.of(path, checksum(path), error)
-
-    def _take_file(self, path: Path, folder: Path) -> Kept | Refused:
-        name, archive = _printable(path.name), KeptInputs(self.home)
-        digest = input_id = checksum(path)
-        try:
-            with self._reading(path, digest, folder):
-                is_granule = _is_granule(path)
-            if not is_granule and len(dates := labels.days_in_name(name)) == 1:
-                input_id += f"-{dates[0]}"
-            options = self.options.over(options_kept_beside(path, input_id))
-            # Another helper may have the same content under another name.
-            with FileLock(self.scratch / input_id):
-                if earlier := archive.find(input_id):
-                    kept = earlier.input
-                    options = kept.options if is_granule else options.over(kept.options)
-                    if options == kept.options and archive.is_intact(kept):
-                        return Kept(name, earlier, was_kept_before=True)
-                kept_name = earlier.input.name if earlier else name
-                with _copied(path, folder / "copy" / kept_name, digest) as x:
-                    with self._reading(x, digest, folder):
-                        instrument, entry = self._inspect(x, input_id, is_granule, options)
-                    self.home.accept_instrument(instrument)
-                    archive.keep(entry, x)
-        except BadInputError as error:
-            return Refused.of(path, input_id, str(error).replace(f"{folder}/copy/", ""))
-        return Kept(name, entry, was_kept_before=False)
-
-    def _inspect(
-        self, path: Path, input_id: str, is_granule: bool, options: Options
-    ) -> tuple[str, Entry]:
-        if is_granule:
-            return inspect_granule(self.home, path, input_id)
-        return inspect_gridded(self.home, path, input_id, options)
-
-    @contextmanager
-    def _reading(self, path: Path, digest: str, folder: Path) -> Iterator[None]:
-        if digest in self.blamed:
-            raise BadInputError(self.blamed[digest])
-        (mark := folder / BEING_READ).write_text(digest)
-        try:
-            with processor_limit(self.least_seconds + _SECONDS_PER_BYTE * path.stat().st_size):
-                yield
-        finally:
-            mark.unlink()
-
-
-def _is_granule(path: Path) -> bool:
-    found = detect(path)
-    if found is Format.GEOTIFF:
+def _instrument_of_granule(path: Path) -> Instrument | None:
+    """Gives None for a gridded file."""
+    if detect(path) is Format.GEOTIFF:
         from pipeline.read.geotiff import refuse_needed_sidecars  # noqa: PLC0415
 
         with refusing_damage():
             refuse_needed_sidecars(path)
-    return found is Format.GRANULE
+    return instruments.of_granule(path)
 
 
 @contextmanager
 def _copied(path: Path, copy: Path, digest: str) -> Iterator[Path]:
-    """The copy is what gets read, so that the home keeps just what it checked."""
+    """The copy is what gets read, so that the home keeps exactly what it checked."""
     try:
         if checksum(shutil.copyfile(path, copy)) != digest:
             raise BadInputError("it changed while it was read; ingest it once it is complete")

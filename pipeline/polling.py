@@ -1,92 +1,201 @@
-"""Downloads the products that a home lacks, and takes them in."""
+"""Fetches the granules that a home lacks, in a poll or a backfill, and then makes their maps."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from pipeline.admission import Outcome, admitting
+from pydantic import BaseModel, ValidationError
+
 from pipeline.core import days
-from pipeline.core.errors import HomeError, ProductError, UnavailableError
-from pipeline.fetch.data_store import Product
-from pipeline.fetch.eumetsat_login import find_login
-from pipeline.fetch.source import DataStore
+from pipeline.core.errors import FetchError, HomeError, ProductError, UnavailableError
+from pipeline.core.files import write_text
+from pipeline.core.workers import start_input_workers
+from pipeline.day import Executor, Stores
+from pipeline.fetch.data_store import DataStore
+from pipeline.fetch.source import Fetcher, Product, Source
 from pipeline.home.folder import Home
 from pipeline.home.inputs import KeptInputs, Options
-from pipeline.read.labels import GOME2
+from pipeline.publish.maps import mapped_days
+from pipeline.read import instruments
 from pipeline.stores import catalogue
-from pipeline.sync import Stores
+from pipeline.sync import InputLog, synchronise, take_in
 
-# After this many in a row the service is down, and the rest would each wait out their deadlines.
+# An instrument names one of these.
+SOURCES: dict[str, Callable[[Home], Source]] = {"data-store": DataStore.of}
+
+_WINDOW = timedelta(days=10)
+# After this many in a row the source is down, and the rest would each wait out their deadlines.
 _OUTAGE_FAILURES = 3
 
 
+def source_of(home: Home) -> Source:
+    """Also checks that the home has a login for it."""
+    if instrument := instruments.of_home(home):
+        return SOURCES[instrument.source](home)
+    polled = " or ".join(each.name for each in instruments.INSTRUMENTS)
+    raise HomeError(
+        f"only {polled} can be fetched, and this home holds another instrument; "
+        "use a separate home for each instrument"
+    )
+
+
 @dataclass(frozen=True)
-class Downloads:
-    files: dict[Product, Path]
-    failures: dict[Product, str]
+class Poller:
+    """Maps are made after all the fetching, so that a day that cannot be made stops no download."""
 
+    stores: Stores
+    fetcher: Fetcher
+    executor: Executor
+    log: InputLog
 
-def check_can_fetch(home: Home) -> None:
-    find_login(home)
-    contents = home.record.contents
-    if contents and GOME2 not in contents.instrument:
-        raise HomeError(
-            f"this home holds {contents.instrument}, and the Data Store's granules are {GOME2}; "
-            "use a separate home for each instrument"
-        )
-
-
-def poll_start(stores: Stores, data_store: DataStore) -> datetime:
-    """The look-back before the last complete search; at first, the Data Store's oldest granule."""
-    with stores.engine.connect() as connection:
-        searched = catalogue.searched_until(connection)
-    if searched is not None:
-        return searched - stores.home.settings.look_back_days * days.ONE_DAY
-    oldest = data_store.oldest() or days.now()
-    # From here on, only the poll's progress makes days final.
-    with stores.engine.begin() as connection:
-        catalogue.advance_search(connection, oldest)
-    return oldest
-
-
-def not_yet_downloaded(
-    stores: Stores, products: Sequence[Product], retry_refused: bool
-) -> list[Product]:
-    with stores.engine.connect() as connection:
-        ids = (product.id for product in products)
-        known = catalogue.downloaded(connection, ids, or_refused=not retry_refused)
-    return [product for product in products if (product.id, product.version) not in known]
-
-
-def download_all(
-    data_store: DataStore, products: Sequence[Product], folder: Path, advance: Callable[[], None]
-) -> Downloads:
-    downloads, in_a_row, outage = Downloads({}, {}), 0, ""
-    for number, product in enumerate(products):
-        # The id is the server's text, so it does not get to choose a path.
-        path = folder / str(number) / f"{re.sub(r'[^-A-Za-z0-9_]', '_', product.id)[:200]}.zip"
+    def poll(self) -> None:
+        """Fetches all since the last complete search, and looks back for late granules."""
         try:
-            if in_a_row >= _OUTAGE_FAILURES:
-                raise UnavailableError(outage)
-            data_store.download(product, path)
-            downloads.files[product], in_a_row = path, 0
-        except UnavailableError as error:
-            downloads.failures[product] = outage = str(error)
-            in_a_row += 1
-        except ProductError as error:
-            downloads.failures[product] = str(error)
-        advance()
-    return downloads
+            is_complete = True
+            for start, end in _windows(self._poll_start(), days.now()):
+                is_complete &= not self._give_up_on_old(self._fetch(start, end)[1])
+                if is_complete:
+                    with self.stores.transaction() as connection:
+                        catalogue.advance_search(connection, end)
+        except FetchError:
+            synchronise(self.stores, self.executor)
+            raise
+        synchronise(self.stores, self.executor)
+
+    def backfill(self, first: date, last: date) -> None:
+        """Fetches a period, both days included, and logs the days that could not be had."""
+        unlisted, source = set(days.between(first, last)), self.fetcher.source
+        for start, end in _windows(days.midnight(first), days.midnight(last + days.ONE_DAY)):
+            try:
+                listed, _ = self._fetch(start, end, retry_refused=True)
+                unlisted -= {product.start.date() for product in listed}
+            except UnavailableError as error:
+                self.log.miss(str(error), rest := days.between(start.date(), last))
+                unlisted -= set(rest)
+                break
+            except FetchError:
+                synchronise(self.stores, self.executor)
+                raise
+            self.executor.on_step("Period", (end.date() - first).days, (last - first).days + 1)
+        synchronise(self.stores, self.executor)
+        with self.stores.transaction() as connection:
+            unlisted -= set(mapped_days(connection, first, last))
+        self.log.miss(f"{source.name} lists no granule ({source.retention})", unlisted)
+
+    def _poll_start(self) -> datetime:
+        with self.stores.transaction() as connection:
+            searched = catalogue.searched_until(connection)
+        if searched is not None:
+            return searched - self.stores.home.settings.look_back_days * days.ONE_DAY
+        oldest = self.fetcher.oldest() or days.now()
+        # From here on, days become final by the poll's progress, and no longer by the clock.
+        with self.stores.transaction() as connection:
+            catalogue.advance_search(connection, oldest)
+        return oldest
+
+    def _fetch(
+        self, start: datetime, end: datetime, retry_refused: bool = False
+    ) -> tuple[list[Product], dict[Product, FetchError]]:
+        """Returns the products that are listed, and the error of each download that failed."""
+        home, run = self.stores.home, self.executor.run
+        listed = run("search", self.fetcher.search, start, end, home.grid)
+        with self.stores.transaction() as connection:
+            ids = [product.id for product in listed]
+            known = catalogue.downloaded(connection, ids, or_refused=not retry_refused)
+        wanted = [product for product in listed if (product.id, product.version) not in known]
+        self.log.fetched_before += len(listed) - len(wanted)
+        if not wanted:
+            return listed, {}
+
+        start_input_workers()
+        with home.scratch() as folder:
+            files, failures = run("download", self._download, wanted, folder)
+            run("read", self._take_in, files)
+        for product, error in failures.items():
+            self.log.miss(f"a granule is missing: {error}", [product.start.date()])
+        return listed, failures
+
+    def _download(
+        self, products: Sequence[Product], folder: Path
+    ) -> tuple[dict[Product, Path], dict[Product, FetchError]]:
+        files, failures, outages = {}, dict[Product, FetchError](), list[FetchError]()
+        for number, product in enumerate(products):
+            path = folder / str(number) / f"{product.safe_name}.zip"
+            try:
+                if len(outages) >= _OUTAGE_FAILURES:
+                    raise UnavailableError(str(outages[-1]))
+                self.fetcher.download(product, path)
+                files[product], outages = path, []
+            except UnavailableError as error:
+                failures[product] = error
+                outages.append(error)
+            except ProductError as error:
+                failures[product] = error
+            self.executor.on_step("Granules", number + 1, len(products))
+        return files, failures
+
+    def _take_in(self, files: Mapping[Product, Path]) -> None:
+        found = take_in(self.stores, self.log, list(files.values()), Options())
+        self.log.fetched += len(files)
+        with self.stores.transaction() as connection:
+            for (product, path), outcomes in zip(files.items(), found, strict=True):
+                if is_refused := any(outcome.state == "refused" for outcome in outcomes):
+                    KeptInputs(self.stores.home).keep_refused(path)
+                    reason = "a granule was refused, and is kept in refused/"
+                    self.log.miss(reason, [product.start.date()])
+                catalogue.record_download(connection, product.id, product.version, is_refused)
+
+    def _give_up_on_old(self, failures: Mapping[Product, FetchError]) -> list[Product]:
+        """Returns the failed products that polls are still waiting for.
+
+        A product that stays missing would otherwise keep every later day provisional for ever.
+        """
+        home, now = self.stores.home, days.now()
+        missing, limit_days = _Missing.read(home), home.settings.give_up_days
+        if self.log.fetched:
+            missing.last_download = now
+        waited_for = []
+        for product, error in failures.items():
+            is_outage = isinstance(error, UnavailableError)
+            since = now if is_outage else missing.since.setdefault(product.id, now)
+            # If nothing else has arrived since, the fault lies with the account or the source.
+            if now - since < timedelta(limit_days) or missing.last_download < since:
+                waited_for.append(product)
+                continue
+            reason = f"polls gave up on it after {limit_days:g} days; `backfill` tries again"
+            self.log.miss(f"a granule is missing, and {reason}", [product.start.date()])
+            with self.stores.transaction() as connection:
+                catalogue.record_download(connection, product.id, product.version, refused=True)
+                catalogue.refuse(connection, product.safe_name, product.safe_name, reason)
+            del missing.since[product.id]
+        if failures or missing.since:
+            missing.write(home)
+        return waited_for
 
 
-def admit_downloads(stores: Stores, files: Mapping[Product, Path]) -> dict[Product, list[Outcome]]:
-    with admitting(stores) as admission:
-        found = admission.admit(list(files.values()), Options())
-        outcomes = dict(zip(files, found, strict=True))
-        for product, path in files.items():
-            if refused := any(outcome.state == "refused" for outcome in outcomes[product]):
-                KeptInputs(stores.home).keep_refused(path)
-            catalogue.record_download(admission.connection, product.id, product.version, refused)
-    return outcomes
+class _Missing(BaseModel):
+    """`missing.json`: since when polls have failed to get each product that is listed."""
+
+    since: dict[str, datetime] = {}
+    last_download: datetime = days.midnight(days.ORIGIN)
+
+    @classmethod
+    def read(cls, home: Home) -> _Missing:
+        try:
+            return cls.model_validate_json((home.servers / "missing.json").read_bytes())
+        except FileNotFoundError, ValidationError:
+            return cls()
+
+    def write(self, home: Home) -> None:
+        # A product that arrived after all is forgotten once it is this old.
+        oldest = days.now() - timedelta(home.settings.give_up_days + 60)
+        self.since = {product: since for product, since in self.since.items() if since > oldest}
+        write_text(home.servers / "missing.json", self.model_dump_json())
+
+
+def _windows(start: datetime, end: datetime) -> list[tuple[datetime, datetime]]:
+    """Windows begin at midnight, so that a day's granules arrive together."""
+    first = days.midnight(start.astimezone(UTC).date())
+    starts = (first + number * _WINDOW for number in range(-((first - end) // _WINDOW)))
+    return [(each, min(each + _WINDOW, end)) for each in starts]

@@ -1,88 +1,185 @@
-"""A home with its database and Zarr store open, and in step with its inputs."""
+"""Brings Zarr and the database into line with the home's files, which are the truth."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection
 
+from pipeline import accept
+from pipeline.accept import Outcome
 from pipeline.core import days
-from pipeline.core.errors import HomeError
+from pipeline.core.errors import HomeError, No2fillError
+from pipeline.day import Executor, Stores, make_maps
 from pipeline.fill.filler import current_method
 from pipeline.home import journal
 from pipeline.home.folder import Home
-from pipeline.home.inputs import KeptInputs
-from pipeline.publish import zones
-from pipeline.stores import catalogue, queue
+from pipeline.home.inputs import Entry, KeptInputs, Options
+from pipeline.publish import maps, zones
+from pipeline.read import instruments
+from pipeline.stores import catalogue, layers, queue
 from pipeline.stores.database import open_database
 from pipeline.stores.map_store import MapStore
 from pipeline.stores.zarr_store import update_prior_store
 
+_FILES_AT_ONCE = 400
 _ENTRIES_AT_ONCE = 1000
 
 
-@dataclass(frozen=True)
-class Stores:
-    home: Home
-    engine: Engine
-    cube: MapStore
+@dataclass
+class InputLog:
+    """What a run took in, and the days that it could not get, by the reason for each."""
 
-    def pending_batches(self, connection: Connection) -> list[list[queue.Pending]]:
-        """Call while `writing`."""
-        span_days = self.home.grid.days_per_batch
-        return queue.batches(connection, span_days, lambda: current_method(self.home))
+    inputs: list[Outcome] = field(default_factory=list)
+    missed: dict[str, set[date]] = field(default_factory=dict)
+    # How many new gridded files share days with another of the same revision.
+    tied: int = 0
+    fetched: int = 0
+    fetched_before: int = 0
+
+    def miss(self, reason: str, missed: Iterable[date]) -> None:
+        for day in missed:
+            self.missed.setdefault(reason, set()).add(day)
+
+
+def synchronise(stores: Stores, executor: Executor) -> None:
+    """Finds what the stores lack, and makes those days. Every run that changes maps ends here."""
+    home = stores.home
+    with home.writing():
+        stores.maps.create()
+        if stores.rebuild is None:
+            _requeue_if_a_store_was_replaced(stores)
+        with stores.transaction() as connection:
+            record_inputs(connection, home, unrecorded_inputs(connection, home))
+            for day, method in maps.unlike_the_journal(connection, home).items():
+                queue.pin(connection, day, method, "database restored")
+            zones.restore(connection, home, anew=stores.rebuild is not None)
+        if contents := home.record.contents:
+            stores.maps.describe(instruments.describe(contents))
+        update_prior_store(home)
+        try:
+            make_maps(stores, executor)
+        except No2fillError:
+            _finish(stores)
+            raise
+        _finish(stores)
+
+
+def _finish(stores: Stores) -> None:
+    with stores.transaction() as connection:
+        maps.finalise(connection, stores.home)
+        layers.refresh(connection, stores.home, anew=stores.rebuild is not None)
 
 
 @contextmanager
 def open_stores(path: Path) -> Iterator[Stores]:
+    """Zarr is not touched here, so that a fault in it cannot stop inputs from being kept."""
     home = Home.open(path)
     home.check_screening()
     with open_database(home) as engine:
-        with home.writing():
-            stores = Stores(home, engine, MapStore.open(home))
-            with engine.connect() as connection:
-                follow_inputs(connection, home)
-                generations = catalogue.generation(connection), stores.cube.generation
-            if home.record.generation is None or generations != (home.record.generation,) * 2:
-                _start_generation(stores)
-            update_prior_store(home)
-            with engine.begin() as connection:
-                zones.restore(connection, home)
-        yield stores
+        with home.writing(), engine.connect() as connection:
+            prepare_home(connection, home)
+        yield Stores(home, engine, MapStore(home))
 
 
-def follow_inputs(connection: Connection, home: Home) -> None:
-    """Take a new `inputs_url` only once all inputs are there. Call while `writing`."""
-    archive, record = KeptInputs(home), home.record
-    archive.claim()
-    if record.inputs_url == home.settings.inputs_url:
-        return
-    there = {each.input.id for each in archive.entries() if archive.is_intact(each.input)}
-    if catalogue.accepted_names(connection).keys() - there or (record.contents and not there):
-        raise HomeError(
-            f"{archive.folder} lacks inputs of this home; copy all of "
-            f"{record.inputs_url or home.path / 'inputs'} there, or set inputs_url back"
-        )
-    home.update(inputs_url=home.settings.inputs_url)
+def prepare_home(connection: Connection, home: Home) -> None:
+    """Takes up a new `inputs_url` once all inputs are there, and upgrades an older home."""
+    kept, record = KeptInputs(home), home.record
+    kept.claim()
+    if record.inputs_url != home.settings.inputs_url:
+        there = {each.input.id for each in kept.entries() if kept.is_intact(each.input)}
+        if catalogue.accepted_names(connection).keys() - there or (record.contents and not there):
+            raise HomeError(
+                f"{kept.folder} lacks inputs of this home; copy all of "
+                f"{record.inputs_url or home.path / 'inputs'} there, or set inputs_url back"
+            )
+        home.update(inputs_url=home.settings.inputs_url)
+    accept.upgrade(home)
 
 
-def queue_everything(connection: Connection, home: Home, cause: str) -> None:
-    """Each day is to be made with the model and prior that it had."""
-    for entries in days.batches(list(KeptInputs(home).entries()), _ENTRIES_AT_ONCE):
-        catalogue.register(connection, entries, cause)
+def ingest_files(
+    stores: Stores, executor: Executor, log: InputLog, paths: Sequence[Path], options: Options
+) -> None:
+    counts: list[int] = []
+
+    def advance(count: int) -> None:
+        counts.append(count)
+        executor.on_step("Files", sum(counts), len(paths))
+
+    for batch in days.batches(paths, _FILES_AT_ONCE):
+        executor.run("read", take_in, stores, log, batch, options, advance)
+    synchronise(stores, executor)
+
+
+def refill_days(stores: Stores, executor: Executor, first: date, last: date) -> None:
+    with stores.home.writing(), stores.transaction() as connection:
+        method = current_method(stores.home)
+        for day in maps.mapped_days(connection, first, last):
+            queue.pin(connection, day, method, "refill")
+    synchronise(stores, executor)
+
+
+def take_in(
+    stores: Stores,
+    log: InputLog,
+    paths: Sequence[Path],
+    options: Options,
+    advance: Callable[[int], object] = lambda _: None,
+) -> list[list[Outcome]]:
+    """Has the home keep the files that it accepts, and tells the database of each outcome."""
+    home = stores.home
+    with home.writing():
+        home.check_screening()
+        outcomes = accept.accept_files(home, paths, options, advance)
+        every = [each for of_path in outcomes for each in of_path]
+        with stores.transaction() as connection:
+            new = [each.new_entry for each in every if each.new_entry]
+            record_inputs(connection, home, new)
+            log.inputs += every
+            log.tied += sum(catalogue.has_equal_rival(connection, entry) for entry in new)
+            for each in every:
+                if each.state == "refused" and each.id:
+                    catalogue.refuse(connection, each.id, each.name, each.reason)
+    return outcomes
+
+
+def unrecorded_inputs(connection: Connection, home: Home) -> list[Entry]:
+    """Lists the inputs that the home keeps and the database lacks, or has with other options."""
+    kept, gridded = KeptInputs(home), catalogue.gridded_inputs(connection)
+    # A granule has no options, so its entry need not be read again.
+    granules = catalogue.accepted_names(connection).keys() - {each.id for each in gridded}
+    return [each for each in kept.entries(kept.ids() - granules) if each.input not in gridded]
+
+
+def record_inputs(
+    connection: Connection, home: Home, entries: Sequence[Entry], cause: str | None = None
+) -> None:
+    """Lists kept inputs in the database, and queues the days that they bear on."""
+    home.widen_source_cells([entry.source_cells for entry in entries])
+    for some in days.batches(entries, _ENTRIES_AT_ONCE):
+        catalogue.register(connection, some, cause)
+    if contents := home.record.contents:
+        catalogue.record_contents(connection, contents)
+
+
+def queue_every_day(connection: Connection, home: Home, cause: str) -> None:
+    """Queues each day to be made with the model and the prior that it had."""
+    record_inputs(connection, home, KeptInputs(home).entries(), cause)
     for day, method in journal.latest_methods(home).items():
         queue.pin(connection, day, method, cause)
 
 
-def _start_generation(stores: Stores) -> None:
-    """A store is new or was swapped. Left as it is, it would give maps from half the inputs."""
-    home, generation = stores.home, uuid4().hex
-    home.update(generation=generation)
-    with stores.engine.begin() as connection:
-        queue_everything(connection, home, "store replaced")
-        if contents := home.record.contents:
-            catalogue.record_contents(connection, contents)
-        catalogue.set_generation(connection, generation)
-    stores.cube.set_generation(generation)
+def _requeue_if_a_store_was_replaced(stores: Stores) -> None:
+    """The home and both stores share a random mark, which a new or swapped store lacks."""
+    home, mark = stores.home, uuid4().hex
+    with stores.transaction() as connection:
+        marks = {home.record.generation, catalogue.generation(connection), stores.maps.generation}
+        if len(marks) == 1 and None not in marks:
+            return
+        home.update(generation=mark)
+        queue_every_day(connection, home, "store replaced")
+        catalogue.set_generation(connection, mark)
+    stores.maps.set_generation(mark)

@@ -1,5 +1,6 @@
 """Real servers, started once. Each test gets a home and a database of its own on them."""
 
+import atexit
 import os
 from datetime import timedelta
 from functools import partial
@@ -10,7 +11,6 @@ from uuid import uuid4
 import hypothesis
 import pytest
 
-from flows.connect import finish_reporting
 from pipeline.core import days
 from pipeline.core.days import midnight
 from pipeline.core.settings import forget_inherited_variables
@@ -40,6 +40,10 @@ os.environ.update(
     no_proxy="127.0.0.1",
 )
 
+# Exit handlers run last first, so Prefect sends its last events before its server is stopped.
+_SERVER_HOMES = []
+atexit.register(lambda: [stop_all(home) for home in _SERVER_HOMES])
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
@@ -62,8 +66,8 @@ def shared():
 @pytest.fixture(scope="session")
 def server_home(tmp_path_factory):
     home = Home.open(tmp_path_factory.mktemp("servers"))
-    yield home
-    stop_all(home)
+    _SERVER_HOMES.append(home)
+    return home
 
 
 @pytest.fixture(scope="session")
@@ -111,7 +115,6 @@ def prefect(external, request, monkeypatch):
         monkeypatch.setattr("pipeline.analyse.plot.plot_day", lambda *x: x[-1].touch())
     with temporary_settings(external):
         yield
-        finish_reporting()
 
 
 @pytest.fixture
@@ -149,3 +152,10 @@ def external(prefect_access):
 def inbox(prefect):
     with receiving() as opened:
         yield opened
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """Training takes 4 tiles for a step in place of 20, and a tenth of the masks."""
+    monkeypatch.setattr("models.paper.masks._TILES_LOOKED_AT", 800)
+    monkeypatch.setattr("models.history.examples._CELLS_PER_STEP", 4 * 64**2)

@@ -16,6 +16,7 @@ from models.interface import Maps
 from pipeline.analyse.query import query_to_csv
 from pipeline.core import days
 from pipeline.home.folder import Home
+from pipeline.publish import zones
 from pipeline.sync import open_stores
 from tests.support.files import SMALL
 from tests.support.publishing import put
@@ -40,10 +41,10 @@ def north(day):
 def stores(tmp_path_factory, new_database):
     path = tmp_path_factory.mktemp("cookbook")
     (path / "no2fill.toml").write_text(f'database_url = "{new_database()}"')
-    zones = {"North": shapely.box(-9, 33, -6, 35).wkb, "South": shapely.box(-9, 30, -6, 31).wkb}
+    shapes = {"North": shapely.box(-9, 33, -6, 35).wkb, "South": shapely.box(-9, 30, -6, 31).wkb}
     shares = np.where(SMALL.lats[:, None] > 32, 1, 0.5) * np.ones(SMALL.shape)
     with open_stores(Home.open(path, SMALL).path) as opened:
-        zones.add(opened.engine, opened.home, zones, replace=False)
+        zones.add(opened.engine, opened.home, shapes, replace=False)
         for day in PERIOD:
             put(opened, day, Maps(north(day) * shares, 1e14 * shares, shares > 0))
         yield opened

@@ -1,8 +1,10 @@
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 import zipfile
+from collections import Counter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -36,8 +38,21 @@ def test_models_run_on_a_bare_machine():
     assert imports("models") == {"models", "numpy", "safetensors", "scipy", "torch"}
 
 
-def test_the_pipeline_knows_no_prefect():
-    assert not imports("pipeline") & {"prefect", "flows"}
+def test_each_part_imports_only_those_before_it_in_the_data_flow():
+    subprocess.run(
+        [Path(sys.executable).with_name("lint-imports"), "--no-cache"], cwd=ROOT, check=True
+    )
+
+
+def test_no_name_has_two_meanings():
+    classes = [
+        node.name
+        for package in PACKAGES
+        for path in (ROOT / package).rglob("*.py")
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    ]
+    assert [name for name, count in Counter(classes).items() if count > 1] == []
 
 
 @pytest.mark.parametrize("package", PACKAGES)

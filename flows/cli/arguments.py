@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 DEMO_FOLDER = "demo"
 PUBLISHED_STAY = "Maps that are already published stay as they are; `no2fill refill` remakes them."
-Instrument = Annotated[
+InstrumentName = Annotated[
     str | None, typer.Option(help="For gridded files that name none, such as TROPOMI.")
 ]
 InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
-Prior = Annotated[
+PriorFile = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="An RGB GeoTIFF of the ground.")
 ]
 Variable = Annotated[

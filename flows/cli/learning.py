@@ -12,10 +12,10 @@ import typer
 
 from flows.cli.arguments import (
     PUBLISHED_STAY,
-    Instrument,
+    InstrumentName,
     NoData,
     OptionalDay,
-    Prior,
+    PriorFile,
     Scale,
     Units,
     Variable,
@@ -23,7 +23,6 @@ from flows.cli.arguments import (
     check_period,
     open_home,
 )
-from models.paper.examples import MaskSource, PaperRecipe
 
 if TYPE_CHECKING:
     from pipeline.home.inputs import Options
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Source = Annotated[
+SeriesPath = Annotated[
     Path | None,
     typer.Argument(exists=True, help="A netCDF file or a Zarr store. By default, the home's days."),
 ]
@@ -43,20 +42,20 @@ models = typer.Typer(help="The home's models, and which one makes its maps.", no
 
 @app.command()
 def train(
-    source: Source = None,
+    source: SeriesPath = None,
     out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
-    model: Annotated[Literal["history", "paper"], typer.Option(help="Which kind.")] = "history",
-    prior: Prior = None,
+    model: Annotated[str, typer.Option(help="Which kind: history or paper.")] = "history",
+    prior: PriorFile = None,
     last: OptionalDay = None,
-    steps: Annotated[int, typer.Option(min=1, max=10**7)] = PaperRecipe.steps,
+    steps: Annotated[int, typer.Option(min=1, max=10**7)] = 4000,
     gome2_share: Annotated[
         float | None,
         typer.Option(min=0, max=1, help="Tiles seen through simulated GOME-2 footprints."),
     ] = None,
     hold_out: Annotated[
         bool, typer.Option(help="Keep later days and a block of ground for scoring.")
-    ] = PaperRecipe.hold_out,
-    seed: Seed = PaperRecipe.seed,
+    ] = True,
+    seed: Seed = 0,
     start: Annotated[
         str | None, typer.Option("--from", help="history: go on from this model, at a lower rate.")
     ] = None,
@@ -70,7 +69,7 @@ def train(
         float | None, typer.Option(min=0, max=1, help="paper: 0 trains on squared error alone.")
     ] = None,
     masks: Annotated[
-        MaskSource | None, typer.Option(help="paper: the gaps that hide cells.")
+        Literal["generated", "real"] | None, typer.Option(help="paper: the gaps that hide cells.")
     ] = None,
     mask_steps: Annotated[
         int | None, typer.Option(min=1, help="paper: updates of the mask generator.")
@@ -79,35 +78,33 @@ def train(
     scale: Scale = None,
     nodata: NoData = None,
     variable: Variable = None,
-    instrument: Instrument = None,
+    instrument: InstrumentName = None,
 ) -> None:
     """Train a model on a series of days. Run it again to resume."""
     check_output(out, (".safetensors",))
-    chosen = _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
-    of_paper = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
-    of_history = _given(**{"from": start, "smooth": smooth, "finish": finish})
-    for kind, own in (("paper", of_paper), ("history", of_history)):
-        if own and model != kind:
-            raise typer.BadParameter(f"--{min(own).replace('_', '-')} needs --model {kind}")
 
     from flows.progress import stage_bars
     from models import registry
-    from models.history.recipe import recipe_for
     from pipeline.home.inputs import Options
-    from pipeline.learn.training import train_history, train_paper
+    from pipeline.learn import training
 
+    kinds = registry.kinds()
+    if model not in kinds:
+        raise typer.BadParameter(f"--model must be one of {', '.join(kinds)}")
+    special = _given(adversarial_weight=adversarial_weight, masks=masks, mask_steps=mask_steps)
+    special |= _given(smooth=smooth, finish=finish, **{"from": start})
+    for name in special.keys() - kinds[model].options:
+        owner = next(kind.name for kind in kinds.values() if name in kind.options)
+        raise typer.BadParameter(f"--{name.replace('_', '-')} needs --model {owner}")
+
+    chosen = special | _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
     options = Options(
         units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
     )
     with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
-        if model == "paper":
-            base = PaperRecipe(gome2_share=0) if daily.is_gome2 else PaperRecipe()
-            record = train_paper(daily, out, replace(base, **chosen, **of_paper), on_step)
-        else:
-            parent = registry.find(start) if start else None
-            recipe = recipe_for(daily.is_gome2, is_continued=bool(parent), is_last=bool(finish))
-            recipe = replace(recipe, **chosen, smooth=bool(smooth))
-            record = train_history(daily, out, recipe, on_step, parent)
+        recipe = kinds[model].recipe(chosen, daily.is_coarse)
+        parent = registry.find(start) if start else None
+        record = training.train(kinds[model], recipe, daily, out, on_step, parent=parent)
     print(json.dumps(record, indent=2))
 
 
@@ -117,7 +114,7 @@ def _given(**options: object) -> dict[str, Any]:
 
 @app.command()
 def evaluate(
-    source: Source = None,
+    source: SeriesPath = None,
     out: Annotated[
         Path, typer.Option(file_okay=False, help="A folder for the table and the pictures.")
     ] = Path("evaluation"),
@@ -125,7 +122,7 @@ def evaluate(
         list[str] | None,
         typer.Option(help="A shipped model, or a weights file. Repeat it for more."),
     ] = None,
-    prior: Prior = None,
+    prior: PriorFile = None,
     first: OptionalDay = None,
     last: OptionalDay = None,
     truth: Annotated[
@@ -137,7 +134,7 @@ def evaluate(
     scale: Scale = None,
     nodata: NoData = None,
     variable: Variable = None,
-    instrument: Instrument = None,
+    instrument: InstrumentName = None,
 ) -> None:
     """Score models and baselines. Later days are hidden under real gaps."""
     check_period(first or date.min, last or date.max)
@@ -146,13 +143,7 @@ def evaluate(
     from models import registry
     from pipeline.home import kept_models
     from pipeline.home.inputs import Options
-    from pipeline.learn import report
-    from pipeline.learn.evaluation import (
-        baseline_candidates,
-        evaluate,
-        plan_trials,
-        trained_candidates,
-    )
+    from pipeline.learn import evaluation, report
     from pipeline.learn.series import of_file
 
     options = Options(
@@ -166,10 +157,11 @@ def evaluate(
         else:
             home = open_home()
             paths = [kept_models.find(home, x) for x in model or [kept_models.current(home)]]
-        field = trained_candidates(paths, daily) + baseline_candidates(daily)
-        planned = plan_trials(daily, field, (first, last), answers, seed)
+        candidates = evaluation.trained_candidates(paths, daily)
+        candidates += evaluation.baseline_candidates(daily)
+        plan = evaluation.plan_trials(daily, candidates, (first, last), answers, seed)
         out.mkdir(parents=True, exist_ok=True)
-        results = evaluate(field, planned, stack.enter_context(stage_bars()))
+        results = evaluation.evaluate(candidates, plan, stack.enter_context(stage_bars()))
     report.write_results(results, daily, out)
     print(f"{report.results_table(results, daily)}\n\nThe table and sample pictures are in {out}.")
 

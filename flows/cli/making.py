@@ -9,10 +9,10 @@ from flows.cli.arguments import (
     PUBLISHED_STAY,
     Day,
     InputFile,
-    Instrument,
+    InstrumentName,
     NoData,
     OptionalDay,
-    Prior,
+    PriorFile,
     Scale,
     Units,
     Variable,
@@ -33,7 +33,7 @@ def ingest(
     units: Units = None,
     scale: Scale = None,
     nodata: NoData = None,
-    instrument: Instrument = None,
+    instrument: InstrumentName = None,
     variable: Variable = None,
     revision: Annotated[
         int | None,
@@ -64,11 +64,11 @@ def ingest(
 def backfill(first: Day, last: Day) -> None:
     """Publish a period from the Data Store, both days included."""
     from flows.connect import connecting
-    from pipeline.polling import check_can_fetch
+    from pipeline.polling import source_of
 
     check_period(first, last)
     home = open_home()
-    check_can_fetch(home)
+    source_of(home)
     with connecting(home):
         from flows.maps import backfill
     print(backfill(home.path, first, last))
@@ -90,7 +90,7 @@ def refill(first: Day, last: Day) -> None:
 def fill(
     source: InputFile,
     target: Path,
-    prior: Prior = None,
+    prior: PriorFile = None,
     model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
     units: Units = None,
     scale: Scale = None,
@@ -100,20 +100,14 @@ def fill(
     """Fill a gridded file into a netCDF file. Needs no servers and no home."""
     check_output(target, (".nc", ".nc4"), source)
 
-    from flows.progress import progress_bars
+    from flows.progress import stage_bars
     from models import registry
     from pipeline.analyse.filled_file import fill_file
     from pipeline.home.inputs import Options
 
-    with progress_bars() as progress:
-        bar = progress.add_task("Days", visible=False)
-        fill_file(
-            (source, target),
-            registry.find(model),
-            prior,
-            Options(units=units, scale=scale, nodata=nodata, variable=variable),
-            lambda done, total: progress.update(bar, completed=done, total=total, visible=True),
-        )
+    options = Options(units=units, scale=scale, nodata=nodata, variable=variable)
+    with stage_bars() as on_step:
+        fill_file((source, target), registry.find(model), prior, options, on_step)
     print(target)
 
 

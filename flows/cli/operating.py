@@ -2,12 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flows.cli.arguments import Instrument, NoData, Scale, Units, Variable, open_home
+from flows.cli.arguments import InstrumentName, NoData, Scale, Units, Variable, open_home
 from pipeline.core import days
+
+if TYPE_CHECKING:
+    from pipeline.core.findings import Findings
+    from pipeline.home.folder import Home
 
 app = typer.Typer()
 
@@ -46,18 +50,18 @@ def check(
     units: Units = None,
     scale: Scale = None,
     nodata: NoData = None,
-    instrument: Instrument = None,
+    instrument: InstrumentName = None,
     variable: Variable = None,
 ) -> None:
     """Try the account, servers, disk, device and alerts. Then examine a granule."""
-    from flows.checking import findings
     from pipeline.home.inputs import Options
+    from pipeline.operate.check import findings
 
-    failed = 0
+    home, failed = open_home(), 0
     options = Options(
         units=units, scale=scale, nodata=nodata, instrument=instrument, variable=variable
     )
-    for finding in findings(open_home(), file, options):
+    for finding in findings(home, file, options, _prefect_findings(home)):
         print(finding, flush=True)
         failed += finding.state == "FAIL"
     if failed:
@@ -81,7 +85,10 @@ def verify() -> None:
     if verdict.waiting:
         print(f"Not checked, since the next run makes them: {days.describe(verdict.waiting)}")
     if verdict.faults:
-        print(*(f"{days.describe(x)}: {fault}" for fault, x in verdict.faults.items()), sep="\n")
+        print(
+            *(f"{days.describe(x) or 'No day'}: {fault}" for fault, x in verdict.faults.items()),
+            sep="\n",
+        )
         sys.exit("no2fill: the stores do not agree; `no2fill rebuild` remakes them")
     print(f"The inputs, Zarr and PostGIS agree on all {verdict.mapped_days} map(s).")
 
@@ -99,3 +106,29 @@ def rebuild() -> None:
     remade = changes["unchanged"] + changes["published"] + changes["revised"]
     revised = changes["revised"] + changes["withdrawn"]
     print(f"{remade} map(s) remade. {revised} final day(s) changed or were withdrawn.")
+
+
+def _prefect_findings(home: Home) -> Findings:
+    from flows.connect import connecting
+    from pipeline.core.findings import Finding, attempt
+
+    def alert() -> Findings:
+        with connecting(home) as access:
+            from flows.watchdog import notify
+        where = f"{access.ui_url}; {access.how_to_log_in}" if access else "at PREFECT_API_URL"
+        yield Finding("ok", "Prefect", where)
+        if block := home.settings.alert_block:
+            notify(block, "no2fill test alert", f"`no2fill check` was run for {home.path}.")
+            yield Finding("ok", "alert", f"a test alert went to {block}; see that it arrived")
+        else:
+            yield Finding("note", "alert", "alert_block is not set, so alerts reach only the log")
+
+    def cluster() -> Findings:
+        from flows.cluster import open_cluster
+
+        with open_cluster(home) as opened:
+            yield Finding("ok", "cluster", f"it takes {opened.batches_at_once} batches at once")
+
+    yield from attempt("alert", alert)
+    if home.settings.dask_url:
+        yield from attempt("cluster", cluster)

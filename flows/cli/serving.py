@@ -8,12 +8,6 @@ from typing import Annotated
 import typer
 
 from flows.cli.arguments import DEMO_FOLDER, open_home
-from flows.connect import connecting
-from pipeline.home.folder import Home
-from pipeline.polling import check_can_fetch
-from pipeline.stores import prefect_server
-from pipeline.stores.servers import SERVICE, Server, supervising
-from pipeline.sync import open_stores
 
 app = typer.Typer()
 
@@ -55,7 +49,31 @@ def serve(
 ) -> None:
     """Poll the Data Store and publish maps, until stopped."""
 
-    _serve(open_home(), pool)
+    from flows.connect import connecting
+    from pipeline.polling import source_of
+    from pipeline.read.instruments import expected_satellites
+    from pipeline.stores import prefect_server
+    from pipeline.stores.servers import SERVICE, Server, supervising
+
+    home = open_home()
+    source_of(home)
+    expected_satellites(home)
+    with Server(home, SERVICE).as_this_process():
+        with connecting(home, "WARNING") as access:
+            from flows.serve import serve_flows
+            from pipeline.fill.filler import current_method
+            from pipeline.sync import open_stores
+
+            # What would fail every poll fails here, where the operator is looking.
+            with open_stores(home.path) as stores, home.writing():
+                stores.maps.create()
+                current_method(home)
+        if access:
+            logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
+        logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
+        # Runs start the embedded database themselves, but without Prefect there are no runs.
+        with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
+            serve_flows(home, pool)
 
 
 @app.command()
@@ -67,21 +85,3 @@ def stop() -> None:
     paths = (default_path() / DEMO_FOLDER, default_path())
     stopped = [name for home in map(Home.if_present, paths) if home for name in stop_all(home)]
     print(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
-
-
-def _serve(home: Home, pool: str | None) -> None:
-    check_can_fetch(home)
-    with Server(home, SERVICE).as_this_process():
-        with connecting(home, "WARNING") as access:
-            from flows.serve import serve_flows
-            from pipeline.fill.filler import current_method
-
-            # What would fail every poll fails here, where the operator is looking.
-            with open_stores(home.path):
-                current_method(home)
-        if access:
-            logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
-        logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
-        # Runs start the embedded database themselves, but without Prefect there are no runs.
-        with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
-            serve_flows(home, pool)

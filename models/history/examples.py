@@ -17,9 +17,10 @@ from models.errors import ModelError
 from models.history.features import HISTORY_DAYS, Features, Past
 from models.history.model import reduce_prior
 from models.history.recipe import HistoryRecipe
-from models.history.views import View, Views, shares
+from models.history.views import Views, shares
 from models.interface import TILE_CELLS, Floats
 from models.training.series import Series
+from models.training.simulation import View
 from models.windows import Box
 
 _CELLS_PER_STEP = 20 * TILE_CELLS**2
@@ -102,7 +103,7 @@ class HistorySampler:
             is_given = torch.from_numpy(random.random(len(shown)) < self.recipe.prior_share)
             maps.append(prior[:, *choice.box] * is_given.view(-1, 1, 1, 1))
         # A half turn keeps the slant of the orbits, along which measurements share their errors.
-        turns = 2 * random.integers(2) + (random.random() < self.recipe.quarter_turn_share)
+        turns = 2 * random.integers(2)
         past, today, scored, *reduced = (
             (x.rot90(int(turns), (-2, -1)) if turns else x).to(device) for x in maps
         )

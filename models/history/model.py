@@ -75,11 +75,11 @@ def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
 class Corrector(nn.Module):
     """Untrained, it gives the interpolation. Until it is trained with a prior, it ignores one."""
 
-    def __init__(self, trunk: nn.Module | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.stem = nn.Conv2d(CHANNELS, WIDTHS[0], 1)
         self.prior_stem = nn.Conv2d(PRIOR_CHANNELS, WIDTHS[0], 1, bias=False)
-        self.trunk = trunk or UNet()
+        self.trunk = UNet()
         self.head = nn.Conv2d(LAST_WIDTH, 2 + ANOMALIES, 1)
         for parameter in (*self.prior_stem.parameters(), *self.head.parameters()):
             nn.init.zeros_(parameter)

@@ -1,6 +1,8 @@
 """The choices that a training run of the history model is made of."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,6 @@ class HistoryRecipe:
     wide_share: float = 0.3
     # Of the days, where the series has a prior.
     prior_share: float = 0.7
-    quarter_turn_share: float = 0.0
     # Ground is drawn by this power of its variance, since most error is where NO2 varies most.
     variance_power: float = 0.4
     detail_weight: float = 3.0
@@ -48,10 +49,11 @@ def own_days_only(recipe: HistoryRecipe) -> HistoryRecipe:
     return replace(recipe, gome2_share=0, plume_share=0, other_instrument_share=0)
 
 
-def recipe_for(is_gome2: bool, is_continued: bool, is_last: bool) -> HistoryRecipe:
-    recipe = FINISHING if is_last else HistoryRecipe()
-    recipe = own_days_only(recipe) if is_gome2 else recipe
-    return replace(recipe, rate=CONTINUING_RATE) if is_continued else recipe
+def recipe_for(options: Mapping[str, Any], is_coarse: bool) -> HistoryRecipe:
+    recipe = FINISHING if options.get("finish") else HistoryRecipe()
+    recipe = own_days_only(recipe) if is_coarse else recipe
+    recipe = replace(recipe, rate=CONTINUING_RATE) if options.get("from") else recipe
+    return replace(recipe, **{name: x for name, x in options.items() if hasattr(recipe, name)})
 
 
 OWN_DAYS_ONLY = own_days_only(HistoryRecipe())

@@ -1,12 +1,9 @@
-"""Trains the history model, and scores it on the days and the ground that were held out."""
+"""Trains the history model, from nothing or from weights that it is to improve on."""
 
-from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,15 +11,12 @@ from models.device import best_device, mixed_precision
 from models.errors import ModelError
 from models.history.examples import Batch, HistorySampler
 from models.history.features import blur, local_mean
-from models.history.model import Corrector
-from models.history.recipe import HistoryRecipe
-from models.history.views import View
-from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements, Model, complete
-from models.scoring import Errors, first_later_day, held_out_ground
+from models.history.model import Corrector, HistoryModel
+from models.history.recipe import FINE_TUNING, HistoryRecipe, recipe_for
+from models.history.views import make_views
 from models.training.checkpoint import Checkpoint
 from models.training.optimiser import CompletorOptimiser, Rates
-from models.training.series import Series
-from models.windows import Box
+from models.training.run import ModelKind, Trained, TrainingRun
 
 STAGE = "Corrector"
 
@@ -36,12 +30,15 @@ _FREEDOM = 40
 _TETHER = 0.03
 
 
-_MARGIN_CELLS = 24
-_MOST_DAYS = 100
+def train(run: TrainingRun, recipe: HistoryRecipe) -> Trained:
+    torch.manual_seed(recipe.seed)
+    network = run.parent if isinstance(run.parent, Corrector) else Corrector()
+    views = make_views(run.series, recipe, run.folder, run.checkpoint.on_step)
+    return Trained(fit(HistorySampler(run.series, views, recipe), network, run.checkpoint))
 
 
 def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> Corrector:
-    """In place."""
+    """Changes `network` itself, and returns it on the CPU."""
     recipe, device = sampler.recipe, best_device()
     network.to(device).train()
     footprint_cells = sampler.series.footprint_cells
@@ -108,64 +105,14 @@ def _mean(batch: Batch, losses: Tensor) -> Tensor:
     return 4 * (losses * _scored(batch) * batch.weight[:, None, None]).mean()
 
 
-@dataclass(frozen=True)
-class ValidationSet:
-    """Days of a view within `box`, of which only `ground` is scored."""
-
-    view: View
-    day_numbers: NDArray[np.int64]
-    days: range
-    box: Box
-    ground: Box = (slice(None), slice(None))
-    history_days: int = 10**9
-
-    def score(self, model: Model, rgb: Floats | None) -> dict[str, float]:
-        """`rgb` covers the whole view."""
-        errors = Errors()
-        reduced = None if rgb is None else model.reduce_prior(rgb)[..., *self.box]
-        for shown, truth in self._trials(model.history_days):
-            errors.add(complete(model, Measurements.of(shown), reduced), truth)
-        return errors.scores()
-
-    def _trials(self, lead_days: int) -> Iterator[tuple[Floats, Floats]]:
-        """Each day is hidden under the real gaps of another."""
-        view, random = self.view, np.random.default_rng(0)
-        for day in self.days:
-            ages = self.day_numbers[day] - self.day_numbers
-            earlier = np.flatnonzero((ages >= 0) & (ages <= min(lead_days, self.history_days)))
-            maps = view.shown[earlier, *self.box]
-            shown = np.full((lead_days + 1, *maps.shape[1:]), np.nan, np.float32)
-            shown[lead_days - ages[earlier]] = maps * UNIT_MOLECULES_CM2
-            cover = np.isnan(view.shown[None, random.integers(len(ages)), *self.box])
-            today, hidden = view.under(cover, np.array([day]), self.box, random)
-            shown[-1], truth = today[0] * UNIT_MOLECULES_CM2, np.full_like(hidden[0], np.nan)
-            truth[self.ground] = hidden[0][self.ground] * UNIT_MOLECULES_CM2
-            yield shown, truth[None]
-
-
-def validation_sets(series: Series, view: View) -> dict[str, ValidationSet]:
-    count, (rows, columns) = len(series.no2), view.shown.shape[1:]
-    block = held_out_ground((rows, columns))
-    box = (
-        slice(max(block[0].start - _MARGIN_CELLS, 0), block[0].stop + _MARGIN_CELLS),
-        slice(max(block[1].start - _MARGIN_CELLS, 0), block[1].stop + _MARGIN_CELLS),
-    )
-    ground = (
-        slice(block[0].start - box[0].start, block[0].stop - box[0].start),
-        slice(block[1].start - box[1].start, block[1].stop - box[1].start),
-    )
-    later, spread_out = range(first_later_day(count), count), range(count // 6, count)
-    return {
-        "later days": ValidationSet(view, series.day_numbers, later[-_MOST_DAYS:], np.s_[:, :]),
-        "unseen ground": ValidationSet(
-            view, series.day_numbers, spread_out[:: count // _MOST_DAYS or 1], box, ground
-        ),
-    }
-
-
-def validate(model: Model, series: Series) -> dict[str, dict[str, float]]:
-    view = View(series.no2, series.no2, series.footprint_cells)
-    return {
-        name: exam.score(model, series.prior)
-        for name, exam in validation_sets(series, view).items()
-    }
+HISTORY = ModelKind(
+    name="history",
+    architecture="history-1",
+    description="An interpolation with earlier days, corrected by a U-Net",
+    new_network=Corrector,
+    as_model=HistoryModel,
+    options=("from", "smooth", "finish"),
+    recipe=recipe_for,
+    train=train,
+    fine_tuning=FINE_TUNING,
+)

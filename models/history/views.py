@@ -1,8 +1,7 @@
 """The training series as it was measured, and as other instruments and regions would show it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -15,16 +14,15 @@ from torch.nn import functional
 
 from models.history.recipe import HistoryRecipe
 from models.interface import Floats, OnStep
-from models.scoring import hide
-from models.training.series import Series, moments, spool
+from models.training.series import Series, spool
 from models.training.simulation import (
     GOME2,
     SimulatedInstrument,
+    View,
     enlarge,
     through_footprints,
     zoom_to_gome2,
 )
-from models.windows import Box
 
 # Sources are drawn afresh this often, so that there is no map of them to remember.
 ERA_DAYS = 120
@@ -80,48 +78,6 @@ def _pattern(
     spectrum = ndimage.fourier_gaussian(fft.rfft2(random.normal(size=shape)), cells, shape[1])
     pattern = fft.irfft2(spectrum, shape)
     return np.asarray(pattern / pattern.std())
-
-
-@dataclass(frozen=True)
-class View:
-    """What a model is shown of each day, and what it is marked on, in 1e15 molecules/cm2.
-
-    Days of different eras are unrelated, so none is another's history. With an `instrument`, the
-    day to fill is measured anew around its gaps, so that no footprint has seen into one.
-    """
-
-    shown: Floats
-    truth: Floats
-    footprint_cells: tuple[int, int] = (0, 0)
-    era_days: int = 10**9
-    instrument: SimulatedInstrument | None = None
-
-    def under(
-        self,
-        covers: NDArray[np.bool_],
-        days: NDArray[np.int64],
-        box: Box,
-        random: np.random.Generator,
-    ) -> tuple[Floats, Floats]:
-        """What is shown of the days, and what is scored; each is NaN elsewhere."""
-        truth = self.truth[days, *box]
-        shown = np.where(
-            covers, np.float32("nan"), truth if self.instrument else self.shown[days, *box]
-        )
-        if self.instrument:
-            clear = torch.from_numpy(shown)[:, None]
-            shown = through_footprints(clear, random, self.instrument)[:, 0].numpy()
-        return hide(np.where(np.isnan(shown), truth, shown), np.isnan(shown), self.footprint_cells)
-
-    @cached_property
-    def moments(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each cell's share of days with a truth, and its variance."""
-        return moments(self.truth)
-
-    @cached_property
-    def usual_spread(self) -> float:
-        share, variance = self.moments
-        return float(np.average(variance**0.5, weights=share)) + 1e-6
 
 
 Views = dict[str, View]

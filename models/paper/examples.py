@@ -1,9 +1,8 @@
 """The recipe of a training run, and its examples: tiles of real days, partly hidden by masks."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -32,11 +31,6 @@ _VARIANCE_POWER = 0.4
 _NATURAL_COLOUR_SHARE = 0.3
 
 
-class MaskSource(StrEnum):
-    GENERATED = "generated"
-    REAL = "real"
-
-
 @dataclass(frozen=True)
 class PaperRecipe:
     """`steps` counts the completor's updates. With no adversarial weight, all are of phase 1."""
@@ -45,7 +39,7 @@ class PaperRecipe:
     seed: int = 0
     gome2_share: float = 0.33
     adversarial_weight: float = 0.02
-    masks: MaskSource = MaskSource.GENERATED
+    masks: Literal["generated", "real"] = "generated"
     mask_steps: int = 1500
     hold_out: bool = True
     pretraining_steps: int = 100
@@ -62,11 +56,6 @@ class Examples:
     seen: Tensor
     hidden: Tensor
     prior: Tensor | None
-
-    @classmethod
-    def of(cls, series: Series, days: NDArray[np.int64], box: Box, covers: Masks) -> Self:
-        parts = hide(series.tiles(days, box).numpy(), covers[:, None], series.footprint_cells)
-        return cls(torch.from_numpy(parts[0]), torch.from_numpy(parts[1]), series.picture(box))
 
     def as_gome2(self, shape: tuple[int, int], random: np.random.Generator) -> Self:
         """The truth stays the fine field, so no footprint's noise can give it away."""

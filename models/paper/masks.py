@@ -14,7 +14,7 @@ from torch.nn.functional import avg_pool2d, normalize, softplus
 from models.device import best_device, mixed_precision
 from models.errors import ModelError
 from models.interface import TILE_CELLS
-from models.paper.examples import MaskSource, PaperRecipe
+from models.paper.examples import PaperRecipe
 from models.paper.mask_kinds import MaskKind, Masks, are_damaged, describe, kinds_of
 from models.training.checkpoint import Checkpoint
 from models.training.series import Series
@@ -204,6 +204,17 @@ class Bank:
     def masks(self) -> Masks:
         return np.concatenate([*(self.generated or self.real).values()])
 
+    def sheets(self) -> list[dict[str, NDArray[np.float64]]]:
+        """Lays out a dozen real masks of each kind, beside a dozen generated ones."""
+        sources = {"Real": self.real} | ({"Generated": self.generated} if self.generated else {})
+        return [
+            {
+                f"{source}: {kind.label} (white is missing)": _sheet(masks[kind])
+                for source, masks in sources.items()
+            }
+            for kind in self.real
+        ]
+
     def describe(self) -> dict[str, object]:
         return {
             kind.label: {"real": describe(real)}
@@ -218,7 +229,7 @@ class Bank:
 
 def make_bank(series: Series, recipe: PaperRecipe, checkpoint: Checkpoint) -> Bank:
     real = _real_masks(series, recipe.seed)
-    if recipe.masks is MaskSource.REAL:
+    if recipe.masks == "real":
         return Bank(real, {}, {})
     generator = train_generator(real, recipe.mask_steps, recipe.seed, checkpoint)
     return Bank(real, *generate(generator, real, _GENERATED_PER_KIND, recipe.seed))
@@ -239,3 +250,8 @@ def _real_masks(series: Series, seed: int) -> dict[MaskKind, Masks]:
     if not by_kind:
         raise ModelError("the series has too few gaps, or too few measurements, to learn from")
     return by_kind
+
+
+def _sheet(masks: Masks) -> NDArray[np.float64]:
+    framed = [np.pad(mask.astype(float), 2, constant_values=0.5) for mask in masks[:12]]
+    return np.block([framed[::2], framed[1::2]])

@@ -175,7 +175,7 @@ class PaperModel:
         self.device = device or best_device()
         self.networks = deepcopy(networks)
         self.networks.fold_batch_norms()
-        self.networks.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.networks.to(self.device).to(memory_format=torch.channels_last)
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         reduced = np.empty((rgb.shape[1] // PRIOR_ZOOM, rgb.shape[2] // PRIOR_ZOOM), np.float32)

@@ -1,10 +1,10 @@
 """The paper's Algorithm 1: the completor alone, the discriminator alone, then both in turn."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,15 +14,13 @@ from torch.nn.functional import softplus
 
 from models.device import best_device, mixed_precision
 from models.errors import ModelError
-from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements, Model, complete
 from models.paper.discriminator import DiscriminatorOptimiser, resnet18
 from models.paper.examples import Examples, PaperRecipe, Sampler
-from models.paper.model import NO_PRIOR, PaperNetworks, Scaled, scale
-from models.scoring import Errors, first_later_day, held_out_ground
+from models.paper.masks import make_bank
+from models.paper.model import NO_PRIOR, PaperModel, PaperNetworks, Scaled, scale
 from models.training.checkpoint import Checkpoint
 from models.training.optimiser import CompletorOptimiser, Rates
-from models.training.series import Series
-from models.training.simulation import zoom_to_gome2
+from models.training.run import ModelKind, Trained, TrainingRun
 
 STAGE = "Completor"
 
@@ -31,9 +29,6 @@ _WARM_UP_STEPS = 30
 # A batch covers few places, so its statistics are noisy. The last steps use the running ones,
 # as filling does.
 _FROZEN_NORM_SHARE = 0.25
-
-
-Scores = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -121,16 +116,24 @@ def schedule(recipe: PaperRecipe) -> list[tuple[Phase, int]]:
     return [(Phase.COMPLETOR, done) for done in range(alone)] + second + joint
 
 
+def train(run: TrainingRun, recipe: PaperRecipe) -> Trained:
+    bank = make_bank(run.series, recipe, run.checkpoint)
+    torch.manual_seed(recipe.seed)
+    networks = PaperNetworks()
+    fit(networks, resnet18(), Sampler(run.series, bank.masks), recipe, run.checkpoint)
+    return Trained(networks, {"masks": bank.describe()}, {"masks": bank.sheets()})
+
+
 def fit(
+    networks: PaperNetworks,
+    discriminator: nn.Module,
     sampler: Sampler,
     recipe: PaperRecipe,
     checkpoint: Checkpoint,
-    new_networks: Callable[[], PaperNetworks] = PaperNetworks,
-    new_discriminator: Callable[[], nn.Module] = resnet18,
 ) -> PaperNetworks:
-    torch.manual_seed(recipe.seed)
-    networks = new_networks().to(best_device())
-    discriminator = new_discriminator().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    """Changes `networks` itself, and returns it on the CPU."""
+    networks.to(best_device())
+    discriminator.to(best_device()).to(memory_format=torch.channels_last)
     completing = CompletorOptimiser(networks, _COMPLETOR_RATES)
     judging = DiscriminatorOptimiser(discriminator)
     steps = schedule(recipe)
@@ -142,10 +145,10 @@ def fit(
         # Keyed by the completor's own count, so that the second phase does not shift its examples.
         random = np.random.default_rng([recipe.seed, learning, done if learning else step])
         with torch.set_grad_enabled(learning):
-            attempt = _attempt(networks, sampler, recipe, random)
-        loss = attempt.reconstruction_loss()
+            prediction = _predict(networks, sampler, recipe, random)
+        loss = prediction.reconstruction_loss()
         if phase is not Phase.COMPLETOR:
-            real, completed = attempt.real_and_completed(recipe.judged_per_step)
+            real, completed = prediction.real_and_completed(recipe.judged_per_step)
             judging.step(discriminator_loss(discriminator, real, completed))
         if phase is Phase.BOTH:
             loss = loss + recipe.adversarial_weight * adversarial_loss(discriminator, completed)
@@ -156,7 +159,7 @@ def fit(
     return networks.cpu().eval()
 
 
-def _attempt(
+def _predict(
     networks: PaperNetworks, sampler: Sampler, recipe: PaperRecipe, random: np.random.Generator
 ) -> Prediction:
     places = [
@@ -171,41 +174,17 @@ def _share_of_rate(done: int, steps: int) -> float:
     return min((done + 1) / _WARM_UP_STEPS, 1.0) * (1 + math.cos(math.pi * done / steps)) / 2
 
 
-def validate(model: Model, series: Series, also_as_gome2: bool) -> Scores:
-    """Each later day is hidden under the real gaps of an earlier one."""
-    random, first = np.random.default_rng(0), first_later_day(len(series.no2))
-    whole, ground = (
-        (slice(0, series.shape[0]), slice(0, series.shape[1])),
-        held_out_ground(series.shape),
-    )
-    days = np.arange(first, len(series.no2))
-    errors: dict[str, Errors] = {}
-    reduced_priors: dict[str, Floats] = {}
-    for day, other in zip(days[:, None], random.integers(first, size=len(days)), strict=True):
-        cover = np.isnan(series.no2[None, other])
-        unseen = Examples.of(series, day, ground, cover[:, *ground])
-        cases = {
-            "later days": Examples.of(series, day, whole, cover),
-            "later days, unseen ground": unseen,
-        }
-        if also_as_gome2:
-            rows, columns = (
-                round(x * zoom_to_gome2(series.cell_degrees)) for x in unseen.seen.shape[2:]
-            )
-            cases["later days, unseen ground, simulated GOME-2"] = unseen.as_gome2(
-                (rows, columns), random
-            )
-        if series.prior is not None:
-            cases |= {f"{name}, no prior": replace(x, prior=None) for name, x in cases.items()}
-        for name, case in cases.items():
-            if case.prior is not None and name not in reduced_priors:
-                reduced_priors[name] = model.reduce_prior(case.prior[0].numpy())
-            maps = complete(
-                model, Measurements.of(_molecules_cm2(case.seen)), reduced_priors.get(name)
-            )
-            errors.setdefault(name, Errors()).add(maps, _molecules_cm2(case.hidden))
-    return {name: each.scores() for name, each in errors.items()}
+def _recipe(options: Mapping[str, Any], is_coarse: bool) -> PaperRecipe:
+    return replace(PaperRecipe(gome2_share=0) if is_coarse else PaperRecipe(), **options)
 
 
-def _molecules_cm2(maps: Tensor) -> Floats:
-    return (maps[:, 0] * UNIT_MOLECULES_CM2).numpy()
+PAPER = ModelKind(
+    name="paper",
+    architecture="paper-1",
+    description="The reducer and completor of Zaytar and El Amrani (2021)",
+    new_network=PaperNetworks,
+    as_model=PaperModel,
+    options=("adversarial_weight", "masks", "mask_steps"),
+    recipe=_recipe,
+    train=train,
+)

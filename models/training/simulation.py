@@ -1,13 +1,18 @@
 """Shows training data as another instrument would see them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from models.interface import Floats
+from models.scoring import hide
+from models.training.series import moments
+from models.windows import Box
 
 _CELL_DEGREES = 0.1
 _TRACK_TILT_RADIANS = 0.2
@@ -95,3 +100,45 @@ def imitate_natural_colour(rgb: Floats) -> Floats:
     """Bands along the third axis from the end, in 0..1."""
     # Not through BLAS, whose threads would then spin on the cores that training needs.
     return np.asarray(np.einsum("ij,...jyx->...iyx", _MIXTURE, np.sqrt(rgb)).clip(0, 1))
+
+
+@dataclass(frozen=True)
+class View:
+    """What a model is shown of each day, and what it is marked on, in 1e15 molecules/cm2.
+
+    Days of different eras are unrelated, so none is another's history. With an `instrument`, the
+    day to fill is measured anew around its gaps, so that no footprint has seen into one.
+    """
+
+    shown: Floats
+    truth: Floats
+    footprint_cells: tuple[int, int] = (0, 0)
+    era_days: int = 10**9
+    instrument: SimulatedInstrument | None = None
+
+    def under(
+        self,
+        covers: NDArray[np.bool_],
+        days: NDArray[np.int64],
+        box: Box,
+        random: np.random.Generator,
+    ) -> tuple[Floats, Floats]:
+        """What is shown of the days, and what is scored; each is NaN elsewhere."""
+        truth = self.truth[days, *box]
+        shown = np.where(
+            covers, np.float32("nan"), truth if self.instrument else self.shown[days, *box]
+        )
+        if self.instrument:
+            clear = torch.from_numpy(shown)[:, None]
+            shown = through_footprints(clear, random, self.instrument)[:, 0].numpy()
+        return hide(np.where(np.isnan(shown), truth, shown), np.isnan(shown), self.footprint_cells)
+
+    @cached_property
+    def moments(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each cell's share of days with a truth, and its variance."""
+        return moments(self.truth)
+
+    @cached_property
+    def usual_spread(self) -> float:
+        share, variance = self.moments
+        return float(np.average(variance**0.5, weights=share)) + 1e-6

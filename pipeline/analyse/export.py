@@ -17,6 +17,7 @@ from pipeline.core.files import replacing
 from pipeline.core.grid import CRS, Doubles
 from pipeline.home.folder import Home
 from pipeline.publish.maps import mapped_days, no_map, read_day
+from pipeline.read import instruments
 from pipeline.stores import cf
 
 _TYPES = {"no2": "f4", "no2_sigma": "f4", "observed": "i1"}
@@ -80,7 +81,7 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
 
 def _description(home: Home) -> cf.Attributes:
     contents = home.record.contents
-    return cf.describe(contents) if contents else {}
+    return instruments.describe(contents) if contents else {}
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """Fills a gridded file into another, as the service would, with no home and no servers."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from models import registry
+from models.interface import OnStep
 from pipeline.analyse.export import create_netcdf, write_maps
 from pipeline.core import days
 from pipeline.fill.filler import Filler, SlidingReader
@@ -23,7 +23,7 @@ def fill_file(
     model_path: Path,
     prior_path: Path | None,
     options: Options,
-    on_progress: Callable[[int, int], None],
+    on_step: OnStep,
 ) -> None:
     """The output keeps the input's coordinates, in the input's order."""
     source_path, target_path = paths
@@ -52,4 +52,4 @@ def fill_file(
                     stored = maps[:, rows[:, None], columns]
                     write_maps(output, slice(done, done + len(batch)), stored)
                     done += len(batch)
-                    on_progress(done, len(times))
+                    on_step("Days", done, len(times))

@@ -43,19 +43,19 @@ class NamedInputError(No2fillError):
     """A file that a command cannot do without is unusable; the message starts with its path."""
 
 
-class DataStoreError(No2fillError):
+class FetchError(No2fillError):
     pass
 
 
-class AccountError(DataStoreError):
+class AccountError(FetchError):
     """No retry helps until the operator has mended the login or the licence."""
 
 
-class UnavailableError(DataStoreError):
+class UnavailableError(FetchError):
     """The service is down, slow or throttling."""
 
 
-class ProductError(DataStoreError):
+class ProductError(FetchError):
     """One product is missing or arrived damaged."""
 
 

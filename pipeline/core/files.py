@@ -1,14 +1,13 @@
-"""Writes that a crash cannot leave half done, and errors that name remote storage."""
+"""Files on disk and in buckets: writes that a crash cannot leave half done, and checks."""
 
 import hashlib
 import os
 import secrets
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from pathlib import Path
 from typing import Any
 
 from pipeline.core.errors import StorageError
@@ -16,6 +15,7 @@ from pipeline.core.errors import StorageError
 # A listing that was cached would miss what other processes write.
 UNCACHED = {"use_listings_cache": False}
 
+ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _DRIVERS = ("aiobotocore", "aiohttp", "botocore")
 
 
@@ -84,69 +84,10 @@ def remote_files(url: str) -> Iterator[Any]:
         yield fsspec.url_to_fs(url, **UNCACHED)[0]
 
 
-@dataclass(frozen=True)
-class DiskFolder:
-    path: Path
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    def read(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
-
-    def read_all(self, pattern: str) -> Iterator[tuple[str, bytes]]:
-        for path in sorted(self.path.glob(pattern)):
-            yield str(path.relative_to(self.path)), path.read_bytes()
-
-    def on_disk(self, name: str) -> Path:
-        (self.path / name).stat()
-        return self.path / name
-
-    def write(self, name: str, text: str) -> None:
-        write_text(self.path / name, text)
-
-    def take(self, source: Path, name: str) -> None:
-        move(source, self.path / name)
-
-
-@dataclass(frozen=True)
-class BucketFolder:
-    url: str
-
-    def __str__(self) -> str:
-        return self.url
-
-    def read(self, name: str) -> bytes:
-        with remote_files(self.url) as files:
-            return bytes(files.cat_file(f"{self.url}/{name}"))
-
-    def read_all(self, pattern: str) -> Iterator[tuple[str, bytes]]:
-        with remote_files(self.url) as files:
-            paths = sorted(files.glob(f"{self.url}/{pattern}"))
-            contents = files.cat(paths) if paths else {}
-        depth = len(PurePosixPath(pattern).parts)
-        return (("/".join(x.split("/")[-depth:]), contents[x]) for x in paths)
-
-    def on_disk(self, name: str) -> Path:
-        """A copy that lasts for the next few calls."""
-        with remote_files(self.url) as files:
-            path = f"{self.url}/{name}"
-            folder = _fetched(files, path, files.info(path)["ETag"])
-        return Path(folder.name, PurePosixPath(name).name)
-
-    def write(self, name: str, text: str) -> None:
-        with remote_files(self.url) as files:
-            files.pipe_file(f"{self.url}/{name}", text.encode())
-
-    def take(self, source: Path, name: str) -> None:
-        with remote_files(self.url) as files:
-            files.put_file(str(source), f"{self.url}/{name}")
-        source.unlink()
-
-
-# A gridded file of many years is read again for each batch of days.
-@lru_cache(maxsize=8)
-def _fetched(files: Any, path: str, _version: str) -> TemporaryDirectory[str]:
-    folder = TemporaryDirectory(prefix="no2fill-")
-    files.get_file(path, f"{folder.name}/{PurePosixPath(path).name}")
-    return folder
+def is_whole_zip(path: Path) -> bool:
+    """Whether every member matches the archive's own checksum for it."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except ZIP_FAILURES:
+        return False

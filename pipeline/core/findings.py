@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from models.interface import UNIT_MOLECULES_CM2
 from pipeline.core.errors import No2fillError
+
+# The range of a column's median, and its least size, in 1e15 molecules/cm2.
+_COLUMNS = {"tropospheric": (-0.5, 30), "total": (0.5, 40)}
+_LEAST_MEDIAN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -32,3 +40,16 @@ def attempt(topic: str, steps: Callable[[], Findings]) -> Findings:
         yield from steps()
     except (No2fillError, OSError) as error:
         yield Finding("FAIL", topic, " ".join(str(error).split()))
+
+
+def plausible_columns(no2: NDArray[np.floating], quantity: str) -> Finding:
+    values = no2[np.isfinite(no2)] / UNIT_MOLECULES_CM2
+    if not values.size:
+        return Finding("note", "values", "there is no clear pixel to judge; try another file")
+    (least, most), (low, median, high) = _COLUMNS[quantity], np.percentile(values, [1, 50, 99])
+    return Finding.of(
+        least <= median <= most and np.median(abs(values)) > _LEAST_MEDIAN,
+        "values",
+        f"median {median:.3g}, and 98% from {low:.3g} to {high:.3g}, in 1e15 molecules/cm2; a "
+        f"{quantity} column's median is {least:g} to {most:g}, and not 0",
+    )

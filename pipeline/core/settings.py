@@ -14,7 +14,6 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 from pipeline.core.errors import SettingsError
 
 Quantity = Literal["tropospheric", "total"]
-Satellite = Literal["Metop-A", "Metop-B", "Metop-C"]
 
 _FROM_TEXT = BeforeValidator(lambda x: re.findall(r"[-\w]+", x) if isinstance(x, str) else x)
 
@@ -45,13 +44,14 @@ class Settings(BaseSettings, Screening):
     learning_weekly: bool = True
     learning_steps: int = Field(default=600, ge=1, le=10**6)
     look_back_days: int = Field(default=3, ge=1, le=60)
+    give_up_days: float = Field(default=3, ge=0, le=60)
     poll_minutes: float = Field(default=15, gt=0, le=1440)
     prior_monthly: bool = True
     prior_scenes: int = Field(default=8, ge=1)
     prior_days: int = Field(default=30, ge=1, le=366)
     seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
     stale_days: int = Field(default=1, ge=0)
-    satellites: Annotated[tuple[Satellite, ...], NoDecode, _FROM_TEXT] = ("Metop-B", "Metop-C")
+    satellites: Annotated[tuple[str, ...] | None, NoDecode, _FROM_TEXT] = None
     least_free_gb: float = Field(default=2, ge=0)
     alert_block: str | None = Field(default=None, pattern=r"^[-a-z0-9]+/[-a-z0-9]+$")
     keep_runs_days: float = Field(default=30, gt=0, le=36500)

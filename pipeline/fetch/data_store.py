@@ -1,11 +1,13 @@
-"""The calls to eumdac. They run in a process of their own, which a deadline can end.
+"""EUMETSAT's Data Store as a source, through eumdac.
 
-eumdac sets no timeouts and waits on a throttling reply for as long as it is told to.
+eumdac sets no timeouts, and waits on a throttling reply for as long as it is told to. So call
+these methods through a `Fetcher`, which runs them in a process that a deadline can end.
 """
 
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -13,15 +15,25 @@ from http import HTTPStatus
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
+import eumdac
 import requests
 import urllib3
 from eumdac.collection import Collection
-from eumdac.datastore import DataStore
 from eumdac.errors import EumdacError
 from eumdac.request import RequestError
 
-from pipeline.core.errors import AccountError, DataStoreError, ProductError, UnavailableError
-from pipeline.fetch.eumetsat_login import PORTAL, PORTAL_VARIABLES, Login, PortalToken, token_for
+from pipeline.core.errors import AccountError, FetchError, ProductError, UnavailableError
+from pipeline.core.files import checksum, is_whole_zip
+from pipeline.fetch.eumetsat_login import (
+    PORTAL,
+    PORTAL_VARIABLES,
+    Login,
+    PortalToken,
+    find_login,
+    token_for,
+)
+from pipeline.fetch.source import Bounds, Product
+from pipeline.home.folder import Home
 
 GRANULES = "EO:EUM:DAT:METOP:NTO"
 SCENES = "EO:EUM:DAT:MSG:HRSEVIRI"
@@ -30,96 +42,105 @@ CLOUD_MASKS = "EO:EUM:DAT:MSG:CLM"
 _TRANSPORT_FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
 _MALFORMED_REPLY = (AttributeError, KeyError, ParseError, TypeError, ValueError)
 
-
 _token = cache(token_for)
 
 
 @dataclass(frozen=True)
-class Product:
+class DataStore:
+    """One collection of the Data Store."""
+
+    login: Login
     collection: str
-    id: str
-    start: datetime
-    md5: str | None
-    published: datetime
+    name = "the Data Store"
+    retention = "it keeps about 60 days"
+
+    @classmethod
+    def of(cls, home: Home, collection: str = GRANULES) -> DataStore:
+        return cls(find_login(home), collection)
 
     @property
-    def version(self) -> str:
-        return self.md5 or self.published.isoformat()
+    def deadlines_per_download(self) -> int:
+        # With the default deadline, this lets a scene of 271 MB through at just over 1 Mbit/s.
+        return 15 if self.collection == SCENES else 1
 
+    def log_in(self) -> str:
+        with self._open() as collection:
+            if isinstance(token := collection.datastore.token, PortalToken):
+                token.try_password()
+        return str(self.login)
 
-def call[Result](
-    login: Login, collection_id: str, function: Callable[..., Result], *arguments: object
-) -> Result:
-    # At DEBUG level eumdac logs the token.
-    logging.getLogger("eumdac").disabled = True
-    try:
-        return function(_collection(login, collection_id), *arguments)
-    except (EumdacError, *_TRANSPORT_FAILURES, *_MALFORMED_REPLY) as error:
-        status = (getattr(error, "extra_info", None) or {}).get("status")
-        # eumdac renews a token by the clock alone, so it would go on sending a revoked one.
-        if status == HTTPStatus.UNAUTHORIZED:
-            _token(login).discard()
-        _collection.cache_clear()
-        raise _explain(error, status, collection_id) from None
+    def oldest(self) -> datetime | None:
+        with self._open() as collection:
+            # The search has no bounds, because sorting within them hangs the service.
+            product = collection.search(sort="start,time,1").first()
+            return None if product is None else product.sensing_start.replace(tzinfo=UTC)
 
+    def search(self, start: datetime, end: datetime, bounds: Bounds | None) -> list[Product]:
+        dtstart, dtend = (time.astimezone(UTC).replace(tzinfo=None) for time in (start, end))
+        box = {"bbox": ",".join(f"{edge:g}" for edge in bounds)} if bounds else {}
+        with self._open() as collection:
+            results = collection.search(**box, dtstart=dtstart, dtend=dtend)
+            products = [
+                Product(
+                    id=str(each),
+                    start=each.sensing_start.replace(tzinfo=UTC),
+                    md5=each.md5 and each.md5.lower(),
+                    published=(each.ingested or each.sensing_end).replace(tzinfo=UTC),
+                )
+                for each in results
+            ]
+            # A page that shifts repeats one product, and can skip another.
+            listed, total = len({each.id for each in products}), results.total_results
+            if listed < total:
+                raise UnavailableError(f"the Data Store listed {listed} of {total} products")
+        return products
 
-def oldest(collection: Collection) -> datetime | None:
-    # No box: sorting within one hangs the service.
-    product = collection.search(sort="start,time,1").first()
-    return None if product is None else product.sensing_start.replace(tzinfo=UTC)
+    def download(self, product: Product, path: Path) -> None:
+        with self._open() as collection:
+            remote = collection.datastore.get_product(self.collection, product.id)
+            with remote.open() as stream, path.open("wb") as file:
+                shutil.copyfileobj(stream, file, 2**20)
+        if product.md5 is None:
+            if not is_whole_zip(path):
+                raise ProductError("its download is not a whole zip archive")
+        elif checksum(path, "md5") != product.md5:
+            raise ProductError("its download does not match the Data Store's checksum")
 
+    def try_licence(self, product: Product) -> None:
+        """Starts a download and drops it. Nothing else shows whether a licence is accepted."""
+        with self._open() as collection:
+            remote = collection.datastore.get_product(self.collection, product.id)
+            with remote.open() as stream:
+                stream.read(1)
 
-def search(
-    collection: Collection, box: str | None, start: datetime, end: datetime
-) -> list[Product]:
-    dtstart, dtend = (time.astimezone(UTC).replace(tzinfo=None) for time in (start, end))
-    results = collection.search(**({"bbox": box} if box else {}), dtstart=dtstart, dtend=dtend)
-    products = [
-        Product(
-            collection=str(collection),
-            id=str(each),
-            start=each.sensing_start.replace(tzinfo=UTC),
-            md5=each.md5 and each.md5.lower(),
-            published=(each.ingested or each.sensing_end).replace(tzinfo=UTC),
-        )
-        for each in results
-    ]
-    # A page that shifts repeats one product, and can skip another.
-    if (listed := len({each.id for each in products})) < results.total_results:
-        raise UnavailableError(
-            f"the Data Store listed {listed} of {results.total_results} products"
-        )
-    return products
-
-
-def download(collection: Collection, product_id: str, path: Path) -> None:
-    product = collection.datastore.get_product(str(collection), product_id)
-    with product.open() as stream, path.open("wb") as file:
-        shutil.copyfileobj(stream, file, 2**20)
-
-
-def try_opening(collection: Collection, product_id: str) -> None:
-    with collection.datastore.get_product(str(collection), product_id).open() as stream:
-        stream.read(1)
-
-
-def try_password(collection: Collection) -> None:
-    if isinstance(token := collection.datastore.token, PortalToken):
-        token.try_password()
+    @contextmanager
+    def _open(self) -> Iterator[Collection]:
+        """Turns eumdac's failures within the block into this project's errors."""
+        # At DEBUG level eumdac logs the token.
+        logging.getLogger("eumdac").disabled = True
+        try:
+            yield _collection(self)
+        except (EumdacError, *_TRANSPORT_FAILURES, *_MALFORMED_REPLY) as error:
+            status = (getattr(error, "extra_info", None) or {}).get("status")
+            # eumdac renews a token by the clock alone, so it would go on sending a revoked one.
+            if status == HTTPStatus.UNAUTHORIZED:
+                _token(self.login).discard()
+            _collection.cache_clear()
+            raise _explain(error, status, self.collection) from None
 
 
 @cache
-def _collection(login: Login, collection_id: str) -> Collection:
-    return DataStore(_token(login)).get_collection(collection_id)
+def _collection(store: DataStore) -> Collection:
+    return eumdac.DataStore(_token(store.login)).get_collection(store.collection)
 
 
-def _explain(error: Exception, status: int | None, collection_id: str) -> DataStoreError:
+def _explain(error: Exception, status: int | None, collection: str) -> FetchError:
     """The server's own words are left out, since they can quote the token."""
     if status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
         # The Data Store is not known to keep these two statuses apart.
         kind = AccountError if status == HTTPStatus.FORBIDDEN else ProductError
         return kind(
-            f"the Data Store answered HTTP {status}. The licence for {collection_id} may not be "
+            f"the Data Store answered HTTP {status}. The licence for {collection} may not be "
             f"accepted (see 'My data licences' at {PORTAL}), the old login with a key and secret "
             f"may have ended (set {PORTAL_VARIABLES}), or the product may have expired"
         )

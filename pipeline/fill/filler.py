@@ -92,7 +92,7 @@ def _reduced_prior(home: Home, method: Method, model: Model) -> Floats | None:
     return np.asarray(np.load(reduced))
 
 
-def fill_pending(
+def fill_days(
     batch: Sequence[Pending],
     satellites: Mapping[date, list[str]],
     fillers: Callable[[Method], Filler],

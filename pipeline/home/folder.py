@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,6 +63,8 @@ class Record(BaseModel):
     prior: str | None = None
     promotion: Promotion | None = None
     layers: list[str] = Field(default_factory=list)
+    # How many rows and columns apart two cells can be, and still share a gridded input's cell.
+    source_cells: tuple[int, int] = (0, 0)
     # Shared with the database and the Zarr store for as long as they are in step with the inputs.
     generation: str | None = None
 
@@ -142,6 +144,12 @@ class Home:
     def update(self, **changes: object) -> None:
         """Call while `writing`."""
         self.record.model_copy(update=changes).write(self.path)
+
+    def widen_source_cells(self, spans: Sequence[tuple[int, int]]) -> None:
+        """Call this under the writer lock."""
+        before = self.record.source_cells
+        if (widest := tuple(map(max, zip(before, *spans, strict=True)))) != before:
+            self.update(source_cells=widest)
 
     def lock(self, name: str) -> FileLock:
         return _lock(self.path, name)

@@ -1,15 +1,19 @@
 """The home's own copy of every accepted input, with all that is needed to read it again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
 from pipeline.core.errors import BadInputError, HomeError
-from pipeline.core.files import BucketFolder, DiskFolder, checksum, move
+from pipeline.core.files import UNCACHED, checksum, move, reaching, write_text
 from pipeline.home.folder import FORMAT, Home
 
 # The rules by which a file is read. A home reads each input by those under which it accepted it,
@@ -20,6 +24,7 @@ FIRST_RULES, CURRENT_RULES = 1, 2
 
 GRIDDED = "gridded"
 
+_READS_AT_ONCE = 16
 _OWNER = "owner.json"
 _KINDS_WORST_FIRST = (GRIDDED, "near-real-time", "offline")
 
@@ -66,6 +71,7 @@ class Entry(BaseModel):
     input: Input
     days: list[date]
     pixels: dict[str, int] = Field(default_factory=dict)
+    source_cells: tuple[int, int] = (0, 0)
 
 
 class _Owner(BaseModel):
@@ -83,21 +89,33 @@ def options_kept_beside(path: Path, input_id: str) -> Options:
 
 @dataclass(frozen=True)
 class KeptInputs:
+    """Each input has an entry in `XX/ID.json`, and its file in the folder `XX/ID/`."""
+
     home: Home
 
-    @property
-    def folder(self) -> DiskFolder | BucketFolder:
-        url = self.home.settings.inputs_url
-        return BucketFolder(url.rstrip("/")) if url else DiskFolder(self.home.path / "inputs")
+    @cached_property
+    def folder(self) -> Path:
+        if (url := self.home.settings.inputs_url) is None:
+            return self.home.path / "inputs"
+        from upath import UPath  # noqa: PLC0415
 
-    def place(self, kept: Input) -> str:
-        return f"{self.folder}/{_stem(kept.id)}/{kept.name}"
+        with self._reaching():
+            return cast("Path", UPath(url.rstrip("/"), protocol="s3", **UNCACHED))
+
+    def place(self, kept: Input) -> Path:
+        return self.folder / kept.id[:2] / kept.id / kept.name
 
     def on_disk(self, kept: Input) -> Path:
+        """From a bucket, this is a copy that lasts for the next few calls."""
+        path: Any = self.place(kept)
         try:
-            return self.folder.on_disk(f"{_stem(kept.id)}/{kept.name}")
+            with self._reaching():
+                status = path.stat()
+                if self.home.settings.inputs_url:
+                    return Path(_fetched(path, status["ETag"]).name, kept.name)
         except FileNotFoundError:
             raise BadInputError("it is missing") from None
+        return self.place(kept)
 
     def is_intact(self, kept: Input) -> bool:
         try:
@@ -105,49 +123,88 @@ class KeptInputs:
         except BadInputError:
             return False
 
+    def ids(self) -> set[str]:
+        with self._reaching():
+            return {path.stem for path in self.folder.glob("*/[!.]*.json")}
+
+    def entries(self, ids: Iterable[str] | None = None) -> list[Entry]:
+        """Reads the entries with these ids, or all of them."""
+        with ThreadPoolExecutor(_READS_AT_ONCE if self.home.settings.inputs_url else 1) as threads:
+            return list(threads.map(self._read, sorted(self.ids() if ids is None else ids)))
+
     def find(self, input_id: str) -> Entry | None:
+        """A damaged entry counts as none, so that ingesting its file again mends it."""
         try:
-            return Entry.model_validate_json(self.folder.read(f"{_stem(input_id)}.json"))
-        except FileNotFoundError, ValidationError:
+            return self._read(input_id)
+        except FileNotFoundError, HomeError:
             return None
 
     def keep(self, entry: Entry, copy: Path) -> None:
-        self.folder.take(copy, f"{_stem(entry.input.id)}/{entry.input.name}")
+        """Moves the file in, and then writes the entry that makes it an input of the home."""
+        target: Any = self.place(entry.input)
+        with self._reaching():
+            if self.home.settings.inputs_url:
+                target.fs.put_file(str(copy), target.path)
+            else:
+                move(copy, target)
         self.record(entry)
 
     def record(self, entry: Entry) -> None:
-        self.folder.write(f"{_stem(entry.input.id)}.json", entry.model_dump_json())
+        self._write(self._entry_file(entry.input.id), entry)
 
     def keep_refused(self, download: Path) -> None:
-        """The Data Store may not have it any more by the time that its refusal is understood."""
+        """The source may not have it any more by the time that its refusal is understood."""
         move(download, self.home.path / "refused" / checksum(download) / download.name)
 
-    def entries(self) -> Iterator[Entry]:
-        for name, content in self.folder.read_all("*/[!.]*.json"):
-            try:
-                yield Entry.model_validate_json(content)
-            except ValidationError:
-                raise HomeError(
-                    f"{self.folder}/{name} is damaged; restore it, or delete it and ingest the "
-                    "folder beside it with the options that it had"
-                ) from None
-
-    def claim(self) -> None:
-        """Mark a bucket's folder as this home's, unless it is another's."""
+    def check_owner(self) -> bool:
+        """Refuses a bucket's folder that is another home's, and says whether it is marked yet."""
         if self.home.settings.inputs_url is None:
-            return
+            return True
         try:
-            owner = _Owner.model_validate_json(self.folder.read(_OWNER))
+            with self._reaching():
+                owner = _Owner.model_validate_json((self.folder / _OWNER).read_bytes())
         except FileNotFoundError:
-            owner = _Owner(home=self.home.id, format=FORMAT)
-            self.folder.write(_OWNER, owner.model_dump_json())
+            return False
         except ValidationError:
             raise HomeError(f"{self.folder}/{_OWNER} is damaged; delete it to claim it") from None
         if owner.home != self.home.id:
             raise HomeError(f"{self.folder} belongs to another home; give this one its own")
         if owner.format > FORMAT:
             raise HomeError(f"{self.folder} was written by a newer no2fill; upgrade to open it")
+        return True
+
+    def claim(self) -> None:
+        if not self.check_owner():
+            self._write(self.folder / _OWNER, _Owner(home=self.home.id, format=FORMAT))
+
+    def _entry_file(self, input_id: str) -> Path:
+        return self.folder / input_id[:2] / f"{input_id}.json"
+
+    def _read(self, input_id: str) -> Entry:
+        try:
+            with self._reaching():
+                return Entry.model_validate_json(self._entry_file(input_id).read_bytes())
+        except ValidationError:
+            raise HomeError(
+                f"{self._entry_file(input_id)} is damaged; restore it, or delete it and ingest the "
+                "folder beside it with the options that it had"
+            ) from None
+
+    def _write(self, path: Path, content: BaseModel) -> None:
+        with self._reaching():
+            # A bucket replaces an object in one step, which a disk needs help to do.
+            if self.home.settings.inputs_url:
+                path.write_text(content.model_dump_json(), "utf-8")
+            else:
+                write_text(path, content.model_dump_json())
+
+    def _reaching(self) -> AbstractContextManager[None]:
+        return reaching(self.home.settings.inputs_url or "")
 
 
-def _stem(input_id: str) -> str:
-    return f"{input_id[:2]}/{input_id}"
+# A gridded file of many years is read again for each batch of days.
+@lru_cache(maxsize=8)
+def _fetched(path: Any, _version: str) -> TemporaryDirectory[str]:
+    folder = TemporaryDirectory(prefix="no2fill-")
+    path.fs.get_file(path.path, f"{folder.name}/{path.name}")
+    return folder

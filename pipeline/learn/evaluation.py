@@ -1,20 +1,19 @@
-"""Runs every entrant on every trial, by the code that fills the service's maps."""
+"""Scores models and baselines on days of a series, by the code that fills the service's maps."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from rasterio.fill import fillnodata
 
 from models import registry
 from models.baselines import Barnes, DayByDay
 from models.interface import Floats, Measurements, OnStep
-from models.scoring import Errors, first_later_day, hide
+from models.scoring import Errors, Trial, first_later_day
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.grid import Grid
@@ -28,7 +27,7 @@ BARNES = "Barnes interpolation"
 
 _BARNES_SCALES_DEGREES = (2.0, 0.75, 0.25)
 # Finer corrections would only copy a footprint's noise.
-_GOME2_BARNES_SCALES_DEGREES = (2.4, 1.0)
+_COARSE_BARNES_SCALES_DEGREES = (2.4, 1.0)
 
 
 _TRIES_PER_DAY = 10
@@ -60,7 +59,7 @@ def gdal_fill(day: Floats) -> Floats:
 
 
 def barnes_candidate(daily: DailySeries) -> Candidate:
-    degrees = _GOME2_BARNES_SCALES_DEGREES if daily.is_gome2 else _BARNES_SCALES_DEGREES
+    degrees = _COARSE_BARNES_SCALES_DEGREES if daily.is_coarse else _BARNES_SCALES_DEGREES
     return Candidate(BARNES, Filler(Barnes(tuple(x / daily.grid.lat_step for x in degrees)), None))
 
 
@@ -77,29 +76,15 @@ def home_candidate(home: Home, method: Method) -> Candidate:
 
 
 def trained_candidates(paths: Sequence[Path], daily: DailySeries) -> list[Candidate]:
-    entrants = []
+    candidates = []
     for name, path in {model_name(path): path for path in paths}.items():
         model, data = registry.load(path), registry.training_data(path)
         if daily.prior:
-            entrants.append(
+            candidates.append(
                 Candidate(name, Filler(model, model.reduce_prior(daily.prior.rgb)), data)
             )
-        entrants.append(Candidate(f"{name}, no prior", Filler(model, None), data))
-    return entrants
-
-
-@dataclass(frozen=True)
-class Trial:
-    """`shown` ends with the day itself. The days before it are as they were measured."""
-
-    day: date
-    shown: Measurements
-    truth: Floats
-    # The truth's own error, where it is a measurement that states one.
-    truth_sigma: Floats | float = 0
-
-    def read(self, first: date, _: date) -> Measurements:
-        return self.shown[(first - self.day).days - 1 :]
+        candidates.append(Candidate(f"{name}, no prior", Filler(model, None), data))
+    return candidates
 
 
 @dataclass(frozen=True)
@@ -107,12 +92,12 @@ class Plan:
     """A day on which nothing can be scored has no trial."""
 
     days: list[date]
-    trials: Iterator[Trial]
+    trials: Iterator[tuple[date, Trial]]
 
 
 def plan_trials(
     daily: DailySeries,
-    entrants: Sequence[Candidate],
+    candidates: Sequence[Candidate],
     period: tuple[date | None, date | None] = (None, None),
     truth: DailySeries | None = None,
     seed: int = 0,
@@ -129,8 +114,8 @@ def plan_trials(
     if not asked:
         also = f" that {truth.name} has too" if truth else ""
         raise No2fillError(f"{daily.name} has no measured day in that period{also}")
-    scored = _not_learnt(asked, daily, entrants, all_needed=first is not None)
-    lead_days = max(entrant.filler.model.history_days for entrant in entrants)
+    scored = _not_learnt(asked, daily, candidates, all_needed=first is not None)
+    lead_days = max(candidate.filler.model.history_days for candidate in candidates)
     read = SlidingReader(daily.read)
     shown = ((day, read(day - lead_days * days.ONE_DAY, day)) for day in scored)
     trials = _against_truth(shown, truth) if truth else _under_gaps(shown, daily, measured, seed)
@@ -147,13 +132,13 @@ def _check_alike(daily: DailySeries, truth: DailySeries) -> None:
 
 
 def _not_learnt(
-    asked: list[date], daily: DailySeries, entrants: Sequence[Candidate], all_needed: bool
+    asked: list[date], daily: DailySeries, candidates: Sequence[Candidate], all_needed: bool
 ) -> list[date]:
-    for entrant in entrants:
-        learnt = [day for day in asked if has_learnt(entrant.learnt_from, daily.grid, day)]
+    for candidate in candidates:
+        learnt = [day for day in asked if has_learnt(candidate.learnt_from, daily.grid, day)]
         if learnt and (all_needed or learnt == asked):
             raise No2fillError(
-                f"the model of the row {entrant.name!r} was trained on this ground from "
+                f"the model of the row {candidate.name!r} was trained on this ground from "
                 f"{learnt[0]} to {learnt[-1]}, so its score there would mean nothing; "
                 "score it on later days"
             )
@@ -166,39 +151,23 @@ def _under_gaps(
     daily: DailySeries,
     measured: Sequence[date],
     seed: int,
-) -> Iterator[Trial]:
+) -> Iterator[tuple[date, Trial]]:
     """Each day is hidden under the gaps of another of `measured`, chosen at random."""
     for day, shown in whole:
         random = np.random.default_rng([seed, day.toordinal()])
         others = (measured[int(x)] for x in random.permutation(len(measured))[:_TRIES_PER_DAY])
         covers = (np.isnan(daily.read(other, other).no2[0]) for other in others)
-        if trial := first_scorable(day, shown, covers, daily.footprint_cells):
-            yield trial
-
-
-def first_scorable(
-    day: date,
-    shown: Measurements,
-    covers: Iterable[NDArray[np.bool_]],
-    footprint_cells: tuple[int, int],
-) -> Trial | None:
-    """Hides the last of `shown`, in place, under the first cover that leaves cells to score."""
-    for cover in covers:
-        seen, truth = hide(shown.no2[-1], cover, footprint_cells)
-        if np.isfinite(seen).any() and np.isfinite(truth).any():
-            noise = np.nan_to_num(shown.sigma[-1])
-            shown.no2[-1], shown.sigma[-1, cover], shown.weight[-1, cover] = seen, np.nan, 0
-            return Trial(day, shown, truth, noise)
-    return None
+        if trial := Trial.under_first_cover(shown, covers, daily.footprint_cells):
+            yield day, trial
 
 
 def _against_truth(
     whole: Iterator[tuple[date, Measurements]], truth: DailySeries
-) -> Iterator[Trial]:
+) -> Iterator[tuple[date, Trial]]:
     """Nothing more is hidden. Cells that the input holds are not scored."""
     for day, shown in whole:
         known = truth.read(day, day).no2[0]
-        yield Trial(day, shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
+        yield day, Trial(shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
 
 
 @dataclass(frozen=True)
@@ -223,18 +192,16 @@ class Results:
         return {name: each.scores() for name, each in self.errors.items()}
 
 
-def evaluate(entrants: Sequence[Candidate], plan: Plan, on_step: OnStep) -> Results:
-    errors, scored, samples = {each.name: Errors() for each in entrants}, [], list[Sample]()
-    for trial in plan.trials:
+def evaluate(candidates: Sequence[Candidate], plan: Plan, on_step: OnStep) -> Results:
+    errors, scored, samples = {each.name: Errors() for each in candidates}, [], list[Sample]()
+    for day, trial in plan.trials:
         if not np.isfinite(trial.truth).any():
             continue
-        sample = Sample(trial.day, trial.shown.no2[-1].copy(), {}, trial.truth)
-        for entrant in entrants:
-            maps = entrant.filler.fill([trial.day], trial.read)[1][0]
-            widened = replace(maps, sigma=np.hypot(maps.sigma, trial.truth_sigma, dtype=np.float32))
-            errors[entrant.name].add(widened, trial.truth)
-            sample.filled[entrant.name] = maps.no2
-        scored.append(trial.day)
+        sample = Sample(day, trial.shown.no2[-1].copy(), {}, trial.truth)
+        for candidate in candidates:
+            filler, name = candidate.filler, candidate.name
+            sample.filled[name] = errors[name].score(filler.model, filler.reduced_prior, trial)
+        scored.append(day)
         on_step("Days scored", len(scored), len(plan.days))
         samples = heapq.nlargest(_SAMPLES, [*samples, sample], lambda x: np.isfinite(x.truth).sum())
     if not scored:

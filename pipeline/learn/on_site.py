@@ -1,4 +1,4 @@
-"""Scores a candidate, the current model and Barnes interpolation, and promotes a clear winner."""
+"""Fine-tunes a candidate on a home's own days, and promotes it if it clearly wins."""
 
 from dataclasses import dataclass, replace
 from datetime import date
@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from models import registry
-from models.history.model import Corrector
-from models.history.recipe import FINE_TUNING
 from models.interface import TILE_CELLS, OnStep
 from pipeline.core import days
 from pipeline.core.errors import NothingToLearnError
@@ -31,11 +29,11 @@ from pipeline.learn.evaluation import (
     plan_trials,
 )
 from pipeline.learn.series import DailySeries, of_home
-from pipeline.learn.training import train_history
+from pipeline.learn.training import train
 
 _LEAST_DAYS = 42
 # Or a third of the days. In fewer, the noise of GOME-2 hides a real lead.
-_EXAM_DAYS = 28
+_TEST_DAYS = 28
 # Bounds the cost, however old the home is, and still covers every season twice.
 _MOST_DAYS = 730
 
@@ -44,7 +42,7 @@ _COVERS_PER_DAY = 4
 _LEAST_SCORED_DAYS = 7
 _LEAST_GAIN = 0.01
 # The footprints' own noise is about three quarters of an MSE, and no model can lower that part.
-_LEAST_GOME2_GAIN = _LEAST_GAIN / 4
+_LEAST_COARSE_GAIN = _LEAST_GAIN / 4
 _MOST_CHANCE = 0.05
 _COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
 
@@ -55,7 +53,7 @@ class LearningData:
 
     home: Home
     daily: DailySeries
-    exam_days: list[date]
+    test_days: list[date]
     parent: str
     current: str
 
@@ -73,31 +71,32 @@ class LearningData:
                 f"learning needs {_LEAST_DAYS} measured days, and the home has {len(measured)}"
             )
         names = kept_models.configured(home), kept_models.current(home)
-        lesson = cls(home, daily, measured[-min(_EXAM_DAYS, len(measured) // 3) :], *names)
-        lesson._check_models()
-        return lesson
+        data = cls(home, daily, measured[-min(_TEST_DAYS, len(measured) // 3) :], *names)
+        data._check_models()
+        return data
 
     def train(self, steps: int, on_step: OnStep) -> str:
         """Returns the candidate's name among the home's models."""
-        earlier = replace(self.daily, days=[x for x in self.daily.days if x < self.exam_days[0]])
+        earlier = replace(self.daily, days=[x for x in self.daily.days if x < self.test_days[0]])
         target = kept_models.folder(self.home) / "learning" / f"site{registry.SUFFIX}"
-        recipe = replace(FINE_TUNING, steps=steps)
-        train_history(earlier, target, recipe, on_step, self._path(self.parent))
+        parent = self._path(self.parent)
+        kind = registry.kind_of(parent)
+        train(kind, replace(kind.fine_tuning, steps=steps), earlier, target, on_step, parent=parent)
         name = kept_models.keep(self.home, target)
         for made in (target, target.with_suffix(".json")):
             made.unlink()
         return name
 
     def _check_models(self) -> None:
-        if not isinstance(registry.load_networks(self._path(self.parent)), Corrector):
+        if registry.kind_of(self._path(self.parent)).fine_tuning is None:
             raise NothingToLearnError(
-                f"the model of the settings, {self.parent}, is the paper's and cannot be fine-tuned"
+                f"the model of the settings, {self.parent}, is of a kind that cannot be fine-tuned"
             )
         for name in (self.parent, self.current):
             learnt = registry.training_data(self._path(name))
-            if any(has_learnt(learnt, self.daily.grid, day) for day in self.exam_days):
+            if any(has_learnt(learnt, self.daily.grid, day) for day in self.test_days):
                 raise NothingToLearnError(
-                    f"{name} was trained on some of the latest {len(self.exam_days)} days, "
+                    f"{name} was trained on some of the latest {len(self.test_days)} days, "
                     "so there are none to judge a candidate on yet"
                 )
 
@@ -105,16 +104,16 @@ class LearningData:
         return kept_models.path_of(self.home, name)
 
 
-def score_candidate(lesson: LearningData, candidate: str, on_step: OnStep) -> Results:
+def score_candidate(data: LearningData, candidate: str, on_step: OnStep) -> Results:
     """All meet the same gaps, with the prior that their maps would have."""
-    home, prior = lesson.home, lesson.daily.prior.name if lesson.daily.prior else None
-    names = dict.fromkeys((candidate, lesson.current))
-    field = [home_candidate(home, Method(name, prior)) for name in names]
-    field.append(barnes_candidate(lesson.daily))
-    period = lesson.exam_days[0], lesson.exam_days[-1]
-    plans = (plan_trials(lesson.daily, field, period, seed=x) for x in range(_COVERS_PER_DAY))
+    home, prior = data.home, data.daily.prior.name if data.daily.prior else None
+    names = dict.fromkeys((candidate, data.current))
+    candidates = [home_candidate(home, Method(name, prior)) for name in names]
+    candidates.append(barnes_candidate(data.daily))
+    period = data.test_days[0], data.test_days[-1]
+    plans = (plan_trials(data.daily, candidates, period, seed=x) for x in range(_COVERS_PER_DAY))
     every = chain.from_iterable(plan.trials for plan in plans)
-    return evaluate(field, Plan(lesson.exam_days * _COVERS_PER_DAY, every), on_step)
+    return evaluate(candidates, Plan(data.test_days * _COVERS_PER_DAY, every), on_step)
 
 
 def objection(
@@ -147,20 +146,20 @@ def _shortfall(results: Results, candidate: str, rival: str, gain: float) -> str
     return None
 
 
-def decide(lesson: LearningData, candidate: str, results: Results) -> Verdict:
-    gain = _LEAST_GOME2_GAIN if lesson.daily.is_gome2 else _LEAST_GAIN
-    refusal = objection(results, candidate, lesson.current, gain)
-    with lesson.home.writing():
-        home = Home.open(lesson.home.path)
+def decide(data: LearningData, candidate: str, results: Results) -> Verdict:
+    gain = _LEAST_COARSE_GAIN if data.daily.is_coarse else _LEAST_GAIN
+    refusal = objection(results, candidate, data.current, gain)
+    with data.home.writing():
+        home = Home.open(data.home.path)
         chosen = kept_models.configured(home), kept_models.current(home)
-        if chosen != (lesson.parent, lesson.current):
+        if chosen != (data.parent, data.current):
             refusal = "another model was chosen while it was being made"
         verdict = Verdict(
             at=days.now(),
             candidate=candidate,
-            rival=lesson.current,
-            first_day=lesson.exam_days[0],
-            last_day=lesson.exam_days[-1],
+            rival=data.current,
+            first_day=data.test_days[0],
+            last_day=data.test_days[-1],
             scores=results.scores,
             refusal=refusal,
         )

@@ -1,4 +1,4 @@
-"""The results as a table, and as pictures."""
+"""Shows scores: an evaluation as a table and pictures, and the list of a home's models."""
 
 import json
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
 """The measured days that a model is trained or scored on, from a file, a store or the home."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,12 +19,10 @@ from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.home.priors import as_rgb
 from pipeline.prior.picture import read_picture
+from pipeline.read import instruments
 from pipeline.read.formats import naming
-from pipeline.read.labels import settle_instrument
 from pipeline.stores.map_store import MapStore
 
-# The most, north-south and east-west, of an 80 x 40 km footprint on its slanted track.
-_GOME2_EXTENT_KM = (65, 92)
 _KM_PER_DEGREE = 111.2
 
 
@@ -49,21 +46,25 @@ class DailySeries:
     read: Callable[[date, date], Measurements]
     prior: Prior | None = None
     quantity: str | None = None
+    # How many rows and columns apart two cells can share a cell of a gridded input.
+    source_cells: tuple[int, int] = (0, 0)
 
     @property
-    def is_gome2(self) -> bool:
-        return bool(re.search(r"GOME[-_ ]?2", self.instrument or ""))
+    def is_coarse(self) -> bool:
+        instrument = instruments.named(self.instrument)
+        return instrument is not None and instrument.is_coarse
 
     @property
     def footprint_cells(self) -> tuple[int, int]:
         """How many rows and columns apart two cells can share a measurement."""
-        if not self.is_gome2:
-            return 0, 0
+        instrument = instruments.named(self.instrument)
         latitude = min(max(abs(self.grid.north), abs(self.grid.south)), 70)
         steps = (self.grid.lat_step, self.grid.lon_step * math.cos(math.radians(latitude)))
+        reaches_km = instrument.footprint_km if instrument else (0, 0)
+        # A gridded input spreads each footprint further, over the whole of its own cells.
         rows, columns = (
-            math.ceil(km / (step * _KM_PER_DEGREE))
-            for km, step in zip(_GOME2_EXTENT_KM, steps, strict=True)
+            math.ceil(km / (step * _KM_PER_DEGREE)) + cells
+            for km, step, cells in zip(reaches_km, steps, self.source_cells, strict=True)
         )
         return rows, columns
 
@@ -87,7 +88,9 @@ def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
             grid = source.axes.as_grid()
             file = RegriddedFile(source, grid)
             named = source.instrument or options.instrument
-            instrument = settle_instrument(source.instrument, options.instrument) if named else None
+            instrument = (
+                instruments.settle_name(source.instrument, options.instrument) if named else None
+            )
         held, read = list(file.steps_by_day), naming(path)(file.read_days)
         yield DailySeries(
             path.resolve().name, grid, instrument, held, read, quantity=source.quantity
@@ -101,14 +104,15 @@ def of_home(path: Path) -> DailySeries:
         raise HomeError(
             f"the home {path} holds no measurements yet; name a netCDF file or a Zarr store"
         )
-    cube, name = MapStore(home), home.record.prior
+    maps, name = MapStore(home), home.record.prior
     picture = Prior(name, as_rgb(priors.load(home, name))) if name else None
     return DailySeries(
         "the home",
         home.grid,
         contents.instrument,
-        cube.period,
-        cube.read_measured,
+        maps.period,
+        maps.read_measured,
         picture,
         contents.screening.quantity,
+        home.record.source_cells,
     )

@@ -10,7 +10,9 @@ from scipy import ndimage
 from sqlalchemy import text
 
 from models.interface import UNIT_MOLECULES_CM2, Measurements
+from models.scoring import Trial
 from pipeline.core import days
+from pipeline.day import Stores
 from pipeline.fill.filler import SlidingReader
 from pipeline.home.journal import Method
 from pipeline.learn.evaluation import (
@@ -18,14 +20,13 @@ from pipeline.learn.evaluation import (
     Plan,
     barnes_candidate,
     evaluate,
-    first_scorable,
     has_learnt,
     home_candidate,
 )
 from pipeline.learn.series import DailySeries, of_home
+from pipeline.read import instruments
 from pipeline.regrid.merge import measure
 from pipeline.stores import catalogue
-from pipeline.sync import Stores
 
 # A score costs several fills, so a long backfill has only its end scored.
 _LATEST_DAYS = 14
@@ -85,15 +86,15 @@ def _latest_first(
             yield day, window[index : index + lead_days + 1]
 
 
-def _errors(daily: DailySeries, day: date, shown: Measurements, field: list[Candidate]) -> Row:
-    if has_learnt(field[0].learnt_from, daily.grid, day):
+def _errors(daily: DailySeries, day: date, shown: Measurements, candidates: list[Candidate]) -> Row:
+    if has_learnt(candidates[0].learnt_from, daily.grid, day):
         return {}
     random = np.random.default_rng(day.toordinal())
     covers = (_clouds(shown, daily.footprint_cells, random) for _ in range(_COVERS_TRIED))
-    trial = first_scorable(day, shown, covers, daily.footprint_cells)
+    trial = Trial.under_first_cover(shown, covers, daily.footprint_cells)
     if trial is None:
         return {}
-    results = evaluate(field, Plan([day], iter([trial])), lambda *_: None)
+    results = evaluate(candidates, Plan([day], iter([(day, trial)])), lambda *_: None)
     own, baseline = results.scores.values()
     in_units = {
         "mae": own["mae"],
@@ -117,13 +118,13 @@ def _clouds(
 
 def _between_satellites(stores: Stores, day: date) -> Row:
     with stores.engine.connect() as connection:
-        inputs = catalogue.inputs_by_day(connection, [day])[day]
+        inputs = catalogue.inputs_of(connection, [day])[day]
     names = sorted({each.satellite for each in inputs if each.satellite})[-2:]
     if not names[1:]:
         return {}
     older, newer = (
-        measure(stores.home, {day: [x for x in inputs if x.satellite == name]})[day].cells.no2
-        for name in names
+        measure(stores.home, {day: granules}, instruments.of_home(stores.home)).cells[day].no2
+        for granules in ([x for x in inputs if x.satellite == name] for name in names)
     )
     difference = (newer - older)[np.isfinite(newer - older)].astype(np.float64)
     row: Row = {"satellites": " minus ".join(reversed(names)), "satellite_cells": difference.size}

@@ -1,191 +1,145 @@
-"""Real and generated masks of each kind, side by side."""
+"""Trains any kind of model on a series of days, and writes its weights and their record."""
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock, Timeout
-from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from models import registry
 from models.device import best_device, has_bfloat16
 from models.errors import ModelError
-from models.history.examples import HistorySampler
-from models.history.model import Corrector, HistoryModel
-from models.history.recipe import HistoryRecipe
-from models.history.training import fit, validate
-from models.history.views import make_views
 from models.interface import UNIT_MOLECULES_CM2, Floats, OnStep
-from models.paper import training as paper
-from models.paper.examples import PaperRecipe, Sampler
-from models.paper.masks import Bank, make_bank
-from models.paper.model import PaperModel, PaperNetworks
 from models.training.checkpoint import Checkpoint
+from models.training.run import ModelKind, TrainingRun
 from models.training.series import Series, spool, training_part
-from pipeline.core.errors import No2fillError
+from models.training.validation import validate
 from pipeline.core.files import replacing, write_text
 from pipeline.home.kept_models import model_name
 from pipeline.learn.series import DailySeries
 
-Record = dict[str, object]
-
 _LEAST_DAYS = 10
 
 
-_ROWS, _COLUMNS = 2, 6
-
-
-@dataclass(frozen=True)
-class TrainingRun:
-    """`series` is the part of `whole` to learn from. `started` is None if the run was resumed."""
-
-    whole: Series
-    series: Series
-    checkpoint: Checkpoint
-    target: Path
-    inputs: Record
-    started: float | None
-
-    def save(
-        self, networks: Corrector | PaperNetworks, method: str, findings: Mapping[str, object]
-    ) -> Record:
-        """Write the weights, and their record both inside and beside them."""
-        run = {
-            "no2fill": version("no2fill"),
-            "torch": torch.__version__,
-            "device": best_device().type,
-            "threads": torch.get_num_threads(),
-            "bfloat16": has_bfloat16(best_device()),
-            "minutes": self.started and round((time.monotonic() - self.started) / 60, 1),
-        }
-        record = {"method": method, **self.inputs, "run": run, **findings}
-        with replacing(self.target) as partial:
-            partial.write_bytes(registry.serialise(networks, record))
-        write_text(self.target.with_suffix(".json"), json.dumps(record, indent=2) + "\n")
-        return record
-
-
-@contextmanager
-def prepared(
-    daily: DailySeries, target: Path, recipe: HistoryRecipe | PaperRecipe, on_step: OnStep
-) -> Iterator[TrainingRun]:
-    """Spool the days beside `target`. Success clears the checkpoint."""
-    folder, measured = target.with_suffix(".checkpoints"), list[date]()
-    started = None if folder.exists() else time.monotonic()
-
-    def maps() -> Iterator[Floats]:
-        for day, no2 in daily.measured():
-            measured.append(day)
-            on_step("Days read", len(measured), len(daily.days))
-            yield no2 / UNIT_MOLECULES_CM2
-        if len(measured) < _LEAST_DAYS:
-            raise ModelError(
-                f"training needs {_LEAST_DAYS} measured days or more, and has {len(measured)}"
-            )
-        on_step("Days read", len(measured), len(measured))
-
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(target):
-        no2, rgb = spool(maps(), target.parent), daily.prior.rgb if daily.prior else None
-        ordinals = tuple(day.toordinal() for day in measured)
-        whole = Series(no2, rgb, daily.grid.lat_step, daily.footprint_cells, ordinals=ordinals)
+def train(  # noqa: PLR0913
+    kind: ModelKind,
+    recipe: Any,
+    daily: DailySeries,
+    target: Path,
+    on_step: OnStep,
+    *,
+    parent: Path | None = None,
+) -> dict[str, object]:
+    """Returns the record, which is also written inside the weights and beside them."""
+    if parent and registry.kind_of(parent) is not kind:
+        raise ModelError(f"{parent} is not a {kind.name} model, so training cannot go on from it")
+    checkpoints = target.with_suffix(".checkpoints")
+    started = None if checkpoints.exists() else time.monotonic()
+    with _locked(target):
+        whole = spool_series(daily, target.parent, on_step)
         series = training_part(whole) if recipe.hold_out else whole
-        data = {
-            "name": daily.name,
-            "sha256": series.checksum(),
-            "instrument": daily.instrument,
-            "first_day": str(measured[0]),
-            "last_day": str(measured[len(series.no2) - 1]),
-            "grid": daily.grid.model_dump(),
-        }
-        inputs: Record = {
+        data = describe_data(daily, series)
+        record: dict[str, object] = {
+            "method": kind.description,
             "data": data,
             "prior": daily.prior and daily.prior.name,
             "recipe": asdict(recipe),
         }
-        checkpoint = Checkpoint(folder, f"{recipe} on {data['sha256']}", on_step)
-        yield TrainingRun(whole, series, checkpoint, target, inputs, started)
+        run_name = f"{recipe} on {data['sha256']}"
+        if parent:
+            record["parent"] = {"name": model_name(parent), "data": registry.training_data(parent)}
+            run_name += f" from {model_name(parent)}"
+
+        checkpoint = Checkpoint(checkpoints, run_name, on_step)
+        start = registry.load_network(parent) if parent else None
+        trained = kind.train(TrainingRun(series, checkpoint, target.parent, start), recipe)
+        if recipe.hold_out:
+            model = kind.as_model(trained.network, best_device())
+            record["validation"] = validate(model, whole, recipe.gome2_share > 0)
+        record |= {"run": _describe_run(started), **trained.notes}
+
+        for name, rows in trained.pictures.items():
+            _draw(rows, target.with_suffix(f".{name}.png"))
+        with replacing(target) as partial:
+            partial.write_bytes(registry.serialise(kind, trained.network, record))
+        write_text(target.with_suffix(".json"), json.dumps(record, indent=2) + "\n")
         checkpoint.clear()
+    return record
+
+
+def spool_series(daily: DailySeries, folder: Path, on_step: OnStep) -> Series:
+    """Copies the measured days to a temporary file in `folder`, to keep them out of memory."""
+    ordinals: list[int] = []
+
+    def maps() -> Iterator[Floats]:
+        for day, no2 in daily.measured():
+            ordinals.append(day.toordinal())
+            on_step("Days read", len(ordinals), len(daily.days))
+            yield no2 / UNIT_MOLECULES_CM2
+        if len(ordinals) < _LEAST_DAYS:
+            raise ModelError(
+                f"training needs {_LEAST_DAYS} measured days or more, and has {len(ordinals)}"
+            )
+        on_step("Days read", len(ordinals), len(ordinals))
+
+    no2, rgb = spool(maps(), folder), daily.prior.rgb if daily.prior else None
+    return Series(no2, rgb, daily.grid.lat_step, daily.footprint_cells, ordinals=tuple(ordinals))
+
+
+def describe_data(daily: DailySeries, series: Series) -> dict[str, object]:
+    return {
+        "name": daily.name,
+        "sha256": series.checksum(),
+        "instrument": daily.instrument,
+        "first_day": str(date.fromordinal(series.day_numbers[0])),
+        "last_day": str(date.fromordinal(series.day_numbers[-1])),
+        "grid": daily.grid.model_dump(),
+    }
+
+
+def _describe_run(started: float | None) -> dict[str, object]:
+    """A run that was resumed has no start, and so no duration."""
+    return {
+        "no2fill": version("no2fill"),
+        "torch": torch.__version__,
+        "device": best_device().type,
+        "threads": torch.get_num_threads(),
+        "bfloat16": has_bfloat16(best_device()),
+        "minutes": started and round((time.monotonic() - started) / 60, 1),
+    }
+
+
+def _draw(rows: Sequence[Mapping[str, NDArray[Any]]], path: Path) -> None:
+    from matplotlib.figure import Figure  # noqa: PLC0415
+
+    figure = Figure((4.6 * len(rows[0]), 1.8 * len(rows)), layout="compressed")
+    panels = figure.subplots(len(rows), len(rows[0]), squeeze=False)
+    images = [titled for row in rows for titled in row.items()]
+    for panel, (title, image) in zip(panels.flat, images, strict=True):
+        panel.imshow(image, "Blues_r", interpolation="nearest")
+        panel.set_title(title, fontsize="medium")
+        panel.set_axis_off()
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=100)
 
 
 @contextmanager
-def _alone(target: Path) -> Iterator[None]:
+def _locked(target: Path) -> Iterator[None]:
     path = target.with_name(f".{target.name}.lock")
     try:
         lock = FileLock(path).acquire(blocking=False)
     except Timeout:
-        raise No2fillError(f"another run is training {target}") from None
+        raise ModelError(f"another run is training {target}") from None
     with lock:
         try:
             yield
         finally:
             path.unlink(missing_ok=True)
-
-
-def train_history(
-    daily: DailySeries,
-    target: Path,
-    recipe: HistoryRecipe,
-    on_step: OnStep,
-    parent: Path | None = None,
-) -> Record:
-    torch.manual_seed(recipe.seed)
-    start = registry.load_networks(parent) if parent else Corrector()
-    if not isinstance(start, Corrector):
-        raise ModelError(f"{parent} is the paper's model, which cannot be fine-tuned")
-    with prepared(daily, target, recipe, on_step) as run:
-        checkpoint, findings = run.checkpoint, Record()
-        if parent:
-            findings["parent"] = {
-                "name": model_name(parent),
-                "data": registry.training_data(parent),
-            }
-            checkpoint = replace(checkpoint, run=f"{checkpoint.run} from {model_name(parent)}")
-        views = make_views(run.series, recipe, target.parent, on_step)
-        network = fit(HistorySampler(run.series, views, recipe), start, checkpoint)
-        if recipe.hold_out:
-            findings["validation"] = validate(HistoryModel(network), run.whole)
-        return run.save(
-            network, "An interpolation with earlier days, corrected by a U-Net", findings
-        )
-
-
-def train_paper(daily: DailySeries, target: Path, recipe: PaperRecipe, on_step: OnStep) -> Record:
-    """Beside the weights and their record goes a picture of their masks."""
-    with prepared(daily, target, recipe, on_step) as run:
-        bank = make_bank(run.series, recipe, run.checkpoint)
-        networks = paper.fit(Sampler(run.series, bank.masks), recipe, run.checkpoint)
-        findings: Record = {"masks": bank.describe()}
-        if recipe.hold_out:
-            model = PaperModel(networks)
-            findings["validation"] = paper.validate(model, run.whole, recipe.gome2_share > 0)
-        draw_masks(bank, target.with_suffix(".masks.png"))
-        return run.save(
-            networks, "The reducer and completor of Zaytar and El Amrani (2021)", findings
-        )
-
-
-def draw_masks(bank: Bank, path: Path) -> None:
-    sources = {"Real": bank.real} | ({"Generated": bank.generated} if bank.generated else {})
-    figure = Figure((4.6 * len(sources), 1.8 * len(bank.real) + 0.3), layout="compressed")
-    panels = figure.subplots(len(bank.real), len(sources), squeeze=False)
-    for kind, row in zip(bank.real, panels, strict=True):
-        for (source, masks), panel in zip(sources.items(), row, strict=True):
-            framed = [
-                np.pad(mask.astype(float), 2, constant_values=0.5)
-                for mask in masks[kind][: _ROWS * _COLUMNS]
-            ]
-            sheet = np.block([framed[start::_ROWS] for start in range(_ROWS)])
-            panel.imshow(sheet, "Blues_r", interpolation="nearest")
-            panel.set_title(f"{source}: {kind.label}", fontsize="medium")
-            panel.set_axis_off()
-    figure.supxlabel("White is missing", fontsize="medium")
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=100)

@@ -13,17 +13,18 @@ from models.device import best_device
 from models.interface import UNIT_MOLECULES_CM2, Measurements, complete
 from pipeline.core import days
 from pipeline.core.errors import ProductError
-from pipeline.core.findings import Finding, Findings, attempt
-from pipeline.fetch.data_store import CLOUD_MASKS, GRANULES, SCENES
-from pipeline.fetch.source import DataStore
+from pipeline.core.findings import Finding, Findings, attempt, plausible_columns
+from pipeline.fetch.data_store import CLOUD_MASKS, SCENES, DataStore
+from pipeline.fetch.source import Fetcher
 from pipeline.home import kept_models
 from pipeline.home.folder import Home
 from pipeline.home.inputs import KeptInputs, Options
 from pipeline.learn.series import of_file
 from pipeline.operate.concerns import free_gb
+from pipeline.polling import source_of
 from pipeline.prior.scenes import is_in_view, last_day_out, midday
-from pipeline.read.formats import Format, detect, is_zip, unzip
-from pipeline.read.gome2_checks import examine, plausible_columns
+from pipeline.read import instruments
+from pipeline.read.formats import is_zip, unzip
 from pipeline.stores.database import as_reader, open_database
 from pipeline.stores.map_store import MAP_STORE
 from pipeline.stores.zarr_store import claim
@@ -31,40 +32,60 @@ from pipeline.stores.zarr_store import claim
 _SEARCHED = timedelta(days=7)
 
 
-def account(home: Home, granule: Path) -> Findings:
+def findings(home: Home, file: Path | None, options: Options, of_prefect: Findings) -> Findings:
+    """Tries each part in turn, and ends by examining `file` or the newest granule."""
+    yield Finding("ok", "home", f"{home.path}: {home.grid}")
+    with home.scratch() as folder:
+        newest, held = folder / "newest.zip", home.record.contents
+        if held and not instruments.of_home(home):
+            yield Finding("note", "credentials", f"a home of {held.instrument} needs no account")
+        else:
+            yield from attempt("credentials", partial(_account, home, newest))
+        parts = {"database": _database, "storage": _storage, "disk": _disk, "device": _device}
+        for topic, part in parts.items():
+            yield from attempt(topic, partial(part, home))
+        yield from of_prefect
+        if file or newest.exists():
+            yield from attempt("file", partial(_contents, home, file or newest, options))
+        else:
+            yield Finding("note", "file", "no granule could be had; name one to have it examined")
+
+
+def _account(home: Home, granule: Path) -> Findings:
     """Downloads the newest granule over the grid to `granule`, if it can be had."""
-    with DataStore(home) as store:
-        store.try_password()
-        listed = store.search(home.grid, days.now() - _SEARCHED, days.now())
-        yield Finding("ok", "credentials", f"EUMETSAT accepts {store.login}")
+    source = source_of(home)
+    with Fetcher.of(source, home.settings) as fetcher:
+        login = fetcher.call(source.log_in)
+        listed = fetcher.search(days.now() - _SEARCHED, days.now(), home.grid)
+        yield Finding("ok", "credentials", f"{source.name} accepts {login}")
 
         def newest() -> Findings:
             if not listed:
                 raise ProductError(f"no granule over the grid in the last {_SEARCHED.days} days")
-            store.download(listed[-1], granule)
-            yield Finding("ok", "licence", f"{GRANULES}: downloaded {listed[-1].id}")
+            fetcher.download(listed[-1], granule)
+            yield Finding("ok", "licence", f"downloaded {listed[-1].id}")
 
         yield from attempt("licence", newest)
         if home.settings.prior_monthly and is_in_view(home.grid):
             for collection in (SCENES, CLOUD_MASKS):
-                yield from attempt("licence", partial(_licence, home, store, collection))
+                yield from attempt("licence", partial(_licence, home, fetcher, collection))
         else:
-            yield Finding(
-                "note", "licence", "SEVIRI's are not tried, since `serve` builds no prior"
-            )
+            words = "SEVIRI's are not tried, since `serve` builds no prior"
+            yield Finding("note", "licence", words)
 
 
-def _licence(home: Home, store: DataStore, collection: str) -> Findings:
+def _licence(home: Home, fetcher: Fetcher, collection: str) -> Findings:
+    store = DataStore.of(home, collection)
     day = last_day_out(home.grid, home.settings.seviri_delay_hours)
     slot = midday(day, home.grid)
-    if listed := store.listed(collection, slot, slot + timedelta(minutes=10)):
-        store.try_opening(listed[0])
+    if listed := fetcher.with_source(store).search(slot, slot + timedelta(minutes=10)):
+        fetcher.call(store.try_licence, listed[0])
         yield Finding("ok", "licence", f"{collection}: a download starts")
     else:
         yield Finding("note", "licence", f"{collection}: nothing of {slot:%F %R} to try it on")
 
 
-def database(home: Home) -> Findings:
+def _database(home: Home) -> Findings:
     query = text("""
         select split_part(current_setting('server_version'), ' ', 1), postgis_lib_version(),
             has_table_privilege('no2.maps', 'insert')
@@ -80,7 +101,7 @@ def database(home: Home) -> Findings:
             yield Finding("ok", "database", f"analysts log in as {reader.engine.url.username}")
 
 
-def storage(home: Home) -> Findings:
+def _storage(home: Home) -> Findings:
     if home.settings.inputs_url:
         KeptInputs(home).claim()
         yield Finding("ok", "storage", home.settings.inputs_url)
@@ -89,12 +110,12 @@ def storage(home: Home) -> Findings:
         yield Finding("ok", "storage", home.zarr_url)
 
 
-def disk(home: Home) -> Findings:
+def _disk(home: Home) -> Findings:
     free, least = free_gb(home), home.settings.least_free_gb
     yield Finding.of(free >= least, "disk", f"{free:g} GB free; least_free_gb is {least:g}")
 
 
-def device(home: Home) -> Findings:
+def _device(home: Home) -> Findings:
     name = kept_models.current(home)
     model = registry.load(kept_models.path_of(home, name))
     level = np.full((model.history_days + 1, 64, 64), UNIT_MOLECULES_CM2, np.float32)
@@ -110,13 +131,13 @@ def device(home: Home) -> Findings:
     )
 
 
-def contents(home: Home, path: Path, options: Options) -> Findings:
+def _contents(home: Home, path: Path, options: Options) -> Findings:
     """Of a granule or a gridded file, or of each in a zip archive."""
     with home.scratch() as folder:
         for each in unzip(path, folder) if is_zip(path) else [path]:
             yield Finding("ok", "file", ascii(each.name)[1:-1])
-            if detect(each) is Format.GRANULE:
-                yield from examine(each, home.settings.screening)
+            if instrument := instruments.of_granule(each):
+                yield from instrument.examine(each, home.settings.screening)
             else:
                 yield from _gridded(home, each, options)
 

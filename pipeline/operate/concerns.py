@@ -11,9 +11,9 @@ from pydantic import BaseModel, ValidationError
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.files import write_text
-from pipeline.core.settings import Settings
 from pipeline.home.folder import Home
 from pipeline.operate.holdings import Holdings, Skill
+from pipeline.read.instruments import expected_satellites
 from pipeline.stores.servers import SERVICE, Server
 
 DATABASE, POLLING, STALE = "database", "polling", "stale"
@@ -100,7 +100,8 @@ def of_disk(home: Home) -> Concerns:
         yield "disk", f"Only {free:g} GB are free on the home's disk."
 
 
-def of_holdings(held: Holdings, settings: Settings) -> Concerns:
+def of_holdings(held: Holdings, home: Home) -> Concerns:
+    settings = home.settings
     if held.newest_map is None:
         yield STALE, "There is no map yet."
     elif (newest := held.newest_map).age_days > settings.stale_days:
@@ -108,20 +109,20 @@ def of_holdings(held: Holdings, settings: Settings) -> Concerns:
     allowed = max(_LEAST_POLL_SILENCE, _POLLS_MISSED * timedelta(minutes=settings.poll_minutes))
     if held.searched_until and days.now() - held.searched_until > allowed:
         yield POLLING, f"No poll has been complete beyond {held.searched_until:%F %R %Z}."
-    yield from _silent_satellites(held, settings)
+    yield from _silent_satellites(held, home)
     if held.skill and (words := _falling(held.skill, held.earlier_skill)):
         yield "skill", f"Over the last {held.skill.days} scored days, {words}."
 
 
-def _silent_satellites(held: Holdings, settings: Settings) -> Concerns:
+def _silent_satellites(held: Holdings, home: Home) -> Concerns:
     """Silent beside another that delivers. If all are silent, the maps are stale."""
     if not held.satellites or held.first_day is None:
         return
     newest = max(each.granule_day for each in held.satellites.values())
-    for name in settings.satellites:
+    for name in expected_satellites(home):
         last = held.satellites[name].granule_day if name in held.satellites else None
         # One day more, since a swath can pass beside a small grid.
-        if (newest - (last or held.first_day - days.ONE_DAY)).days > settings.stale_days + 1:
+        if (newest - (last or held.first_day - days.ONE_DAY)).days > home.settings.stale_days + 1:
             since = f" since {last}" if last else ""
             yield f"silent {name}", f"{name} has given no granule{since}."
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, text
 
 from pipeline.core import days
-from pipeline.stores import catalogue, queue
+from pipeline.stores import catalogue
 
 MISSING_SPAN_DAYS = 30
 REFUSAL_SPAN_DAYS = 7
@@ -79,7 +79,7 @@ class Holdings(BaseModel):
             newest_map=_newest_map(connection),
             satellites=_satellites(connection),
             missing_days=_missing_days(connection),
-            pending_days=queue.length(connection),
+            pending_days=connection.scalar(text("select count(*) from no2.pending")),
             searched_until=catalogue.searched_until(connection),
             last_input_at=connection.scalar(
                 text("select max(seen_at) from no2.granules where state = 'accepted'")

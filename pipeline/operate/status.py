@@ -1,4 +1,4 @@
-"""One alert when a concern arises, and one when it clears."""
+"""The state of a home, for a person or a program, and the alerts that follow from changes in it."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ from pipeline.home.folder import Home
 from pipeline.operate import concerns
 from pipeline.operate.concerns import POLLING, STALE, Streak, running_since
 from pipeline.operate.holdings import MISSING_SPAN_DAYS, REFUSAL_SPAN_DAYS, Holdings, Skill
+from pipeline.read.instruments import expected_satellites
 from pipeline.stores.database import open_database
 from pipeline.stores.servers import SERVICE, Server
 
@@ -47,10 +48,11 @@ class Status(BaseModel):
         home, held, model, found = Home.existing(path), None, None, dict[str, str]()
         with _noting(found, "settings"):
             home = Home.open(path)
+            expected_satellites(home)
             with _noting(found, concerns.DATABASE), open_database(home) as engine:
                 with engine.connect() as connection:
                     held = Holdings.read(connection)
-                found.update(concerns.of_holdings(held, home.settings))
+                found.update(concerns.of_holdings(held, home))
             with _noting(found, "model"):
                 model = kept_models.current_name(home)
             found.update(concerns.of_disk(home))

@@ -20,10 +20,11 @@ from pipeline.home.inputs import KeptInputs
 from pipeline.home.journal import Method
 from pipeline.home.zone_file import read_zone_file
 from pipeline.publish.encoding import encode_blocks
-from pipeline.publish.maps import read_day
-from pipeline.regrid.merge import measure_shared
+from pipeline.publish.maps import agree, read_day
+from pipeline.regrid.merge import measure_in_workers
 from pipeline.stores import catalogue
 from pipeline.stores.map_store import MapStore
+from pipeline.sync import unrecorded_inputs
 
 # Rounding differs between processors, so a moved home is not held to the last bit.
 _TOLERANCE_MOLECULES_CM2 = 1e12
@@ -41,7 +42,7 @@ def damaged_files(connection: Connection, home: Home) -> Iterator[str]:
 def _of_inputs(connection: Connection, home: Home) -> Iterator[str]:
     # Before the archive is listed, since an input that arrives meanwhile is kept first.
     accepted, archive = catalogue.accepted_names(connection), KeptInputs(home)
-    archive.claim()
+    archive.check_owner()
     for entry in archive.entries():
         accepted.pop(entry.input.id, None)
         if not archive.is_intact(entry.input):
@@ -76,26 +77,29 @@ class Verification:
 
 def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
     with engine.connect() as connection:
-        verdict = Verification(list(damaged_files(connection, home)))
+        result = Verification(list(damaged_files(connection, home)))
         known = {day for entry in KeptInputs(home).entries() for day in entry.days}
         known |= set(connection.scalars(text("select day from no2.days")))
-    period = days.between(min(known), max(known)) if known and not verdict.lost else []
-    audit = _Audit(home, MapStore(home), journal.latest_methods(home), verdict)
+    with home.writing(), engine.connect() as connection:
+        for entry in unrecorded_inputs(connection, home):
+            result.faults[f"the database has not recorded {entry.input.name}"] = entry.days
+    period = days.between(min(known), max(known)) if known and not result.lost else []
+    audit = _Audit(home, MapStore(home), journal.latest_methods(home), result)
     for batch in days.batches(period, home.grid.days_per_batch):
         # A batch at a time, so that the service can go on in between.
         with home.writing(), engine.connect() as connection:
             for day, fault in audit.batch(connection, batch):
-                verdict.faults.setdefault(fault, []).append(day)
+                result.faults.setdefault(fault, []).append(day)
         on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
-    return verdict
+    return result
 
 
 @dataclass
 class _Audit:
     home: Home
-    cube: MapStore
+    maps: MapStore
     methods: dict[date, Method]
-    verdict: Verification
+    result: Verification
 
     def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
         query = text("""
@@ -106,10 +110,10 @@ class _Audit:
         """)
         rows = connection.execute(query, {"days": list(batch)}).all()
         lead = max(row.history_days or 0 for row in rows)
-        regridded = measure_shared(self.home, catalogue.inputs_by_day(connection, batch))
+        regridded = measure_in_workers(self.home, catalogue.inputs_of(connection, batch))
         try:
-            stored = self.cube.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
-            filled = self.cube.read_filled(batch[0], batch[-1])
+            stored = self.maps.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
+            filled = self.maps.read_filled(batch[0], batch[-1])
         # Each codec fails in its own way on a damaged chunk.
         except HomeError, RuntimeError, ValueError:
             yield from ((day, "Zarr cannot be read") for day in batch)
@@ -118,11 +122,11 @@ class _Audit:
         for index, row in enumerate(rows):
             at = lead + index
             if row.is_pending:
-                self.verdict.waiting.append(row.day)
+                self.result.waiting.append(row.day)
                 continue
-            faults = [*_of_zarr(regridded[row.day].cells, stored[at], filled[index])]
+            faults = [*_of_zarr(regridded.cells[row.day], stored[at], filled[index])]
             if row.model is not None:
-                self.verdict.mapped_days += 1
+                self.result.mapped_days += 1
                 if basis(digests[at - row.history_days : at + 1]) != row.basis:
                     faults.append("the map is not from the measurements in Zarr")
                 faults += self._of_database(connection, row, filled[index])
@@ -135,7 +139,7 @@ class _Audit:
             yield "PostGIS lacks tiles"
             return
         published = read_day(connection, self.home.grid, row.day)
-        if not _agree(published.maps, filled):
+        if not agree(published.maps, filled, _TOLERANCE_MOLECULES_CM2):
             yield "PostGIS and Zarr differ"
         cursor: Any = connection.connection.cursor()
         query = cursor.mogrify("select * from no2.blocks where day = %s order by block", [row.day])
@@ -164,17 +168,10 @@ def _zones_agree(connection: Connection, day: date) -> bool:
 
 
 def _of_zarr(regridded: Measurements, stored: Measurements, filled: Maps) -> Iterator[str]:
-    if not _agree(regridded, stored):
+    if not agree(regridded, stored, _TOLERANCE_MOLECULES_CM2):
         yield "the measurements in Zarr are not those of the inputs"
     observed = np.isfinite(stored.no2)
     if (filled.observed != observed).any() or (filled.no2 != stored.no2)[observed].any():
         yield "the map in Zarr alters measured cells"
     elif (np.isfinite(filled.no2) != observed.any()).any():
         yield "the map in Zarr has holes, or no measurement"
-
-
-def _agree(one: Maps | Measurements, other: Maps | Measurements) -> bool:
-    return all(
-        np.allclose(x, y, 0, 0 if x.dtype == bool else _TOLERANCE_MOLECULES_CM2, equal_nan=True)
-        for x, y in zip(vars(one).values(), vars(other).values(), strict=True)
-    )

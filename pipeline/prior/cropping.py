@@ -10,13 +10,15 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from pipeline.core.errors import BadInputError, WorkerCrashedError
+from pipeline.core.errors import BadInputError, WorkerCrashedError, WorkerTimeoutError
 from pipeline.core.files import replacing
 from pipeline.core.grid import Grid
 from pipeline.core.workers import Worker
 
 # A full disc is 271 MB.
 LARGEST_MEMBER_BYTES = 400_000_000
+# A full disc takes a few seconds.
+_DEADLINE_SECONDS = 300
 SIMULATED = b"simulated"
 
 
@@ -27,8 +29,8 @@ class Cropper(Worker):
     def crop(self, zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> None:
         """`zips` are the scene's and the mask's. They are unpacked where they lie."""
         try:
-            self.call(_crop, zips, grid, slot, target)
-        except WorkerCrashedError as error:
+            self.call(_crop, zips, grid, slot, target, seconds=_DEADLINE_SECONDS)
+        except (WorkerCrashedError, WorkerTimeoutError) as error:
             raise BadInputError(error.as_refusal) from None
 
 

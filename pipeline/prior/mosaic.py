@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from models.interface import Floats
 from pipeline.core.errors import HomeError, No2fillError
+from pipeline.core.files import ZIP_FAILURES
 from pipeline.home import priors
 from pipeline.home.folder import Home
 from pipeline.home.priors import Picture, as_picture
 from pipeline.prior.picture import install_prior
-from pipeline.read.formats import ZIP_FAILURES
 
 # satpy's standard enhancement of natural colour.
 WHITE_REFLECTANCE = 1.2

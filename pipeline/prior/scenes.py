@@ -13,8 +13,8 @@ from filelock import Timeout
 from pipeline.core import days
 from pipeline.core.errors import HomeError, ProductError
 from pipeline.core.grid import Grid
-from pipeline.fetch.data_store import CLOUD_MASKS, SCENES, Product
-from pipeline.fetch.source import DataStore
+from pipeline.fetch.data_store import CLOUD_MASKS, SCENES, DataStore
+from pipeline.fetch.source import Fetcher, Product
 from pipeline.home.folder import Home
 from pipeline.prior.cropping import Cropper
 
@@ -67,7 +67,8 @@ def _middle(grid: Grid) -> tuple[float, float]:
 @dataclass(frozen=True)
 class Scenes:
     home: Home
-    store: DataStore
+    scenes: Fetcher
+    masks: Fetcher
     cropper: Cropper
 
     def __contains__(self, slot: object) -> bool:
@@ -81,10 +82,10 @@ class Scenes:
         scenes, masks = (
             {
                 product.id[:4]: product
-                for product in self.store.listed(collection, slot - _SLOT / 3, slot + _SLOT * 4 / 3)
+                for product in fetcher.search(slot - _SLOT / 3, slot + _SLOT * 4 / 3)
                 if abs(product.start - slot) <= _SLOT / 3
             }
-            for collection in (SCENES, CLOUD_MASKS)
+            for fetcher in (self.scenes, self.masks)
         )
         satellite = max(scenes.keys() & masks.keys(), default=None)
         return None if satellite is None else (scenes[satellite], masks[satellite])
@@ -94,9 +95,12 @@ class Scenes:
         folder = _downloads(self.home)
         try:
             # The mask first: it is small, and without it the scene is of no use.
-            for product, name in ((mask, "cloud mask"), (scene, "scene")):
+            for fetcher, product, name in (
+                (self.masks, mask, "cloud mask"),
+                (self.scenes, scene, "scene"),
+            ):
                 try:
-                    self.store.download(product, folder / f"{name}.zip")
+                    fetcher.download(product, folder / f"{name}.zip")
                 except ProductError as error:
                     raise ProductError(f"its {name} is missing: {error}") from None
             zips = folder / "scene.zip", folder / "cloud mask.zip"
@@ -111,11 +115,15 @@ def open_scenes(home: Home) -> Iterator[Scenes]:
         building = home.lock("prior").acquire(blocking=False)
     except Timeout:
         raise HomeError("another build of this home's prior is running") from None
-    with building, DataStore(home) as store, Cropper() as cropper:
+    with (
+        building,
+        Fetcher.of(DataStore.of(home, SCENES), home.settings) as scenes,
+        Cropper() as cropper,
+    ):
         cropper.start()
         # What a killed build left.
         shutil.rmtree(_downloads(home), ignore_errors=True)
-        yield Scenes(home, store, cropper)
+        yield Scenes(home, scenes, scenes.with_source(DataStore.of(home, CLOUD_MASKS)), cropper)
 
 
 def _downloads(home: Home) -> Path:

@@ -8,9 +8,10 @@ from functools import partial
 from io import BytesIO, StringIO
 from typing import Any, Literal
 
+import numpy as np
 from sqlalchemy import Connection, Engine, Row, text
 
-from models.interface import Maps
+from models.interface import Maps, Measurements
 from pipeline.core import days
 from pipeline.core.errors import HomeError
 from pipeline.core.grid import Grid
@@ -25,11 +26,12 @@ Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
 # While one waits for the disk, the server and this process each have another to work on.
 _CONNECTIONS = 3
+# Well inside the 1e12 to which the maps of two homes with the same inputs must agree.
+_ROUNDING_MOLECULES_CM2 = 2e11
 _CLEAR_CELLS = """
     delete from no2.maps where day = :day;
     delete from no2.blocks where day = :day;
-    delete from no2.zone_sums where day = :day;
-    update no2.days set observed_share = :share where day = :day
+    delete from no2.zone_sums where day = :day
 """
 
 
@@ -52,14 +54,20 @@ def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool 
     has_map = bool(filled.maps.observed.any())
     if old is None and not has_map:
         return "empty"
+    if old is not None and _is_unchanged(connection, home, old, filled):
+        if anew or old.basis != filled.basis:
+            values = key | {"basis": filled.basis, "share": _observed_share(filled)}
+            update = (
+                "update no2.days set (basis, observed_share) = (:basis, :share) where day = :day"
+            )
+            connection.execute(text(update), values)
+        if anew:
+            connection.execute(text(_CLEAR_CELLS), key)
+            _insert_cells(connection, home, filled)
+            journal.append(home, filled.day, filled.method)
+        return "unchanged"
+
     if old is not None:
-        same = (old.basis, Method(old.model, old.prior)) == (filled.basis, filled.method)
-        if same and old.satellites == filled.satellites:
-            if anew:
-                connection.execute(text(_CLEAR_CELLS), key | {"share": _observed_share(filled)})
-                _insert_cells(connection, home, filled)
-                journal.append(home, filled.day, filled.method)
-            return "unchanged"
         _retire(connection, old, causes, withdrawn=not has_map)
     if not has_map:
         connection.execute(text("delete from no2.skill where day = :day"), key)
@@ -71,16 +79,48 @@ def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool 
     return "revised" if was_final else "published"
 
 
-def finalise(engine: Engine, home: Home) -> None:
-    """Mark the days that the look-back window has passed, unless they are about to change."""
-    with engine.begin() as connection:
-        connection.execute(
-            text("""
-                update no2.days set provisional = false
-                where provisional and day < :horizon and day not in (select day from no2.pending)
-            """),
-            {"horizon": _horizon(connection, home)},
-        )
+def _is_unchanged(connection: Connection, home: Home, old: Row[Any], filled: FilledDay) -> bool:
+    """The checksum of the measurements also changes with rounding, so the map has the last word."""
+    if (Method(old.model, old.prior), old.satellites) != (filled.method, filled.satellites):
+        return False
+    if old.basis == filled.basis:
+        return True
+    if old.observed_share != _observed_share(filled):
+        return False
+    try:
+        published = read_day(connection, home.grid, filled.day).maps
+    # The published map has lost tiles.
+    except HomeError, ValueError:
+        return False
+    return agree(published, filled.maps, _ROUNDING_MOLECULES_CM2)
+
+
+def agree(one: Maps | Measurements, other: Maps | Measurements, molecules_cm2: float) -> bool:
+    return all(
+        np.allclose(x, y, 0, 0 if x.dtype == bool else molecules_cm2, equal_nan=True)
+        for x, y in zip(vars(one).values(), vars(other).values(), strict=True)
+    )
+
+
+def unlike_the_journal(connection: Connection, home: Home) -> dict[date, Method]:
+    """Finds the days for which the home names another model or prior than the database does."""
+    query = text(
+        "select day, model, prior from no2.days where day not in (select day from no2.pending)"
+    )
+    published = {row.day: Method(row.model, row.prior) for row in connection.execute(query)}
+    methods = journal.latest_methods(home)
+    return {day: method for day, method in methods.items() if published.get(day, method) != method}
+
+
+def finalise(connection: Connection, home: Home) -> None:
+    """Makes final the days that polls no longer look back on, unless they are about to change."""
+    connection.execute(
+        text("""
+            update no2.days set provisional = false
+            where provisional and day < :horizon and day not in (select day from no2.pending)
+        """),
+        {"horizon": _horizon(connection, home)},
+    )
 
 
 def _horizon(connection: Connection, home: Home) -> date:

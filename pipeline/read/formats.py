@@ -3,7 +3,6 @@
 import errno
 import shutil
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -13,16 +12,15 @@ import h5py
 import numpy as np
 
 from pipeline.core.errors import BadInputError, NamedInputError, No2fillError
-from pipeline.read.hdf5 import open_hdf5
+from pipeline.core.files import ZIP_FAILURES
 
 LARGEST_UNZIPPED_BYTES = 2**32
 
 _SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff", ".zip")
-ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 class Format(Enum):
-    GRANULE = "granule"
+    # Any HDF5 file counts as this, since netCDF-4 is HDF5.
     NETCDF = "netCDF"
     GEOTIFF = "GeoTIFF"
     ZARR = "Zarr"
@@ -58,11 +56,8 @@ def detect(path: Path) -> Format:
         start = file.read(4)
     if start in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
         return Format.GEOTIFF
-    if start.startswith(b"CDF"):
+    if start.startswith(b"CDF") or h5py.is_hdf5(path):
         return Format.NETCDF
-    if h5py.is_hdf5(path):
-        with open_hdf5(path) as file:
-            return Format.GRANULE if "META_DATA" in file else Format.NETCDF
     if start.startswith(b"PK"):
         raise BadInputError("it is a zip archive that is not opened here; unpack it first")
     if start == b"BUFR":
@@ -84,15 +79,6 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
 def is_zip(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(2) == b"PK"
-
-
-def is_whole_zip(path: Path) -> bool:
-    """Whether every member matches the archive's own checksum for it."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except ZIP_FAILURES:
-        return False
 
 
 def unzip(path: Path, scratch: Path) -> Iterator[Path]:

@@ -1,21 +1,27 @@
 """GOME-2 Level 2 granules in HDF5: near-real-time (NTO) and offline (OTO), format 2 onward."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from models.interface import UNIT_MOLECULES_CM2
 from pipeline.core import days, units
 from pipeline.core.errors import BadInputError
+from pipeline.core.findings import Finding, Findings, plausible_columns
 from pipeline.core.grid import Doubles
 from pipeline.core.settings import Screening
-from pipeline.read.footprints import Footprints, usable_corners
+from pipeline.read.formats import refusing_damage
+from pipeline.read.granule import Footprints, Granule, Instrument, usable_corners
 from pipeline.read.hdf5 import Hdf5, open_hdf5
-from pipeline.read.labels import GOME2, SIMULATED_GOME2
 
+_NAME = "GOME-2"
+SIMULATED_GOME2 = f"simulated {_NAME}"
 EPOCH = np.datetime64("1950-01-01", "ms")
 MILLISECONDS_PER_DAY = 86_400_000
 # In the order A, B, C, D the corners would make a bow-tie.
@@ -30,28 +36,37 @@ _KINDS = {"O3MNTO": "near-real-time", "O3MOTO": "offline"}
 _SATELLITE_IDS = {"M01": "B", "M02": "A", "M03": "C"}
 _OLDEST_FORMAT = 2
 _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS = 3
+# The most values in one dataset. An offline orbit has about 15,000 pixels in under ten fit windows.
+_LARGEST_VALUES = 2_000_000
+
+# What `examine` expects of a granule.
+_KNOWN_FORMATS = ("2", "3")
+_NAME_TO_PIXEL = np.timedelta64(10, "m")
+_MOST_UNUSABLE_SHARE = 0.05
+_MOST_FLAGGED_SHARE = 0.5
+# Metop-A's narrow swath has 40 x 40 km, and the others 80 x 40 km, more at the swath's edge.
+_FOOTPRINT_KM2 = (1000, 8000)
+_BACK_SCAN_SHARE = (0.2, 0.3)
+_ERRORS = (0.02, 20)
+_COMMONEST = 5
 
 
-@dataclass(frozen=True)
-class Granule:
-    kind: str
-    revision: int
-    instrument: str
-    satellite: str | None
-    footprints: Footprints
-    # How many pixels passed, and how many each test was the first to reject.
-    counts: dict[str, int]
+def recognises(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with open_hdf5(path, _LARGEST_VALUES) as file:
+        return HEADER in file
 
 
 def read_granule(path: Path, screening: Screening) -> Granule:
-    with open_hdf5(path) as file:
+    with open_hdf5(path, _LARGEST_VALUES) as file:
         kind = _kind(file)
         footprints, counts = _read_footprints(file, screening)
         revision = file.text(HEADER, "Revision")
         return Granule(
             kind=kind,
             revision=int(revision) if re.fullmatch(r"[0-9]{1,15}", revision) else 0,
-            instrument=SIMULATED_GOME2 if file.text(HEADER, "Simulated") else GOME2,
+            instrument=SIMULATED_GOME2 if file.text(HEADER, "Simulated") else _NAME,
             satellite=satellite(path.name, file),
             footprints=footprints,
             counts=counts,
@@ -60,7 +75,7 @@ def read_granule(path: Path, screening: Screening) -> Granule:
 
 def read_footprints(path: Path, screening: Screening) -> Footprints:
     """Of a granule that `read_granule` has accepted before."""
-    with open_hdf5(path) as file:
+    with open_hdf5(path, _LARGEST_VALUES) as file:
         return _read_footprints(file, screening)[0]
 
 
@@ -166,3 +181,113 @@ def satellite(file_name: str, file: Hdf5) -> str | None:
     named = re.search(r"METOP([ABC])", file_name.upper())
     letter = named[1] if named else _SATELLITE_IDS.get(file.text(HEADER, "SatelliteID"))
     return letter and f"Metop-{letter}"
+
+
+def examine(path: Path, screening: Screening) -> Findings:
+    with refusing_damage(), open_hdf5(path, _LARGEST_VALUES) as file:
+        granule = read_granule(path, screening)
+        if not len(granule.footprints):
+            yield Finding("FAIL", "pixels", "it has none")
+            return
+        yield from _check_header(file, granule, path.name)
+        yield from _check_geometry(file, granule)
+        yield from _check_screening(file, granule)
+        yield from _check_values(file, granule, screening)
+
+
+def _check_header(file: Hdf5, granule: Granule, name: str) -> Findings:
+    yield Finding("ok", "product", f"{granule.instrument}, {granule.kind}, rev. {granule.revision}")
+    version = file.text(HEADER, "ProductFormatVersion")
+    yield Finding.of(
+        version[0] in _KNOWN_FORMATS, "format", f"version {version}; 2 and 3 are known"
+    )
+    in_header = satellite("", file)
+    if granule.satellite is None:
+        yield Finding("note", "satellite", "neither its name nor its header says which")
+    else:
+        words = f"{granule.satellite}; its header names {in_header or 'none to compare'}"
+        yield Finding.of(in_header in (None, granule.satellite), "satellite", words)
+    start = granule.footprints.time.min().astype("datetime64[s]")
+    words = f"counted in days from 1950, its first pixel is of {start}"
+    if stamp := re.search(r"_(\d{4}[01]\d[0-3]\d)(\d{6})_", name):
+        named = np.datetime64(datetime.fromisoformat("T".join(stamp.groups())), "s")
+        yield Finding.of(abs(named - start) < _NAME_TO_PIXEL, "time", f"{words}; its name, {named}")
+    else:
+        yield Finding("note", "time", f"{words}; its name has no time to compare")
+
+
+def _check_geometry(file: Hdf5, granule: Granule) -> Findings:
+    from pyproj import Geod  # noqa: PLC0415
+
+    pixels, earth = sum(granule.counts.values()), Geod(ellps="WGS84")
+    unusable = 1 - len(granule.footprints) / pixels
+    words = f"{1 - unusable:.0%} of pixels have a time, and are convex in the order {RING}"
+    yield Finding.of(unusable <= _MOST_UNUSABLE_SHARE, "corners", words)
+    corners = zip(granule.footprints.lon, granule.footprints.lat, strict=True)
+    km2 = np.median([abs(earth.polygon_area_perimeter(*ring)[0]) / 1e6 for ring in corners])
+    words = f"the median is {km2:.0f} km2; 80 x 40 km is 3200"
+    yield Finding.of(_FOOTPRINT_KM2[0] <= km2 <= _FOOTPRINT_KM2[1], "footprints", words)
+    scan = file.read("GEOLOCATION/IndexInScan")
+    share = np.mean(scan == BACK_SCAN)
+    words = f"IndexInScan is {_commonest(scan)}; {BACK_SCAN} should be a quarter"
+    yield Finding.of(_BACK_SCAN_SHARE[0] <= share <= _BACK_SCAN_SHARE[1], "back scan", words)
+
+
+def _check_screening(file: Hdf5, granule: Granule) -> Findings:
+    cloud, counts = file.read("CLOUD_PROPERTIES/CloudFraction"), granule.counts
+    outside = np.mean(~((cloud >= 0) & (cloud <= 1)))
+    words = f"{1 - outside:.0%} are from 0 to 1"
+    yield Finding.of(not (cloud > 1.01).any() and outside < 1, "cloud fraction", words)  # noqa: PLR2004
+    flagged, passed = counts["quality flags"], counts["passed"]
+    words = (
+        f"NO2's are {_commonest(no2_quality_flags(file))}; they reject {flagged} of "
+        f"{flagged + passed} clear pixels, and should reject few"
+    )
+    yield Finding.of(flagged <= _MOST_FLAGGED_SHARE * (flagged + passed), "quality flags", words)
+    if TROPOSPHERIC_FLAG in file:
+        found = _commonest(file.read(TROPOSPHERIC_FLAG))
+        yield Finding("note", "NO2Tropo_Flag", f"{found}; the meaning of its bits is unconfirmed")
+    yield Finding("ok", "screening", ", ".join(f"{x}: {count}" for x, count in counts.items()))
+
+
+def _check_values(file: Hdf5, granule: Granule, screening: Screening) -> Findings:
+    name, footprints = COLUMNS[screening.quantity], granule.footprints
+    unit = file.text(name, "Unit")
+    yield Finding(
+        "ok" if unit else "note", "unit", f"{name} states {unit!r}; read as molecules/cm2"
+    )
+    values = footprints.no2[np.isfinite(footprints.no2)]
+    yield plausible_columns(values, screening.quantity)
+    if values.size:
+        # A number that stands for "missing" repeats, and a retrieved one does not.
+        commonest, repeats = Counter(values.tolist()).most_common(1)[0]
+        is_hidden = repeats > max(_COMMONEST, _MOST_UNUSABLE_SHARE * values.size)
+        words = f"{file.number(name, 'FillValue', -1):g} is masked"
+        words += f", but {commonest:g} is in {repeats} pixels that passed" * is_hidden
+        yield Finding.of(not is_hidden, "fill value", words)
+    errors = footprints.sigma[np.isfinite(footprints.no2 + footprints.sigma)] / UNIT_MOLECULES_CM2
+    if errors.size:
+        words = f"median {np.median(errors):.3g}e15; read rightly, {_ERRORS[0]} to {_ERRORS[1]}e15"
+        yield Finding.of(_ERRORS[0] <= np.median(errors) <= _ERRORS[1], "errors", words)
+    else:
+        yield Finding("note", "errors", "no pixel that passed has one")
+
+
+def _commonest(values: NDArray[Any]) -> str:
+    counts = Counter(values.ravel().tolist()).most_common(_COMMONEST)
+    return ", ".join(f"{value:g} ({count / values.size:.0%})" for value, count in sorted(counts))
+
+
+GOME2 = Instrument(
+    name=_NAME,
+    spelling=r"GOME[-_ ]?2(?:[-_ /(]*(?:METOP[-_ ]?)?[ABC]\)?)?",
+    column="mid-morning column at about 80 x 40 km",
+    footprint_km=(65, 92),
+    satellites=("Metop-B", "Metop-C"),
+    retired_satellites=("Metop-A",),
+    source="data-store",
+    recognises=recognises,
+    read_granule=read_granule,
+    read_footprints=read_footprints,
+    examine=examine,
+)

@@ -18,15 +18,14 @@ from numpy.typing import NDArray
 
 from pipeline.core.errors import BadInputError
 
-# An offline orbit has about 15,000 pixels in under ten fit windows.
-LARGEST_VALUES = 2_000_000
-
 _DOUBLE = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
 class Hdf5:
     _id: h5f.FileID
+    # A larger dataset is refused unread.
+    largest_values: int
 
     def __contains__(self, name: str) -> bool:
         return name.encode() in self._id
@@ -37,8 +36,8 @@ class Hdf5:
             dataset = h5d.open(self._id, name.encode())
         except KeyError:
             raise BadInputError(f"it has no {name}") from None
-        if (size := prod(shape := dataset.shape)) > LARGEST_VALUES:
-            raise BadInputError(f"{name} has {size} values; the limit is {LARGEST_VALUES}")
+        if (size := prod(shape := dataset.shape)) > self.largest_values:
+            raise BadInputError(f"{name} has {size} values; the limit is {self.largest_values}")
         values = np.zeros(shape, dataset.dtype if dtype is None else dtype)
         dataset.read(h5s.ALL, h5s.ALL, values, None if dtype is None else _memory_type(dtype))
         return values
@@ -66,10 +65,10 @@ class Hdf5:
 
 
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[Hdf5]:
+def open_hdf5(path: Path, largest_values: int) -> Iterator[Hdf5]:
     file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY)
     try:
-        yield Hdf5(file)
+        yield Hdf5(file, largest_values)
     finally:
         file.close()
 

@@ -1,4 +1,4 @@
-"""What the names in and of a gridded file say: its day, instrument, quantity and variable."""
+"""What the names in and of a gridded file say about its day, its quantity and its variables."""
 
 import re
 from collections.abc import Mapping
@@ -7,9 +7,6 @@ from datetime import date
 
 from pipeline.core.errors import BadInputError
 from pipeline.core.settings import Quantity
-
-GOME2 = "GOME-2"
-SIMULATED_GOME2 = f"simulated {GOME2}"
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.m]?)(\d\d)\2?(\d\d)(?:\d{4}|\d{6})?(?!\d)")
 _NO2 = re.compile(r"no2|nitrogen.?dioxide")
@@ -54,21 +51,6 @@ def refuse_long_mean(*names: object) -> None:
 
 def not_daily(evidence: str) -> BadInputError:
     return BadInputError(f"going by {evidence} it holds means over several days, not daily maps")
-
-
-def settle_instrument(stated: str | None, given: str | None) -> str:
-    names = {_canonical_instrument(name) for name in (stated, given) if name and name.strip()}
-    if not names:
-        raise BadInputError("it names no instrument; pass --instrument, such as TROPOMI or GOME-2")
-    if len(names) > 1:
-        raise BadInputError(f"it is from {stated!r}, which --instrument {given!r} contradicts")
-    return names.pop()
-
-
-def _canonical_instrument(name: str) -> str:
-    text = " ".join(name.upper().split())
-    text = re.sub(r"GOME[-_ ]?2(?:[-_ /(]*(?:METOP[-_ ]?)?[ABC]\)?)?$", GOME2, text)
-    return text.replace("SIMULATED", "simulated")
 
 
 def stated_quantity(*descriptions: str | None) -> str | None:

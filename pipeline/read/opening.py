@@ -10,6 +10,7 @@ from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Grid
 from pipeline.core.settings import Quantity
 from pipeline.home.inputs import Options
+from pipeline.read import instruments
 from pipeline.read.formats import Format, detect, naming, refusing_damage
 from pipeline.read.geotiff import geotiff_axes, open_geotiff
 from pipeline.read.gridded import Gridded
@@ -53,6 +54,6 @@ def _gridded_format(path: Path) -> Format:
             raise BadInputError("it is a folder, but not a Zarr store")
         return Format.ZARR
     found = detect(path)
-    if found is Format.GRANULE:
+    if instruments.of_granule(path):
         raise BadInputError("it is a granule, not a gridded file")
     return found

@@ -1,5 +1,6 @@
 """A gridded file's cells onto the grid. On the same grid, values pass through unchanged."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
@@ -20,6 +21,8 @@ from pipeline.regrid.overlap import means, overlap_sums, terms
 
 LARGEST_USED_CELLS = 25_000_000
 LARGEST_PROJECTED_CELLS = 10_000_000
+# A file's cell of at most this share of a grid's cell gives little away to the cell beside it.
+_FINE_CELLS = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class _Mapping:
     rows: slice
     columns: slice
     sums: Callable[[Doubles], Doubles]
+    # The most rows and columns of the grid that one of the file's cells reaches into.
+    reach: tuple[int, int]
+    # The height and width of the file's largest cell, in cells of the grid.
+    size: tuple[float, float]
 
 
 class RegriddedFile:
@@ -39,6 +46,15 @@ class RegriddedFile:
         with refusing_damage():
             map_cells = _separable if source.axes.projection is None else _projected
             self._mapping = map_cells(source.axes, grid)
+
+    @property
+    def source_cells(self) -> tuple[int, int]:
+        """How many rows and columns apart two cells of the grid can share a cell of the file."""
+        rows, columns = (
+            reach - 1 if size > _FINE_CELLS else 0
+            for reach, size in zip(self._mapping.reach, self._mapping.size, strict=True)
+        )
+        return rows, columns
 
     def read(self, day: date) -> Measurements:
         """The day's measurements; several time steps in one day are averaged."""
@@ -69,7 +85,11 @@ def _separable(axes: Axes, grid: Grid) -> _Mapping:
         )
     down, across = down[:, rows], across[:, columns]
     return _Mapping(
-        rows, columns, lambda layers: np.stack([(across @ (down @ x).T).T for x in layers])
+        rows,
+        columns,
+        lambda layers: np.stack([(across @ (down @ x).T).T for x in layers]),
+        reach=(int((down > 0).sum(0).max()), int((across > 0).sum(0).max())),
+        size=(down.sum(0).max(), across.sum(0).max()),
     )
 
 
@@ -99,7 +119,14 @@ def _projected(axes: Axes, grid: Grid) -> _Mapping:
         reaches &= (y.min(2) < grid.rows) & (np.ptp(x, 2) < 180 / grid.lon_step)
     rows, columns = _used(reaches.any(1), grid), _used(reaches.any(0), grid)
     x, y, inside = x[reaches], y[reaches], reaches[rows, columns]
-    return _Mapping(rows, columns, lambda layers: overlap_sums(x, y, layers[:, inside], grid.shape))
+    height, width = np.ptp(y, 1).max(), np.ptp(x, 1).max()
+    return _Mapping(
+        rows,
+        columns,
+        lambda layers: overlap_sums(x, y, layers[:, inside], grid.shape),
+        reach=(math.ceil(height) + 1, math.ceil(width) + 1),
+        size=(height, width),
+    )
 
 
 def _used(flags: NDArray[np.bool_], grid: Grid) -> slice:

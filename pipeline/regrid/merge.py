@@ -1,11 +1,12 @@
-"""All of a day's inputs into one set of measurements, whatever order they came in."""
+"""Merges all of a day's inputs into one set of measurements, whatever order they came in."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from math import ceil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,86 +16,93 @@ from pipeline.core.errors import BadInputError, HomeError
 from pipeline.core.workers import Worker, cores, share_among_workers
 from pipeline.home.folder import Home
 from pipeline.home.inputs import GRIDDED, Input, KeptInputs
-from pipeline.read.footprints import Footprints
+from pipeline.read import instruments
 from pipeline.read.formats import refusing_damage
-from pipeline.read.gome2 import read_footprints
+from pipeline.read.granule import Footprints, Instrument
 from pipeline.regrid.swath import regrid_footprints, without_repeats
+
+if TYPE_CHECKING:
+    from pipeline.regrid.cells import RegriddedFile
+
+
+type Inputs = Mapping[date, Sequence[Input]]
 
 
 @dataclass(frozen=True)
-class MeasuredDay:
-    cells: Measurements
-    satellites: list[str]
+class Measured:
+    """For each day, its cells and the satellites whose granules gave measurements."""
+
+    cells: dict[date, Measurements]
+    satellites: dict[date, list[str]]
 
 
-def measure(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, MeasuredDay]:
-    measured = {
-        day: _from_granules(home, day, [each for each in of_day if each.kind != GRIDDED])
-        for day, of_day in inputs.items()
-    }
-    gridded: dict[Input, list[date]] = {}
+def measure(home: Home, inputs: Inputs, instrument: Instrument | None) -> Measured:
+    """Granules come first. Each gridded file then supplies the cells that are still unobserved."""
+    measured, days_of_gridded = Measured({}, {}), dict[Input, list[date]]()
     for day, of_day in inputs.items():
-        for each in of_day:
-            if each.kind == GRIDDED:
-                gridded.setdefault(each, []).append(day)
-    for each in _best_first(list(gridded)):
-        _add_gridded(home, each, {day: measured[day].cells for day in gridded[each]})
+        granules = _best_first(each for each in of_day if each.kind != GRIDDED)
+        measured.cells[day], measured.satellites[day] = (
+            _from_granules(home, day, granules, instrument)
+            if granules and instrument
+            else (Measurements.empty(home.grid.shape), [])
+        )
+        for each in {*of_day} - {*granules}:
+            days_of_gridded.setdefault(each, []).append(day)
+
+    for kept in _best_first(days_of_gridded):
+        with open_kept_gridded(home, kept) as file:
+            for day in days_of_gridded[kept]:
+                gaps, more = np.isnan(measured.cells[day].no2), file.read(day)
+                for name, own in vars(measured.cells[day]).items():
+                    np.copyto(own, getattr(more, name), where=gaps)
     return measured
 
 
-def measure_shared(home: Home, inputs: Mapping[date, Sequence[Input]]) -> dict[date, MeasuredDay]:
-    """As `measure`, with a part of the days on each core."""
+def measure_in_workers(home: Home, inputs: Inputs) -> Measured:
+    """Does the same as `measure`, with a share of the days on each core."""
+    instrument = instruments.of_home(home)
 
-    def measure_in(helper: Worker, some: Sequence[date]) -> dict[date, MeasuredDay]:
-        return helper.call(measure, home, {day: inputs[day] for day in some})
+    def measure_in(worker: Worker, some: Sequence[date]) -> Measured:
+        return worker.call(measure, home, {day: inputs[day] for day in some}, instrument)
 
-    parts = share_among_workers(measure_in, days.batches([*inputs], ceil(len(inputs) / cores())))
-    return {day: each for part in parts for day, each in part.items()}
-
-
-def cells_of(measured: Mapping[date, MeasuredDay]) -> dict[date, Measurements]:
-    return {day: each.cells for day, each in measured.items()}
-
-
-def satellites_of(measured: Mapping[date, MeasuredDay]) -> dict[date, list[str]]:
-    return {day: each.satellites for day, each in measured.items()}
+    whole = Measured({}, {})
+    for part in share_among_workers(
+        measure_in, days.batches([*inputs], ceil(len(inputs) / cores()))
+    ):
+        whole.cells.update(part.cells)
+        whole.satellites.update(part.satellites)
+    return whole
 
 
-def _from_granules(home: Home, day: date, granules: list[Input]) -> MeasuredDay:
-    if not granules:
-        return MeasuredDay(Measurements.empty(home.grid.shape), [])
-    granules = _best_first(granules)
-    parts = without_repeats([_footprints(home, each, day) for each in granules])
+def _from_granules(
+    home: Home, day: date, best_first: list[Input], instrument: Instrument
+) -> tuple[Measurements, list[str]]:
+    parts = []
+    for granule in best_first:
+        with _kept(home, granule) as path, refusing_damage():
+            footprints = instrument.read_footprints(path, home.settings.screening)
+        parts.append(footprints[footprints.day == np.datetime64(day)])
+    parts = without_repeats(parts)
     satellites = {
-        each.satellite
-        for each, part in zip(granules, parts, strict=True)
-        if each.satellite and (part.reaching(home.grid) & np.isfinite(part.no2)).any()
+        granule.satellite
+        for granule, part in zip(best_first, parts, strict=True)
+        if granule.satellite and (part.reaching(home.grid) & np.isfinite(part.no2)).any()
     }
-    return MeasuredDay(regrid_footprints(Footprints.join(parts), home.grid), sorted(satellites))
+    return regrid_footprints(Footprints.join(parts), home.grid), sorted(satellites)
 
 
-def _footprints(home: Home, granule: Input, day: date) -> Footprints:
-    with _kept(home, granule) as path, refusing_damage():
-        footprints = read_footprints(path, home.settings.screening)
-    return footprints[footprints.day == np.datetime64(day)]
-
-
-def _add_gridded(home: Home, kept: Input, measured: Mapping[date, Measurements]) -> None:
-    """Only to the cells that are still unobserved."""
+@contextmanager
+def open_kept_gridded(home: Home, kept: Input) -> Iterator[RegriddedFile]:
     # These take a second to import, which a home of granules never pays.
     from pipeline.read.opening import open_gridded  # noqa: PLC0415
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
 
     quantity = home.settings.quantity
     with _kept(home, kept) as path, open_gridded(path, kept.options, quantity) as source:
-        file = RegriddedFile(source, home.grid)
-        for day, cells in measured.items():
-            gaps, more = np.isnan(cells.no2), file.read(day)
-            for name, own in vars(cells).items():
-                np.copyto(own, getattr(more, name), where=gaps)
+        yield RegriddedFile(source, home.grid)
 
 
-def _best_first(inputs: list[Input]) -> list[Input]:
+def _best_first(inputs: Iterable[Input]) -> list[Input]:
     return sorted(inputs, key=lambda each: each.precedence, reverse=True)
 
 

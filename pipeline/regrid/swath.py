@@ -6,7 +6,7 @@ import numpy as np
 
 from models.interface import Measurements
 from pipeline.core.grid import Doubles, Grid
-from pipeline.read.footprints import Footprints
+from pipeline.read.granule import Footprints
 from pipeline.regrid.overlap import means, overlap_sums, terms
 
 # Two products hold the same pixel if it was read at the same time, to half a readout, and at

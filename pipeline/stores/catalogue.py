@@ -1,4 +1,4 @@
-"""The record of inputs, and of what the Data Store has already given."""
+"""The database's list of the home's inputs, and of what has been downloaded."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,14 +7,13 @@ from datetime import date, datetime
 from sqlalchemy import Connection, text
 
 from pipeline.home.folder import Contents
-from pipeline.home.inputs import Entry, Input
+from pipeline.home.inputs import GRIDDED, Entry, Input
 from pipeline.stores import queue
 
 
-def accepted(connection: Connection, ids: Sequence[str]) -> set[Input]:
-    query = text("select * from no2.granules where id = any(:ids) and state = 'accepted'")
-    rows = connection.execute(query, {"ids": list(ids)}).mappings()
-    return {Input.model_validate(dict(row)) for row in rows}
+def gridded_inputs(connection: Connection) -> set[Input]:
+    query = text("select * from no2.granules where kind = 'gridded' and state = 'accepted'")
+    return {Input.model_validate(dict(row)) for row in connection.execute(query).mappings()}
 
 
 def accepted_names(connection: Connection) -> dict[str, str]:
@@ -23,7 +22,7 @@ def accepted_names(connection: Connection) -> dict[str, str]:
     return {row.id: row.name for row in connection.execute(query)}
 
 
-def inputs_by_day(connection: Connection, days: Sequence[date]) -> dict[date, list[Input]]:
+def inputs_of(connection: Connection, days: Sequence[date]) -> dict[date, list[Input]]:
     query = text("""
         select d.day, g.* from no2.granule_days d join no2.granules g on g.id = d.granule
         where d.day = any(:days)
@@ -75,7 +74,8 @@ def has_equal_rival(connection: Connection, entry: Entry) -> bool:
                 and (g.kind, g.revision) = (:kind, :revision)
         )
     """)
-    return bool(connection.scalar(query, entry.input.model_dump() | {"days": entry.days}))
+    values = entry.input.model_dump() | {"days": entry.days}
+    return entry.input.kind == GRIDDED and bool(connection.scalar(query, values))
 
 
 def refuse(connection: Connection, input_id: str, name: str, reason: str) -> None:

@@ -5,8 +5,6 @@ from typing import Any
 from pyproj import CRS
 
 from pipeline.core import days, grid
-from pipeline.home.folder import Contents
-from pipeline.read.labels import GOME2
 
 Attributes = dict[str, Any]
 
@@ -41,15 +39,3 @@ PRIOR: Attributes = {
     "grid_mapping": "crs",
     "coordinates": "crs",
 }
-
-
-def describe(contents: Contents) -> Attributes:
-    quantity = contents.screening.quantity
-    kind = "mid-morning column at about 80 x 40 km" if GOME2 in contents.instrument else "column"
-    return {
-        "title": f"Daily {quantity} NO2 column from {contents.instrument}, with its gaps filled",
-        "comment": f"A satellite {kind}, not a surface concentration.",
-        "instrument": contents.instrument,
-        "quantity": quantity,
-        "screening": contents.screening.model_dump_json(),
-    }

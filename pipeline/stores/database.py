@@ -73,14 +73,15 @@ def _url(home: Home) -> URL:
 def _prepare(connection: Connection, home: Home) -> None:
     connection.execute(text("select pg_advisory_xact_lock(hashtext('no2fill schema'))"))
     exists = connection.scalar(text("select to_regclass('no2.home') is not null"))
-    if exists and connection.scalar(text("select id from no2.home")) != home.id:
+    owner = connection.scalar(text("select id from no2.home")) if exists else None
+    if owner not in (None, home.id):
         raise HomeError("this database belongs to another home; give each home its own database")
     revision = connection.scalar(text("table no2.alembic_version")) if exists else None
     if revision is not None and revision > LATEST_REVISION:
         raise HomeError("this database was written by a newer no2fill; upgrade to open it")
     if revision != LATEST_REVISION:
-        _migrate(connection)
-    if not exists:
+        migrate(connection)
+    if owner is None:
         connection.execute(
             text("""
                 insert into no2.home (id, west, north, lon_step, lat_step, columns, rows)
@@ -88,11 +89,11 @@ def _prepare(connection: Connection, home: Home) -> None:
             """),
             {"id": home.id} | home.grid.model_dump(),
         )
-    if revision != LATEST_REVISION:
+    if owner is None or revision != LATEST_REVISION:
         layers.refresh(connection, home)
 
 
-def _migrate(connection: Connection) -> None:
+def migrate(connection: Connection) -> None:
     from alembic import command, config  # noqa: PLC0415
 
     settings = config.Config(attributes={"connection": connection})

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
 from itertools import product
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 import zarr
@@ -28,20 +28,20 @@ _TIME_AXIS_CHUNK = 4096
 
 @dataclass(frozen=True)
 class MapStore:
-    """A day's place is its distance from a fixed origin, so days can be written in any order."""
+    """A day's index is its distance from a fixed origin, so days can be written in any order.
+
+    The methods that read never create or change the store.
+    """
 
     home: Home
     name: str = MAP_STORE
-    mode: Literal["a", "r"] = "a"
 
-    @classmethod
-    def open(cls, home: Home, name: str = MAP_STORE) -> Self:
-        cube = cls(home, name)
-        with cube._group() as group:
+    def create(self) -> None:
+        """Makes the store and its arrays, unless they exist."""
+        with self._group("a") as group:
             if "Conventions" not in group.attrs:
-                _create_arrays(group, home)
+                _create_arrays(group, self.home)
                 consolidate(group, cf.CONVENTIONS)
-        return cube
 
     @property
     def generation(self) -> object:
@@ -58,22 +58,23 @@ class MapStore:
         return days.between(date.fromisoformat(str(group.attrs[cf.FIRST_DAY])), last)
 
     def set_generation(self, generation: str) -> None:
-        with self._group() as group:
-            consolidate(group, {"generation": generation})
+        self.describe({"generation": generation})
 
     def write_measured(self, measured: Mapping[date, Measurements]) -> None:
-        with self._group() as group:
+        with self._group("a") as group:
             _reach(group, max(measured))
-        self._write(_MEASURED, measured)
-        self.describe({cf.FIRST_DAY: str(min([*measured, *self.period[:1]]))})
+            _write(group, _MEASURED, measured)
+            first = min(str(min(measured)), str(group.attrs.get(cf.FIRST_DAY, date.max)))
+            consolidate(group, {cf.FIRST_DAY: first})
 
-    def describe(self, more: cf.Attributes | None = None) -> None:
-        contents = self.home.record.contents
-        with self._group() as group:
-            consolidate(group, (cf.describe(contents) if contents else {}) | (more or {}))
+    def describe(self, attributes: cf.Attributes) -> None:
+        with self._group("a") as group:
+            if any(group.attrs.get(key) != value for key, value in attributes.items()):
+                consolidate(group, attributes)
 
     def write_filled(self, maps: Mapping[date, Maps]) -> None:
-        self._write(_FILLED, maps)
+        with self._group("a") as group:
+            _write(group, _FILLED, maps)
 
     def read_measured(self, first: date, last: date) -> Measurements:
         """Both days included. Days that the store lacks come back empty."""
@@ -96,14 +97,16 @@ class MapStore:
                 stored = np.asarray(array(group, name)[start:stop])
                 getattr(target, field)[start - _index(first) :][: len(stored)] = stored
 
-    def _write(self, fields: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]) -> None:
-        with self._group() as group:
-            for run, (name, field) in product(days.runs(by_day), fields.items()):
-                stored, layer = array(group, name), [getattr(by_day[day], field) for day in run]
-                stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
+    def _group(self, mode: Literal["a", "r"] = "r") -> AbstractContextManager[zarr.Group]:
+        return open_owned(self.home, self.name, mode)
 
-    def _group(self) -> AbstractContextManager[zarr.Group]:
-        return open_owned(self.home, self.name, self.mode)
+
+def _write(
+    group: zarr.Group, fields: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]
+) -> None:
+    for run, (name, field) in product(days.runs(by_day), fields.items()):
+        stored, layer = array(group, name), [getattr(by_day[day], field) for day in run]
+        stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
 
 
 def _index(day: date) -> int:

@@ -51,10 +51,6 @@ def pin(connection: Connection, day: date, method: Method, cause: str) -> None:
     )
 
 
-def length(connection: Connection) -> int:
-    return int(connection.scalar(text("select count(*) from no2.pending")))
-
-
 def batches(
     connection: Connection, span_days: int, current: Callable[[], Method]
 ) -> list[list[Pending]]:

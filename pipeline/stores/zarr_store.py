@@ -30,7 +30,7 @@ PRIOR_STORE = "prior.zarr"
 
 @contextmanager
 def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator[zarr.Group]:
-    """Open or create the store, unless it is someone else's."""
+    """Opens the store unless it is another home's. Only the mode "a" creates it."""
     with reaching(home.zarr_url):
         try:
             # zarr would parse a string as a URL, and drop all after a # or a ?.
@@ -41,11 +41,11 @@ def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator
                 else Path(url)
             )
             group = zarr.open_group(store, mode=mode, use_consolidated=False)
-        except (ImportError, ValueError) as error:
+        except (FileNotFoundError, ImportError, ValueError) as error:
             raise UnreadableStoreError(
                 f"cannot open {name}; check the zarr_url setting, or run `no2fill rebuild`: {error}"
             ) from None
-        if not group.attrs and next(group.keys(), None) is None:
+        if mode == "a" and not group.attrs and next(group.keys(), None) is None:
             group.update_attributes({"home": home.id, "format": FORMAT})
         _check_owner(group, home, name)
         yield group

@@ -7,7 +7,6 @@ import sys
 import torch
 
 from flows import maps
-from flows.connect import finish_reporting
 from flows.prior import build_prior
 from models import registry
 from models.history.model import HistoryModel
@@ -54,10 +53,7 @@ def run(job, path, files, environment, log, handicap=None):
         home = Home.open(path)
         if handicap:
             handicap()
-        try:
-            job(home, files)
-        finally:
-            finish_reporting()
+        job(home, files)
     sys.stderr.flush()
     os._exit(0)
 

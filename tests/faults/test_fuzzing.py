@@ -11,14 +11,14 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.accept import Intake, Kept
-from pipeline.admission import take_all
+from pipeline import accept
 from pipeline.core import units
 from pipeline.core.errors import BadInputError, SettingsError
 from pipeline.core.settings import Settings, load_settings
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.read import labels
+from pipeline.read.gome2 import GOME2
 from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.regrid.merge import measure
 from tests.support.files import DAY, SMALL, dataset, field, geotiff, granules, zone_file
@@ -93,29 +93,28 @@ def tiff(folder):
         (netcdf4, with_absurd_variables),
     ],
 )
-def test_inputs(tmp_path, rounds, make, spoil):
+def test_inputs(tmp_path, rounds, monkeypatch, make, spoil):
     home, paths = Home.open(tmp_path / "home", SMALL), [make(tmp_path)]
     paths[0] = paths[0].rename(tmp_path / f"{DAY}{paths[0].suffix}")
     for chance in rounds:
         for _ in range(FILES_PER_ROUND):
             paths.append(tmp_path / f"{len(paths)} {paths[0].name}")
             spoil(paths[0], paths[-1], chance)
-    with home.scratch() as scratch:
-        taken = [
-            x
-            for each in take_all(Intake(home, Options(), scratch, least_seconds=10), paths)
-            for x in each
-        ]
-    kept = [each.entry for each in taken if isinstance(each, Kept)]
-    assert isinstance(taken[0], Kept)
-    assert len(kept) < len(taken) == len(paths)
-    assert all(each.reason for each in taken if not isinstance(each, Kept))
-    for entry in kept:
+    monkeypatch.setattr(accept, "LEAST_SECONDS", 10)
+    outcomes = [x for each in accept.accept_files(home, paths, Options(), print) for x in each]
+    assert outcomes[0].state == "new"
+    assert len(outcomes) == len(paths)
+    reasons = [each.reason for each in outcomes if each.state == "refused"]
+    assert reasons
+    assert all(reasons)
+    for entry in filter(None, (each.new_entry for each in outcomes)):
         assert 0 <= entry.input.revision < 2**63
-        for each in measure(home, {day: [entry.input] for day in entry.days}).values():
-            assert not (abs(each.cells.no2) > 1.01 * units.LARGEST_MOLECULES_CM2).any()
-            assert not (each.cells.sigma < -1e9).any()
-            assert np.isfinite(each.cells.weight).all()
+        for cells in measure(
+            home, {day: [entry.input] for day in entry.days}, GOME2
+        ).cells.values():
+            assert not (abs(cells.no2) > 1.01 * units.LARGEST_MOLECULES_CM2).any()
+            assert not (cells.sigma < -1e9).any()
+            assert np.isfinite(cells.weight).all()
 
 
 @pytest.mark.parametrize("suffix", [".geojson", ".gpkg", ".shp"])

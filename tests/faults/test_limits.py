@@ -1,18 +1,19 @@
-"""Files at and past the stated limits, read under the helpers' own cap on memory."""
+"""Files at and past the stated limits, read under the workers' own cap on memory."""
 
 import resource
 import signal
 import zipfile
 import zlib
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import replace
 
 import h5py
 import netCDF4
 import numpy as np
 import pytest
 
-from pipeline import admission
-from pipeline.accept import Intake, Kept
+from pipeline import accept
+from pipeline.accept import Acceptor
 from pipeline.core.errors import NamedInputError, WorkerError
 from pipeline.core.grid import Grid
 from pipeline.home.folder import Home
@@ -25,12 +26,11 @@ OPTIONS = Options(units="molecules/cm2", instrument="OMI")
 
 
 @pytest.fixture
-def take(tmp_path):
-    def reasons(*paths, kind=Intake):
-        home = Home.open(tmp_path / "home", SMALL)
-        with home.scratch() as scratch:
-            taken = admission.take_all(kind(home, OPTIONS, scratch), paths)
-        return ["kept" if isinstance(x, Kept) else x.reason for each in taken for x in each]
+def take(tmp_path, monkeypatch):
+    def reasons(*paths, kind=Acceptor):
+        monkeypatch.setattr(accept, "Acceptor", kind)
+        outcomes = accept.accept_files(Home.open(tmp_path / "home", SMALL), paths, OPTIONS, print)
+        return [each.reason or "kept" for of_path in outcomes for each in of_path]
 
     return reasons
 
@@ -109,19 +109,18 @@ def test_the_largest_granule_fits_under_the_cap(take, tmp_path, only_long):
     assert take(edited(sound, tmp_path / "large", **grown)) == ["kept"]
 
 
-@dataclass(frozen=True)
-class Fragile(Intake):
+class Fragile(Acceptor):
     """Simulated: which files do this depends on the version of HDF5."""
 
-    least_seconds: float = 1
-
-    def _inspect(self, path, *more):
-        while path.stem == "hangs":
-            pass
-        if path.stem in ("SIGSEGV", "SIGKILL"):
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            signal.raise_signal(signal.Signals[path.stem])
-        return super()._inspect(path, *more)
+    @contextmanager
+    def _reading(self, path, *more):
+        with Acceptor._reading(replace(self, least_seconds=1), path, *more):
+            while path.stem == "hangs":
+                pass
+            if path.stem in ("SIGSEGV", "SIGKILL"):
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                signal.raise_signal(signal.Signals[path.stem])
+            yield
 
 
 def test_a_file_that_crashes_or_hangs_its_reader_is_refused_alone(take, tmp_path):
@@ -133,7 +132,7 @@ def test_a_file_that_crashes_or_hangs_its_reader_is_refused_alone(take, tmp_path
     assert take(tmp_path / "a.zip", sound[4], kind=Fragile) == ["kept", *refusals, "kept", "kept"]
 
 
-def test_no_file_is_blamed_for_a_helper_that_is_killed(take, tmp_path):
+def test_no_file_is_blamed_for_a_worker_that_is_killed(take, tmp_path):
     with pytest.raises(WorkerError, match="short of memory"):
         take(granules(tmp_path)[0].rename(tmp_path / "SIGKILL.h5"), kind=Fragile)
 

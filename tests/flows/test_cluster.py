@@ -9,16 +9,16 @@ import distributed
 import pytest
 import s3fs
 
-from flows import cluster
-from flows.maps import backfill
+from flows import cluster, maps
 from pipeline.core import days
 from pipeline.core.errors import ServerError
 from pipeline.home.folder import Home
+from pipeline.home.inputs import Options
+from tests.support import jobs
 from tests.support.cluster import BUCKET, dask_cluster, s3_server
 from tests.support.files import DAY, day, field, netcdf, passes
-from tests.support.ingesting import ingest
 from tests.support.recovering import assert_same, maps_of
-from tests.support.service import command, eventually, rows
+from tests.support.service import command, eventually, program, rows
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -45,14 +45,14 @@ def test_a_backfill_that_loses_a_worker_gives_the_maps_of_one_process(
     alone, spread, log = new_home(), new_home(), tmp_path / "dask.log"
     with dask_cluster(server_home, log, s3[1]) as (address, workers):
         with pytest.raises(Exception, match="lists no granule"):
-            backfill(alone.path, DAY, last)
+            jobs.backfill(alone, DAY, last)
         with distributed.Client(address, timeout=60) as client, ThreadPoolExecutor() as threads:
             client.wait_for_workers(2, 60)
             variables = in_bucket | {"NO2FILL_DASK_URL": address}
             checked = command(spread.path, "check", expect=1, **variables).stdout
             assert re.search("(?s)ok +storage.*ok +storage.*ok +cluster.*4 batches", checked)
             arguments = spread.path, "backfill", DAY, last
-            run = threads.submit(command, *arguments, expect=1, **variables)
+            run = threads.submit(program, *arguments, expect=1, **variables)
 
             def filling():
                 busy = [x for x, keys in client.processing().items() if "fill" in str(keys)]
@@ -86,7 +86,7 @@ def test_days_stay_queued_while_the_cluster_is_down(home, tmp_path, monkeypatch)
     monkeypatch.setenv("NO2FILL_DASK_URL", "tcp://127.0.0.1:9")
     paths = [netcdf(tmp_path / f"{n}.nc", [field(n)], day(n)) for n in (0, 40)]
     with pytest.raises(ServerError, match="Dask cluster at dask_url cannot be used"):
-        ingest(home, *paths)
+        maps.ingest(home.path, maps.Files.under(paths), Options())
     assert rows(home, "select count(*) from no2.pending") == [(2,)]
 
 
@@ -94,7 +94,7 @@ def test_a_home_moves_to_a_bucket_and_is_rebuilt_there(
     new_home, new_database, s3, in_bucket, tmp_path
 ):
     home, url = new_home(), in_bucket["NO2FILL_INPUTS_URL"]
-    ingest(home, path := netcdf(tmp_path / "a b.nc", [field(0), field(1)]))
+    jobs.ingest(home, path := netcdf(tmp_path / "a #b?.nc", [field(0), field(1)]))
     before = maps_of(home)
     assert "lacks inputs" in command(home.path, "ingest", path, expect=1, **in_bucket).stderr
     anew = in_bucket | {"NO2FILL_DATABASE_URL": new_database()}
@@ -111,4 +111,4 @@ def test_a_home_moves_to_a_bucket_and_is_rebuilt_there(
     assert not files.find(f"{in_bucket['NO2FILL_ZARR_URL']}/rebuilding.zarr")
     assert "another home" in command(new_home().path, "verify", expect=1, **in_bucket).stderr
     wrong = in_bucket | {"AWS_SECRET_ACCESS_KEY": "guess"}
-    assert f"cannot use {url}" in command(home.path, "verify", expect=1, **wrong).stderr
+    assert f"cannot use {url}" in program(home.path, "verify", expect=1, **wrong).stderr

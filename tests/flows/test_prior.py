@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from flows.maps import backfill
 from flows.prior import build_prior, monthly_prior
 from pipeline.core.errors import AccountError, HomeError, No2fillError, UnavailableError
 from pipeline.fetch.data_store import CLOUD_MASKS, SCENES
@@ -13,13 +12,12 @@ from pipeline.home import priors
 from pipeline.prior import mosaic
 from pipeline.prior.picture import install_prior
 from pipeline.prior.scenes import in_order_of_choice, midday
-from pipeline.simulator import seviri_files as seviri_mask
-from pipeline.simulator import seviri_files as seviri_native
 from pipeline.simulator.products import zipped
-from pipeline.simulator.seviri_files import scene_id
+from pipeline.simulator.seviri_files import mask_id, scene_id
 from pipeline.simulator.seviri_scene import ground_reflectance
 from pipeline.simulator.stand_in import Reply
 from tests.support.files import DAY, SMALL, day
+from tests.support.jobs import backfill
 from tests.support.service import rows
 
 pytestmark = pytest.mark.usefixtures("prefect", "evening")
@@ -40,7 +38,7 @@ def home(new_home):
 
 
 def products(*chosen):
-    return [kind.product_id(slot) for slot in chosen for kind in (seviri_mask, seviri_native)]
+    return [name(slot) for slot in chosen for name in (mask_id, scene_id)]
 
 
 def imported(home):
@@ -62,11 +60,11 @@ def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in,
     shown = mosaic.WHITE_REFLECTANCE * store.rgb**mosaic.GAMMA
     assert abs(shown - ground_reflectance(*np.meshgrid(store.lon, store.lat))).mean() < 0.004
 
-    backfill(home.path, DAY, DAY)
+    backfill(home, DAY, DAY)
     stand_in.requests.clear()
     build_prior(home.path, scenes=4)
     assert stand_in.downloads == products(ORDER[3])
-    backfill(home.path, day(8), day(8))
+    backfill(home, day(8), day(8))
     assert rows(home, "select prior from no2.days order by day") == [(first,), (home.record.prior,)]
     assert home.record.prior != first
     np.testing.assert_array_equal(priors.load(home, first)[3] == 0, shown[0].isnull())

@@ -6,19 +6,25 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
+from prefect.states import Pending
 
-from flows.connect import finish_reporting
+from flows import maps
 from flows.maps import poll
 from flows.report import IncompleteError
 from flows.run import IDLE, home_tag, prune_runs
 from pipeline.core import days
+from pipeline.home.inputs import Options
 from tests.support.files import DAY, day, field, granules, netcdf, passes
-from tests.support.ingesting import ingest
-from tests.support.service import rows
+from tests.support.service import eventually, rows
 
 pytestmark = [pytest.mark.usefixtures("prefect"), pytest.mark.draws]
+
+
+def ingest(home, *paths):
+    return maps.ingest(home.path, maps.Files.under(paths), Options())
 
 
 def own_runs(home):
@@ -97,7 +103,6 @@ def test_a_browser_shows_the_picture_and_names_as_text(home, prefect_access, tmp
         (tmp_path / name).write_text(name)
     with pytest.raises(IncompleteError):
         ingest(home, *granules(tmp_path / "in"), *(tmp_path / name for name in names))
-    finish_reporting()
     (run,) = own_runs(home)
     only_loopback = [
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -123,3 +128,38 @@ def test_a_browser_shows_the_picture_and_names_as_text(home, prefect_access, tmp
         page.get_by_text("report", exact=True).click()
         expect(page.get_by_role("cell", name=names[0], exact=True)).to_be_visible()
         assert page.locator("table a, table img").count() == 0
+
+
+def test_each_stage_is_a_named_task_over_a_batch_of_days(home, tmp_path):
+    path = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(40)])
+    state = maps.ingest(home.path, maps.Files.under([path]), Options(), return_state=True)
+    own = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
+    expected = sorted(["read", "score", *2 * ["regrid", "tile", "fill", "publish"]])
+    with get_client(sync_client=True) as client:
+
+        def names():
+            return sorted(x.name.split("-")[0] for x in client.read_task_runs(flow_run_filter=own))
+
+        eventually(lambda: len(names()) >= len(expected))
+        assert names() == expected
+
+
+def test_more_paths_than_prefect_takes_as_parameters(home, tmp_path):
+    (folder := tmp_path.joinpath(*["long" * 60] * 12)).mkdir(parents=True)
+    first = netcdf(tmp_path / "a.nc", [field()])
+    paths = [shutil.copy(first, folder / f"{number}.nc") for number in range(200)]
+    assert sum(len(str(path)) for path in maps.Files.under(paths).paths) > 524_288
+    assert "1 new, 199 known" in ingest(home, *paths)
+
+
+def test_a_dead_run_is_found_behind_a_page_of_others(home, monkeypatch):
+    read = SyncPrefectClient.read_flow_runs
+    monkeypatch.setattr(SyncPrefectClient, "read_flow_runs", lambda *x, **y: read(*x, **y, limit=2))
+    with get_client(sync_client=True) as client:
+        for _ in range(5):
+            client.create_flow_run(poll, tags=[home_tag(home)], state=Pending())
+    later = days.now() + timedelta(hours=1)
+    monkeypatch.setattr(days, "now", lambda: later)
+    prune_runs(home)
+    monkeypatch.undo()
+    assert [run.state.is_crashed() for run in own_runs(home)] == [True] * 5

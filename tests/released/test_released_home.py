@@ -17,11 +17,9 @@ from pipeline.operate.rebuild import rebuild
 from pipeline.stores import binaries
 from pipeline.stores.database import open_database
 from tests.support.files import day, granules
-from tests.support.ingesting import ingest, measured
+from tests.support.jobs import ingest, measured
 from tests.support.recovering import assert_same, maps_of, problems
 from tests.support.service import rows
-
-pytestmark = pytest.mark.usefixtures("prefect")
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/answers.json")]
 
@@ -33,7 +31,7 @@ def release(request):
 
 @pytest.fixture
 def home(release, new_database, tmp_path, monkeypatch):
-    url = new_database()
+    url = new_database(is_empty=True)
     script = gzip.decompress((release / "database.sql.gz").read_bytes())
     psql = [binaries.installed() / "bin/psql", "--quiet", "--set=ON_ERROR_STOP=1", url]
     subprocess.run(psql, input=script, check=True, stdout=subprocess.DEVNULL)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from pipeline.core.settings import Settings
-from pipeline.fetch.data_store import CLOUD_MASKS, SCENES
-from pipeline.fetch.source import DataStore
+from pipeline.fetch.data_store import CLOUD_MASKS, SCENES, DataStore
+from pipeline.fetch.source import Fetcher
 from pipeline.home.folder import Home
 from pipeline.simulator.gome2 import file_name
 from pipeline.simulator.products import SimulatedProducts
@@ -37,8 +37,9 @@ class EditableHoldings(SimulatedProducts):
 
 
 def open_store(path, **settings):
-    """The Data Store's client, for a home at `path` that has no database."""
-    return DataStore(replace(Home.open(path), settings=Settings(**settings)))
+    """Fetches from the Data Store for a home at `path` that has no database."""
+    home = replace(Home.open(path), settings=Settings(**settings))
+    return Fetcher.of(DataStore.of(home), home.settings)
 
 
 def status(code, content=None):

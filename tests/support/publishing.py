@@ -7,6 +7,7 @@ from pipeline.fill.filler import FilledDay
 from pipeline.home.journal import Method
 from pipeline.publish.maps import publish
 from pipeline.stores import catalogue
+from pipeline.stores.map_store import MapStore
 from tests.support.files import SMALL, field
 
 
@@ -20,3 +21,8 @@ def put(stores, when, maps, instrument="TROPOMI"):
         catalogue.record_contents(connection, stores.home.accept_instrument(instrument))
     basis = str(hash(maps.no2.tobytes()))
     publish(stores.engine, stores.home, FilledDay(when, maps, [], Method("m", None), 0, basis))
+
+
+def created(home, *name):
+    (store := MapStore(home, *name)).create()
+    return store

@@ -5,17 +5,23 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from functools import cache
+from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 from uuid import uuid4
 
 import psycopg2
+import pytest
 from sqlalchemy import text
 
+from flows.cli.main import run
+from pipeline.core.workers import input_workers
 from pipeline.home.folder import Home
 from pipeline.publish.maps import read_day
 from pipeline.stores import postgres
-from pipeline.stores.database import open_database
+from pipeline.stores.database import engine_for, migrate, open_database
 
 COMMAND = Path(sys.executable).with_name("no2fill")
 TABLES = (
@@ -34,6 +40,37 @@ TABLES = (
 
 
 def command(home, *arguments, expect=0, **variables):
+    """Runs a command in this process, which saves the seconds that its imports would take."""
+    from prefect.settings import temporary_settings  # noqa: PLC0415
+
+    of_prefect = {name: value for name, value in variables.items() if name.startswith("PREFECT_")}
+    with (
+        _own_workers() if "AWS_ACCESS_KEY_ID" in variables else nullcontext(),
+        patch.dict(os.environ, {"NO2FILL_HOME": str(home)} | variables),
+        temporary_settings(of_prefect),
+        redirect_stdout(StringIO()) as stdout,
+        redirect_stderr(StringIO()) as stderr,
+        pytest.raises(SystemExit) as ending,
+    ):
+        run([*map(str, arguments)])
+    is_message = isinstance(code := ending.value.code, str)
+    said = stderr.getvalue() + (f"{code}\n" if is_message else "")
+    assert (1 if is_message else code) == expect, said
+    return subprocess.CompletedProcess(arguments, expect, stdout.getvalue(), said)
+
+
+@contextmanager
+def _own_workers():
+    """Worker processes keep the environment that they started with."""
+    for worker in input_workers():
+        worker.end()
+    yield
+    for worker in input_workers():
+        worker.end()
+
+
+def program(home, *arguments, expect=0, **variables):
+    """Runs the installed program, as a user does."""
     result = subprocess.run(
         [COMMAND, *map(str, arguments)],
         env=os.environ | {"NO2FILL_HOME": str(home)} | variables,
@@ -47,16 +84,31 @@ def command(home, *arguments, expect=0, **variables):
     return result
 
 
-def database_on(host):
-    """The URL of a new database on that home's embedded server."""
+def database_on(host, is_empty=False):
+    """Gives the URL of a new database on that home's embedded server."""
+    return _copy_of(host, "no2fill" if is_empty else _migrated_template(host)).render_as_string(
+        False
+    )
+
+
+@cache
+def _migrated_template(host):
+    engine = engine_for(url := _copy_of(host, "no2fill"))
+    with engine.begin() as connection:
+        migrate(connection)
+    engine.dispose()
+    return url.database
+
+
+def _copy_of(host, template):
     url = postgres.start(host).set(
         username="postgres", password=host.password("postgres"), database="postgres"
     )
     database = f"test_{uuid4().hex}"
     with closing(psycopg2.connect(url.render_as_string(hide_password=False))) as connection:
         connection.autocommit = True
-        connection.cursor().execute(f"create database {database} template no2fill")
-    return url.set(database=database).render_as_string(hide_password=False)
+        connection.cursor().execute(f"create database {database} template {template}")
+    return url.set(database=database)
 
 
 def rows(home, query, **values):

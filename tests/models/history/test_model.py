@@ -17,7 +17,7 @@ AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
 
 @pytest.fixture(scope="module")
 def model():
-    return HistoryModel(registry.load_networks(registry.find("history")))
+    return HistoryModel(registry.load_network(registry.find("history")))
 
 
 def fill(model, no2, days=1, prior=None):

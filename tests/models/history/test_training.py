@@ -10,11 +10,12 @@ from models.errors import ModelError
 from models.history.examples import HistorySampler
 from models.history.model import Corrector, HistoryModel
 from models.history.recipe import FINE_TUNING, OWN_DAYS_ONLY, HistoryRecipe
-from models.history.training import fit, validate
+from models.history.training import fit
 from models.history.views import ERA_DAYS, make_views, simulate_plumes
 from models.scoring import held_out_ground
 from models.training import checkpoint as checkpoints
 from models.training.series import Series, training_part
+from models.training.validation import validate
 from tests.support.series import checkpoint
 from tests.support.simulated import town_days
 
@@ -34,7 +35,7 @@ def trained(series, recipe, folder, network=None, **options):
     return fit(sampler(series, recipe, folder), start, checkpoint(folder, **options))
 
 
-def test_training_beats_the_interpolation_on_what_it_held_out(tmp_path):
+def test_training_beats_the_interpolation_on_what_it_held_out(tmp_path, small_steps):
     network = trained(training_part(town()), replace(OWN_DAYS_ONLY, steps=80), tmp_path)
     before, after = (validate(HistoryModel(x), town()) for x in (Corrector(), network))
     for exam in ("later days", "unseen ground"):
@@ -107,7 +108,7 @@ def test_simulated_sources_stay_for_an_era_and_no_longer():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA's kernels are not deterministic")
-def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, small_steps, monkeypatch):
     recipe = HistoryRecipe(steps=5)
     whole = trained(town(), recipe, tmp_path / "whole").state_dict()
     monkeypatch.setattr(checkpoints, "_STEPS_BETWEEN_SAVES", 3)
@@ -122,18 +123,18 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
 
 
-def test_fine_tuning_takes_up_the_prior(tmp_path):
+def test_fine_tuning_takes_up_the_prior(tmp_path, small_steps):
     rgb = np.random.default_rng(0).random((3, *(4 * x for x in town().shape)), np.float32)
-    shipped = registry.load_networks(registry.find("history"))
+    shipped = registry.load_network(registry.find("history"))
     network = trained(replace(town(), prior=rgb), replace(FINE_TUNING, steps=3), tmp_path, shipped)
     assert network.prior_stem.weight.any()
 
 
-def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path):
+def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path, small_steps):
     """Sigma is against the true field, which these much noisier footprints cannot show."""
     noise = np.random.default_rng(0).normal(0, 1, town().no2.shape).astype("f4")
     noisy = replace(town(), no2=town().no2 + noise)
-    parent = registry.load_networks(registry.find("history"))
+    parent = registry.load_network(registry.find("history"))
     parent.head.bias.data[:2] += torch.tensor([0.3, -1.0])
     recipe = replace(FINE_TUNING, steps=40, rate=0.003)
     before, tethered, free = (

@@ -16,15 +16,20 @@ from models.paper.training import (
     discriminator_loss,
     fit,
     schedule,
-    validate,
 )
 from models.training import checkpoint as checkpoints
 from models.training.series import training_part
+from models.training.validation import validate
 from tests.support.series import checkpoint, series
 
 RECIPE = PaperRecipe(
     steps=6, seed=1, pretraining_steps=2, places_per_step=2, days_per_place=2, judged_per_step=2
 )
+
+
+def trained(*arguments):
+    torch.manual_seed(arguments[1].seed)
+    return fit(PaperNetworks(), resnet18(), *arguments)
 
 
 def sampler(data):
@@ -45,7 +50,7 @@ def test_training_lowers_the_error_on_later_days(tmp_path):
 
     def error(steps):
         recipe = PaperRecipe(steps, 0, 0, 0, places_per_step=2, days_per_place=4)
-        networks = fit(sampler(training_part(data)), recipe, checkpoint(tmp_path, str(steps)))
+        networks = trained(sampler(training_part(data)), recipe, checkpoint(tmp_path, str(steps)))
         return validate(PaperModel(networks), data, False)["later days"]["mse"]
 
     assert error(120) < 0.7 * error(1)
@@ -108,7 +113,9 @@ def test_rounded_kernels_learn_exactly_as_plain_sgd_does():
 
 def test_the_adversarial_loss_reaches_the_weights(tmp_path):
     alone, judged = (
-        fit(sampler(series()), replace(RECIPE, adversarial_weight=x), checkpoint(tmp_path, str(x)))
+        trained(
+            sampler(series()), replace(RECIPE, adversarial_weight=x), checkpoint(tmp_path, str(x))
+        )
         for x in (0, 0.01)
     )
     assert not same(alone, judged)
@@ -117,7 +124,7 @@ def test_the_adversarial_loss_reaches_the_weights(tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA's kernels are not deterministic")
 @pytest.mark.parametrize("stop", [3, 7], ids=["in the second phase", "in the third"])
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, stop):
-    whole = fit(sampler(series()), RECIPE, checkpoint(tmp_path / "whole"))
+    whole = trained(sampler(series()), RECIPE, checkpoint(tmp_path / "whole"))
     monkeypatch.setattr(checkpoints, "_STEPS_BETWEEN_SAVES", stop)
 
     def interrupt(stage, done, total):
@@ -125,17 +132,17 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch, s
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fit(sampler(series()), RECIPE, checkpoint(tmp_path, on_step=interrupt))
+        trained(sampler(series()), RECIPE, checkpoint(tmp_path, on_step=interrupt))
     steps = []
     resuming = checkpoint(tmp_path, on_step=lambda _, done, total: steps.append(done))
-    assert same(fit(sampler(series()), RECIPE, resuming), whole)
+    assert same(trained(sampler(series()), RECIPE, resuming), whole)
     assert steps == list(range(stop, 9))
 
 
 def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
     recipe = replace(RECIPE, adversarial_weight=0)
-    first = fit(sampler(series()), recipe, checkpoint(tmp_path, "one"))
-    second = fit(sampler(series()), replace(recipe, seed=2), checkpoint(tmp_path, "other"))
+    first = trained(sampler(series()), recipe, checkpoint(tmp_path, "one"))
+    second = trained(sampler(series()), replace(recipe, seed=2), checkpoint(tmp_path, "other"))
     assert not same(first, second)
     assert "starts afresh" in caplog.text
 
@@ -153,9 +160,9 @@ def test_a_checkpoint_with_one_changed_byte_is_not_resumed(tmp_path):
 def test_a_damaged_checkpoint_and_a_run_that_diverges_are_explained(tmp_path):
     (tmp_path / "Completor.pt").write_text("junk")
     with pytest.raises(ModelError, match="Completor.pt is damaged"):
-        fit(sampler(series()), RECIPE, checkpoint(tmp_path))
+        trained(sampler(series()), RECIPE, checkpoint(tmp_path))
     with pytest.raises(ModelError, match="diverged"):
-        fit(
+        trained(
             sampler(series()),
             replace(RECIPE, adversarial_weight=np.nan),
             checkpoint(tmp_path / "a"),

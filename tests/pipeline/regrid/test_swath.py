@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from pipeline.core.grid import MOROCCO, Grid
 from pipeline.core.settings import Screening
-from pipeline.read.footprints import Footprints, usable_corners
 from pipeline.read.gome2 import read_granule
+from pipeline.read.granule import Footprints, usable_corners
 from pipeline.regrid.overlap import overlap_sums
 from pipeline.regrid.swath import regrid_footprints, without_repeats
 

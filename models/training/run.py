@@ -1,0 +1,51 @@
+"""What a kind of model brings to the registry, and what its training is given and gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from models.interface import Model
+from models.training.checkpoint import Checkpoint
+from models.training.series import Series
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """`folder` takes temporary files. `parent` is the network to go on from, if there is one."""
+
+    series: Series
+    checkpoint: Checkpoint
+    folder: Path
+    parent: nn.Module | None = None
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`notes` go into the weights' record. Each picture is rows of images by their titles."""
+
+    network: nn.Module
+    notes: Mapping[str, object] = field(default_factory=dict)
+    pictures: Mapping[str, Sequence[Mapping[str, NDArray[Any]]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelKind:
+    name: str
+    # Stored weights depend on the layers and the scaling, so a change to either needs a new name.
+    architecture: str
+    description: str
+    new_network: Callable[[], nn.Module]
+    as_model: Callable[[Any, torch.device], Model]
+    # The options of `no2fill train` that only this kind takes.
+    options: tuple[str, ...]
+    # Takes the options that were given, and whether the instrument's footprints are coarse. A
+    # recipe is a dataclass that has at least `steps`, `hold_out` and `gome2_share`.
+    recipe: Callable[[Mapping[str, Any], bool], Any]
+    train: Callable[[TrainingRun, Any], Trained]
+    # The recipe for learning on site, if this kind can be fine-tuned.
+    fine_tuning: Any = None

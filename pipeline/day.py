@@ -1,0 +1,96 @@
+"""The whole path of a day: from its kept inputs, through Zarr and the model, to PostGIS."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
+
+from sqlalchemy import Connection, Engine
+
+from models.interface import OnStep
+from pipeline.core import days
+from pipeline.fill.filler import FilledDay, SlidingReader, current_method, fill_days, load_filler
+from pipeline.home.folder import Home
+from pipeline.publish import maps
+from pipeline.publish.maps import Change
+from pipeline.regrid.merge import Inputs, Measured, measure_in_workers
+from pipeline.stores import catalogue, queue
+from pipeline.stores.map_store import MapStore
+from pipeline.stores.queue import Pending
+
+
+def make_maps(stores: Stores, executor: Executor) -> None:
+    """Makes and publishes the queued days, oldest first. Call this under the writer lock."""
+    home = stores.home
+    with stores.transaction() as connection:
+        batches = queue.batches(connection, home.grid.days_per_batch, partial(current_method, home))
+    done, total = 0, sum(map(len, batches))
+    history = SlidingReader(stores.maps.read_measured)
+
+    with executor.for_batches(home, len(batches)) as computer:
+        for turn in days.batches(batches, computer.batches_at_once):
+            with stores.transaction() as connection:
+                inputs = [catalogue.inputs_of(connection, [x.day for x in batch]) for batch in turn]
+            measured = computer.regrid(home, inputs)
+            for batch in measured:
+                executor.run("tile", stores.maps.write_measured, batch.cells)
+            for filled in computer.fill(home, turn, measured, history):
+                executor.changes |= executor.run("publish", _publish, stores, filled)
+                done += len(filled)
+                executor.on_step("Days", done, total)
+
+
+def _publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
+    stores.maps.write_filled({each.day: each.maps for each in filled})
+    if stores.rebuild is None:
+        return maps.publish_all(stores.engine, stores.home, filled)
+    return {x.day: maps.write_day(stores.rebuild, stores.home, x, anew=True) for x in filled}
+
+
+@dataclass(frozen=True)
+class Stores:
+    """A home with its database and its Zarr store of maps."""
+
+    home: Home
+    engine: Engine
+    maps: MapStore
+    # A rebuild does all its work in this one transaction.
+    rebuild: Connection | None = None
+
+    def transaction(self) -> AbstractContextManager[Connection]:
+        return self.engine.begin() if self.rebuild is None else nullcontext(self.rebuild)
+
+
+@dataclass
+class Executor:
+    """Runs the stages on this machine, and notes what they did to each day.
+
+    The flows have subclasses that make each stage a Prefect task, and that use a Dask cluster.
+    """
+
+    on_step: OnStep = lambda *_: None
+    changes: dict[date, Change] = field(default_factory=dict)
+    batches_at_once: int = 1
+
+    def run[Result](self, name: str, function: Callable[..., Result], *args: object) -> Result:  # noqa: ARG002
+        return function(*args)
+
+    def for_batches(self, home: Home, count: int) -> AbstractContextManager[Executor]:  # noqa: ARG002
+        """Chooses who regrids and fills. That executor only reads, and this one writes."""
+        return nullcontext(self)
+
+    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[Measured]:
+        return [self.run("regrid", measure_in_workers, home, batch) for batch in inputs]
+
+    def fill(
+        self,
+        home: Home,
+        batches: Sequence[Sequence[Pending]],
+        measured: Sequence[Measured],
+        history: SlidingReader,
+    ) -> Iterator[list[FilledDay]]:
+        for batch, own in zip(batches, measured, strict=True):
+            history.hold(own.cells)
+            fillers = partial(load_filler, home)
+            yield self.run("fill", fill_days, batch, own.satellites, fillers, history)

@@ -1,0 +1,119 @@
+"""What an instrument is to no2fill, and its granules: pixels as quadrilaterals on the ground."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core.findings import Findings
+from pipeline.core.grid import TURNS_DEGREES, Doubles, Grid, Indices
+from pipeline.core.settings import Screening
+
+# Even a back-scan pixel at the swath's edge is smaller.
+_LARGEST_SIDE_DEGREES = 8
+_LARGEST_LONGITUDE_SPAN = 90
+_COARSE_KM = 20
+_TURNS = np.array(TURNS_DEGREES)
+_NEXT = [1, 2, 3, 0]
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Corners are (pixels, 4), in ring order. `no2` is NaN where screening rejected the pixel."""
+
+    time: NDArray[np.datetime64]
+    lon: Doubles
+    lat: Doubles
+    no2: Doubles
+    sigma: Doubles
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(x, f.name) for x in parts]) for f in fields(cls)))
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | Indices) -> Self:
+        if chosen.dtype == bool and chosen.all():
+            return self
+        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def day(self) -> NDArray[np.datetime64]:
+        return self.time.astype("datetime64[D]")
+
+    def reaching(self, grid: Grid) -> NDArray[np.bool_]:
+        """For each of the `_TURNS`, the pixels that reach the grid once they are moved by it."""
+        (west, east), (south, north) = (_extent(axis) for axis in (self.lon, self.lat))
+        across = (east + _TURNS[:, None] > grid.west) & (west + _TURNS[:, None] < grid.east)
+        return np.asarray(across & (north > grid.south) & (south < grid.north))
+
+    def touching(self, grid: Grid) -> Self:
+        """Those that reach the grid, moved by whole turns into its range of longitudes."""
+        turn, pixel = self.reaching(grid).nonzero()
+        near = self[pixel]
+        return replace(near, lon=near.lon + _TURNS[turn, None])
+
+
+@dataclass(frozen=True)
+class Granule:
+    # "near-real-time" or "offline".
+    kind: str
+    revision: int
+    # The instrument's name, which says so if the granule is simulated.
+    instrument: str
+    satellite: str | None
+    footprints: Footprints
+    # How many pixels passed, and how many each test was the first to reject.
+    counts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """All that differs between instruments. Code outside `read/` and `fetch/` asks only this."""
+
+    name: str
+    # A regular expression for the ways in which files spell the name, in capitals.
+    spelling: str
+    # How exports describe one of its measurements.
+    column: str
+    # How far a footprint can reach on its slanted track, north-south and east-west.
+    footprint_km: tuple[float, float]
+    satellites: tuple[str, ...]
+    retired_satellites: tuple[str, ...]
+    # The key of its source in `pipeline.polling.SOURCES`.
+    source: str
+    recognises: Callable[[Path], bool]
+    read_granule: Callable[[Path, Screening], Granule]
+    # A quicker read, of a granule that has been accepted before.
+    read_footprints: Callable[[Path, Screening], Footprints]
+    # Tests a granule against each thing that the reader assumes, for `no2fill check`.
+    examine: Callable[[Path, Screening], Findings]
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether a footprint is too wide to show a town's plume."""
+        return min(self.footprint_km) > _COARSE_KM
+
+
+def _extent(corners: Doubles) -> tuple[Doubles, Doubles]:
+    """numpy is many times slower along a short last axis."""
+    by_corner = np.ascontiguousarray(corners.T)
+    return by_corner.min(0), by_corner.max(0)
+
+
+def usable_corners(lon: Doubles, lat: Doubles) -> tuple[Doubles, NDArray[np.bool_]]:
+    """Longitudes that run on across 0 and 180, and which pixels are small convex shapes."""
+    in_range = ((lon >= -180) & (lon <= 360) & (abs(lat) <= 90)).all(1)  # noqa: PLR2004
+    first = (lon[:, :1] + 180) % 360 - 180
+    lon = lon - 360 * np.floor((lon - first + 180) / 360)
+    east, north = (axis[:, _NEXT] - axis for axis in (lon, lat))
+    shrunk = east * np.cos(np.radians(lat.astype(np.float32))).astype(np.float64)
+    small = shrunk**2 + north**2 < _LARGEST_SIDE_DEGREES**2
+    small &= abs(east) < _LARGEST_LONGITUDE_SPAN
+    turn = east * north[:, _NEXT] - north * east[:, _NEXT]
+    return lon, np.asarray(in_range & small.all(1) & ((turn > 0).all(1) | (turn < 0).all(1)))

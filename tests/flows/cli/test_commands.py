@@ -1,0 +1,241 @@
+"""The installed command, as a user runs it."""
+
+import csv
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import httpx
+import matplotlib.image
+import numpy as np
+import pytest
+import rasterio
+import xarray as xr
+from rio_cogeo import cog_validate
+
+from pipeline.core import days
+from pipeline.core.grid import MOROCCO
+from pipeline.home import priors
+from pipeline.home.folder import Home
+from pipeline.prior.picture import install_prior
+from pipeline.stores.servers import Server
+from tests.support.files import DAY, SMALL, day, field, geotiff, netcdf
+from tests.support.service import COMMAND, command, eventually, program, rows, snapshot
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    yield tmp_path / "home"
+    command(tmp_path / "home", "stop")
+
+
+def table(result):
+    return list(csv.DictReader(result.stdout.splitlines()))
+
+
+def test_the_real_series_from_end_to_end(shared, embedded, tmp_path):
+    source, ground = (
+        shared / "accuracy/north-morocco" / name for name in ("input.nc", "prior.tif")
+    )
+    command(embedded, "init", "--grid-like", source)
+    command(embedded, "prior", "import", ground)
+    assert "178 day(s) published" in program(embedded, "ingest", source).stdout
+    query = "select * from no2.at_point(-5.78, 35.77, '2019-03-01', '2019-03-31')"
+    series = table(command(embedded, "sql", query))
+    before = snapshot(Home.open(embedded))
+    assert "No map changed" in program(embedded, "ingest", source).stdout
+    assert snapshot(Home.open(embedded)) == before
+
+    command(embedded, "export", "2019-01-01", "2019-06-30", tmp_path / "export.nc")
+    command(embedded, "fill", source, tmp_path / "fill.nc", "--prior", ground)
+    given = xr.load_dataset(source).no2.astype("f4")
+    exported, filled = (xr.load_dataset(tmp_path / name) for name in ("export.nc", "fill.nc"))
+    np.testing.assert_array_equal(exported.no2.where(exported.observed), given)
+    complete = exported.no2.notnull().all(["lat", "lon"])
+    np.testing.assert_array_equal(complete, given.notnull().any(["lat", "lon"]))
+    np.testing.assert_allclose(exported.no2, filled.no2, atol=1e12, rtol=0)
+    tangier = exported.no2.sel(time="2019-03").sel(lon=-5.78, lat=35.77, method="nearest")
+    np.testing.assert_array_equal([np.float32(row["no2"] or "nan") for row in series], tangier)
+
+    assert command(embedded, "stop").stdout == "Stopped Prefect, PostgreSQL.\n"
+
+
+def test_exports_and_pictures(home, external, tmp_path):
+    command(home.path, "ingest", netcdf(tmp_path / "a.nc", [field()]), **external)
+    assert not (home.servers / "prefect.pid").exists()
+    command(home.path, "export", DAY, tmp_path / "a.tif")
+    with rasterio.open(tmp_path / "a.tif") as raster:
+        assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+        assert raster.descriptions == ("no2", "sigma", "observed")
+        assert raster.transform == SMALL.transform
+        assert "not a surface concentration" in raster.tags()["comment"]
+        no2, sigma, observed = raster.read()
+    np.testing.assert_array_equal(np.where(observed, no2, np.nan), field())
+    np.testing.assert_array_equal(np.isnan(sigma), observed)
+    command(home.path, "plot", DAY, tmp_path / "a.png")
+    assert cog_validate(tmp_path / "a.tif", strict=True) == (True, [], [])
+    command(home.path, "export", DAY, day(1), tmp_path / "out.nc")
+    checker = [COMMAND.with_name("compliance-checker"), "--test=cf:1.10", "--criteria=strict"]
+    subprocess.run([*checker, tmp_path / "out.nc"], check=True)
+    assert len(np.unique(matplotlib.image.imread(tmp_path / "a.png")[..., 0])) > 100
+    missing = command(home.path, "export", day(1), tmp_path / "b.tif", expect=1)
+    assert f"no map for {day(1)}; this home's maps run from {DAY}" in missing.stderr
+    assert not (tmp_path / "b.tif").exists()
+
+
+def test_a_refusal_exits_1_with_the_results_on_stdout(home, external, tmp_path):
+    paths = [netcdf(tmp_path / "a.nc", [field()]), geotiff(tmp_path / "b.tif", field())]
+    result = program(home.path, "ingest", *paths, expect=1, **external)
+    assert "1 day(s) published" in result.stdout
+    assert "refused b.tif" in result.stderr
+    assert "Files" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "backfill 2025-06-02 2025-06-01",
+        "backfill 01/06/2025 02/06/2025",
+        "ingest nowhere.nc",
+        "ingest {0}/a.nc --units ppb",
+        "export 2025-06-01 2025-06-02 out.tif",
+        "export 2025-06-01 2025-06-02 2025-06-03 out.nc",
+        "plot 2025-06-01 out.txt",
+        "fill {0}/a.nc {0}/a.nc",
+        "train {0}/a.nc --masks drawn",
+        "evaluate {0}/a.nc --first 2025-06-02 --last 2025-06-01",
+        "prior build --scenes 0",
+    ],
+)
+def test_wrong_usage_exits_2(tmp_path, arguments):
+    (tmp_path / "a.nc").touch()
+    assert (
+        "Error" in command(tmp_path / "home", *arguments.format(tmp_path).split(), expect=2).stderr
+    )
+    assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize("arguments", ["serve", "backfill 2025-06-01 2025-06-02", "prior build"])
+def test_a_missing_key_is_reported_before_any_server_starts(tmp_path, arguments):
+    assert "NO2FILL_EUMETSAT_USER" in command(tmp_path, *arguments.split(), expect=1).stderr
+    assert not list(tmp_path.glob("servers/*.pid"))
+
+
+def test_an_external_prefect_that_refuses_is_explained(home, external, tmp_path):
+    wrong = external | {"PREFECT_API_AUTH_STRING": "admin:guess"}
+    result = program(home.path, "ingest", netcdf(tmp_path / "a.nc", [field()]), expect=1, **wrong)
+    assert "HTTP 401" in result.stderr
+
+
+def test_a_killed_build_leaves_no_process_and_the_next_resumes(home, stand_in, external):
+    build = ("prior", "build", "--last", str(day(2)), "--scenes", "2")
+    variables = os.environ | external | {"NO2FILL_HOME": str(home.path)}
+    stand_in.holdings.clock = lambda: days.midnight(day(4))
+
+    def kill_at_the_second_scene(reply):
+        if len(stand_in.downloads) == 4:
+            killed.kill()
+        return reply
+
+    stand_in.fail("MSG15", kill_at_the_second_scene)
+    killed = subprocess.Popen([COMMAND, *build], env=variables, stdout=subprocess.PIPE)
+    # The pipe ends only when the helper processes, which inherit it, have ended too.
+    killed.communicate(timeout=120)
+    assert (killed.returncode, home.record.prior) == (-signal.SIGKILL, None)
+    assert "were never clear" in command(home.path, *build, **external).stdout
+    assert len(stand_in.downloads) == 6
+
+
+def test_serve_polls_at_once_and_again_after_a_restart(
+    new_home, stand_in, external, prefect_access, tmp_path
+):
+    # The days follow the calendar, and on some of them a small grid is all cloud.
+    home, today = new_home(MOROCCO), days.now().date()
+    stand_in.holdings.oldest = days.midnight(today - 3 * days.ONE_DAY)
+    login = tuple(prefect_access.login.split(":"))
+
+    def api(path, **body):
+        return httpx.post(
+            f"{external['PREFECT_API_URL']}/{path}/filter", json=body, auth=login
+        ).json()
+
+    # As unusable as one that another user's Prefect has left in /tmp.
+    (tmp_path / "runner_storage").touch()
+    own = {"deployments": {"name": {"any_": [f"no2fill-{home.id[:8]}"]}}}
+    done = own | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+    install_prior(home, np.full((4, 768, 768), 99, np.uint8), priors.Origin(source="imported"))
+    for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
+        stand_in.holdings.clock = lambda until=held_until: days.midnight(until)
+        with (tmp_path / "log").open("a") as log:
+            variables = os.environ | external | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+            variables |= {"NO2FILL_HOME": str(home.path), "TMPDIR": str(tmp_path)}
+            worker = subprocess.Popen([COMMAND, "serve"], env=variables, stderr=log)
+        try:
+            eventually(lambda polls=polls: len(api("flow_runs", **done)) >= 3 * polls)
+            assert "already running" in command(home.path, "serve", expect=1, **external).stderr
+            assert {
+                (x["schedule"].get("interval") or x["schedule"]["cron"], x["active"])
+                for each in api("deployments", **own)
+                for x in each["schedules"]
+            } == {(900, True), ("0 3 1-5 * *", True), ("0 1 * * 0", True)}
+            assert sum(len(each["schedules"]) for each in api("deployments", **own)) == 4
+            assert not any(each["paused"] for each in api("deployments", **own))
+        finally:
+            assert command(home.path, "stop").stdout == "Stopped the worker.\n"
+        assert worker.wait(60) == 0
+        assert rows(home, "select count(*) from no2.days where provisional") == [(polls,)]
+    shown = (tmp_path / "log").read_text() + json.dumps([api("flow_runs"), api("logs")])
+    database = home.settings.database_url.get_secret_value().split(":")[2].split("@")[0]
+    assert "day(s) published" in shown
+    assert "The prior stays: imported" in shown
+    assert "The model stays: learning needs 42 measured days" in shown
+    assert not any(
+        secret in shown
+        for secret in (stand_in.portal.password, database, *stand_in.portal.token_expiry)
+    )
+
+
+def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted_or_exits(embedded):
+    inherited = {
+        "NO2FILL_HOME": str(embedded),
+        "NO2FILL_DATABASE_URL": "postgresql://real@127.0.0.1:9/real",
+        "PREFECT_API_URL": "http://127.0.0.1:9/api",
+        "NO2FILL_EUMETSAT_USER": "real",
+    }
+    with subprocess.Popen(
+        [COMMAND, "demo"], env=os.environ | inherited, stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            lines = []
+            for line in demo.stdout:
+                lines.append(line.strip())
+                if "Ctrl-C" in line:
+                    break
+            said = {key: rest.strip() for key, _, rest in (x.partition(": ") for x in lines)}
+            assert any("30 day(s) published" in line for line in lines)
+            assert "day,no2,sigma,observed,provisional" in lines
+            assert matplotlib.image.imread(said["Before and after"]).ndim == 3
+            login, url = (
+                tuple(said["Login"].split(":")),
+                f"{said['Prefect UI']}/api/flow_runs/count",
+            )
+            done = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+            eventually(lambda: httpx.post(url, json=done, auth=login).json() >= 5)
+            query = "select count(*) from no2.days where simulated and prior > ''"
+            query += " and day < current_date"
+            assert rows(Home.open(embedded / "demo"), query) == [(30,)]
+        finally:
+            demo.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                demo.wait(60)
+            demo.kill()
+    assert demo.returncode == 0
+    assert not Server(Home.open(embedded / "demo"), "postgres").running
+    assert [path.name for path in embedded.iterdir()] == ["demo"]
+
+    again = program(embedded, "demo", "--exit")
+    assert "mean of 8 simulated scene(s)" in again.stdout
+    assert "error" not in again.stderr.lower()
+    assert command(embedded, "stop").stdout == "Nothing was running.\n"

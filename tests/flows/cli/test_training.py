@@ -1,0 +1,113 @@
+"""`train` and `evaluate`, as a user runs them."""
+
+import json
+import subprocess
+import sys
+
+import matplotlib.image
+import pytest
+import xarray as xr
+
+from models import registry
+from tests.support.files import DAY, day, field, netcdf
+from tests.support.jobs import ingest
+from tests.support.service import command
+
+pytestmark = pytest.mark.usefixtures("small_steps")
+
+PAPER = ("--model", "paper", "--masks", "real")
+
+
+@pytest.mark.parametrize(
+    ("kind", "stage", "also"), [((), "Corrector", ()), (PAPER, "Completor", ("mine.masks.png",))]
+)
+def test_a_trained_model_fills_and_is_scored_without_a_home(tmp_path, kind, stage, also):
+    source = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(22)])
+    out, home = tmp_path / "out/mine.safetensors", tmp_path / "home"
+    trained = command(home, "train", source, "--out", out, "--last", day(19), "--steps", 2, *kind)
+    record = json.loads(trained.stdout)
+    assert (record["data"]["first_day"], record["data"]["last_day"]) == (str(DAY), str(day(17)))
+    assert record["recipe"]["steps"] == 2
+    assert record["recipe"]["gome2_share"] > 0
+    assert record["validation"]["later days"]["mae"] > 0
+    assert stage in trained.stderr
+    assert {x.name for x in out.parent.iterdir()} == {out.name, "mine.json", *also}
+
+    command(home, "fill", source, tmp_path / "b.nc", "--model", out)
+    filled = xr.load_dataset(tmp_path / "b.nc")
+    assert filled.attrs["model"].startswith("mine-")
+    assert filled.no2.notnull().all()
+
+    scoring = ("evaluate", source, "--model", out, "--model", "paper", "--out", tmp_path / "scores")
+    table = command(home, *scoring).stdout
+    assert f"TROPOMI, {day(19)} to {day(21)}" in table
+    assert (tmp_path / "scores/scores.md").read_text() in table
+    names = [line.split(" | ")[0][2:7] for line in table.splitlines() if line.startswith("|")]
+    assert names[2:] == ["mine-", "paper", "GDAL ", "Barne"]
+    assert matplotlib.image.imread(tmp_path / "scores/samples.png").std() > 0.1
+    assert "was trained on" in command(home, *scoring, "--first", day(17), expect=1).stderr
+    assert not home.exists()
+
+
+def test_with_no_source_they_use_the_homes_days(home, tmp_path):
+    fields = [field(seed // 2, gaps=0.7 * (seed % 2)) for seed in range(12)]
+    for seed, each in enumerate(fields[1::2]):
+        each[:], each[:, 8 * seed : 8 * seed + 40] = field(seed, gaps=0), float("nan")
+    ingest(home, netcdf(tmp_path / "a.nc", fields, instrument="GOME-2B"))
+    record = json.loads(
+        command(home.path, "train", "--out", tmp_path / "a.safetensors", "--steps", 2).stdout
+    )
+    assert (record["data"]["instrument"], record["recipe"]["gome2_share"]) == ("GOME-2", 0)
+    assert "| history-" in command(home.path, "evaluate", "--out", tmp_path).stdout
+
+
+def test_too_few_days_are_refused(tmp_path):
+    source = netcdf(tmp_path / "a.nc", [field()])
+    refused = command(tmp_path, "train", source, "--out", tmp_path / "a.safetensors", expect=1)
+    assert "10 measured days or more, and has 1" in refused.stderr
+
+
+def test_the_papers_options_are_refused_for_the_other_model(tmp_path):
+    assert "needs --model paper" in command(tmp_path, "train", "--masks", "real", expect=2).stderr
+    from_paper = command(tmp_path, "train", "--model", "paper", "--from", "history", expect=2)
+    assert "--from needs --model history" in from_paper.stderr
+
+
+def test_a_model_that_goes_on_from_another_remembers_what_both_learnt(tmp_path):
+    source, out = (
+        netcdf(tmp_path / "a.nc", [field(x) for x in range(12)]),
+        tmp_path / "b.safetensors",
+    )
+    command(tmp_path, "train", source, "--from", "history", "--steps", 1, "--out", out)
+    own, *inherited = registry.training_data(out)
+    assert (own["name"], inherited) == ("a.nc", registry.training_data(registry.find("history")))
+    before, after = (registry.load_network(x).stem.weight for x in (registry.find("history"), out))
+    assert 0 < (after - before).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("case", "most", "barnes"),
+    [
+        ("tropomi", (0.202, 0.148, 0.781, -0.9), (0.217, 0.164)),
+        ("gome2-sampled", (0.287, 0.315, 0.924, -0.5), (0.312, 0.350)),
+    ],
+)
+def test_fill_meets_its_targets_and_evaluate_agrees(shared, tmp_path, case, most, barnes):
+    folder, filled = shared / "accuracy" / case, tmp_path / "filled.nc"
+    command(tmp_path, "fill", folder / "input.nc", filled, "--prior", folder / "prior.tif")
+    scorer = [sys.executable, shared / "accuracy/score.py", folder, filled]
+    reference = json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)
+    for figure, limit in zip(("mae", "mse", "mae_polluted", "nll"), most, strict=True):
+        assert reference[figure] < limit, figure
+    assert abs(reference["bias"]) <= 0.04
+    assert 0.87 <= reference["within_90"] <= 0.93
+    assert reference["within_90_where_high"] >= 0.82
+
+    truth = ("--truth", folder / "truth.nc")
+    command(tmp_path, "evaluate", folder / "input.nc", *truth, "--out", tmp_path)
+    shipped, _, ours = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
+    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
+    for figure in ("cells", "mae", "mse", "bias", "within_90"):
+        assert shipped[figure] == pytest.approx(reference[figure], abs=2e-4)
+        assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)
+    assert (ours["mae"], ours["mse"]) == pytest.approx(barnes, rel=0.03)

@@ -1,0 +1,60 @@
+"""The jobs of the flows, run in this process with no Prefect server."""
+
+from contextlib import contextmanager
+
+import numpy as np
+
+from flows.report import Report
+from pipeline.day import Executor
+from pipeline.fetch.source import Fetcher
+from pipeline.home.inputs import Options
+from pipeline.polling import Poller, source_of
+from pipeline.read.formats import find_files
+from pipeline.sync import ingest_files, open_stores, refill_days
+from tests.support.files import DAY
+from tests.support.service import published
+
+
+def run(home, job):
+    """Returns the summary, or raises as a flow would."""
+    executor, report = Executor(), Report()
+    with open_stores(home.path) as stores:
+        job(stores, executor, report)
+    report.note(executor.changes)
+    report.raise_if_incomplete()
+    return report.summary
+
+
+def ingest(home, *paths, **options):
+    return run(home, lambda *parts: ingest_files(*parts, find_files(paths), Options(**options)))
+
+
+def refill(home, first, last):
+    return run(home, lambda stores, executor, _: refill_days(stores, executor, first, last))
+
+
+@contextmanager
+def _poller(stores, executor, report):
+    with Fetcher.of(source_of(stores.home), stores.home.settings) as fetcher:
+        yield Poller(stores, fetcher, executor, report)
+
+
+def poll(home):
+    def job(*parts):
+        with _poller(*parts) as poller:
+            poller.poll()
+
+    return run(home, job)
+
+
+def backfill(home, first, last):
+    def job(*parts):
+        with _poller(*parts) as poller:
+            poller.backfill(first, last)
+
+    return run(home, job)
+
+
+def measured(home, when=DAY):
+    result = published(home, when)
+    return np.where(result.observed, result.no2, np.nan)
