@@ -1,9 +1,14 @@
 """Muon for the wide convolutions, which it trains several times sooner; AdamW for the rest."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from models.device import has_bfloat16
 
 _WEIGHT_DECAY = 0.05
 _LEAST_CHANNELS = 8
@@ -48,7 +53,19 @@ class CompletorOptimiser:
             )
         for part, rate in zip(self.parts, self._rates, strict=True):
             part.param_groups[0]["lr"] = rate * share_of_rate
-            part.step()
+            with nullcontext() if has_bfloat16(loss.device) else _InFloat32():
+                part.step()
+
+
+class _InFloat32(TorchFunctionMode):
+    """Muon asks for bfloat16, which is many times slower on a processor that has to emulate it."""
+
+    def __torch_function__(
+        self, function: Any, _: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if kwargs and kwargs.get("dtype") is torch.bfloat16:
+            kwargs = kwargs | {"dtype": torch.float32}
+        return function(*args, **(kwargs or {}))
 
 
 def _is_wide_kernel(name: str, parameter: nn.Parameter) -> bool:
