@@ -27,7 +27,7 @@ mypy: install
 	$(BIN)/mypy
 
 pytest: install
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 # The long run of the fault harness: 200 kills, and ten rounds of most other faults.
 faults: install

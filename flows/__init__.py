@@ -13,12 +13,17 @@ _NEVER = -1
 # Imports make many objects, none of which becomes garbage. Running the collector over them, at the
 # start and again at exit, would cost a second of every command and scheduled run.
 gc.set_threshold(200_000)
-# torch imports triton when it trains, and triton prints pages of warnings if it is not collected.
-atexit.register(lambda: "triton" in sys.modules or gc.freeze())
 # After each matrix product, numpy's threads would spin on the cores that torch needs next.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # This gives torch's tensors huge pages, which are far quicker to map.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+@atexit.register
+def _skip_the_last_collection() -> None:
+    # torch imports triton when it trains, and triton prints pages of warnings unless collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def reuse_freed_memory() -> None:

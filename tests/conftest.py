@@ -11,6 +11,7 @@ from uuid import uuid4
 import hypothesis
 import pytest
 
+from flows import reuse_freed_memory
 from pipeline.core import days
 from pipeline.core.days import midnight
 from pipeline.core.settings import forget_inherited_variables
@@ -25,6 +26,7 @@ from tests.support.webhook import receiving
 
 # Before any test imports Prefect: nothing inherited may point a test at a real service.
 forget_inherited_variables()
+reuse_freed_memory()
 _PRIVATE = TemporaryDirectory()
 os.environ.update(
     prefect_server.NO_ANALYTICS,
@@ -53,6 +55,14 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--fault-rounds", type=int, default=1)
     parser.addoption("--fault-seed", type=int, default=0)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes all the tests that need Prefect, so that only one server is started."""
+    for item in items:
+        group = "prefect" if "prefect_access" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

@@ -112,7 +112,7 @@ class KeptInputs:
             with self._reaching():
                 status = path.stat()
                 if self.home.settings.inputs_url:
-                    return Path(_fetched(path, status["ETag"]).name, kept.name)
+                    return Path(_fetched(path, status.as_info()["ETag"]).name, kept.name)
         except FileNotFoundError:
             raise BadInputError("it is missing") from None
         return self.place(kept)

@@ -94,6 +94,10 @@ def database_on(host, is_empty=False):
 @cache
 def _migrated_template(host):
     engine = engine_for(url := _copy_of(host, "no2fill"))
+    with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+        # No test cuts the power, so the server need not wait for the disk.
+        connection.execute(text("alter system set fsync = off"))
+        connection.execute(text("select pg_reload_conf()"))
     with engine.begin() as connection:
         migrate(connection)
     engine.dispose()
@@ -107,7 +111,9 @@ def _copy_of(host, template):
     database = f"test_{uuid4().hex}"
     with closing(psycopg2.connect(url.render_as_string(hide_password=False))) as connection:
         connection.autocommit = True
-        connection.cursor().execute(f"create database {database} template {template}")
+        connection.cursor().execute(
+            f"create database {database} template {template} strategy file_copy"
+        )
     return url.set(database=database)
 
 

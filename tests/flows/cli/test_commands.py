@@ -35,21 +35,23 @@ def table(result):
     return list(csv.DictReader(result.stdout.splitlines()))
 
 
-def test_the_real_series_from_end_to_end(shared, embedded, tmp_path):
+def test_the_real_series_from_end_to_end(shared, external, new_database, tmp_path, monkeypatch):
+    monkeypatch.setenv("NO2FILL_DATABASE_URL", new_database())
+    home = tmp_path / "home"
     source, ground = (
         shared / "accuracy/north-morocco" / name for name in ("input.nc", "prior.tif")
     )
-    command(embedded, "init", "--grid-like", source)
-    command(embedded, "prior", "import", ground)
-    assert "178 day(s) published" in program(embedded, "ingest", source).stdout
+    command(home, "init", "--grid-like", source)
+    command(home, "prior", "import", ground)
+    assert "178 day(s) published" in command(home, "ingest", source, **external).stdout
     query = "select * from no2.at_point(-5.78, 35.77, '2019-03-01', '2019-03-31')"
-    series = table(command(embedded, "sql", query))
-    before = snapshot(Home.open(embedded))
-    assert "No map changed" in program(embedded, "ingest", source).stdout
-    assert snapshot(Home.open(embedded)) == before
+    series = table(command(home, "sql", query))
+    before = snapshot(Home.open(home))
+    assert "No map changed" in command(home, "ingest", source, **external).stdout
+    assert snapshot(Home.open(home)) == before
 
-    command(embedded, "export", "2019-01-01", "2019-06-30", tmp_path / "export.nc")
-    command(embedded, "fill", source, tmp_path / "fill.nc", "--prior", ground)
+    command(home, "export", "2019-01-01", "2019-06-30", tmp_path / "export.nc")
+    command(home, "fill", source, tmp_path / "fill.nc", "--prior", ground)
     given = xr.load_dataset(source).no2.astype("f4")
     exported, filled = (xr.load_dataset(tmp_path / name) for name in ("export.nc", "fill.nc"))
     np.testing.assert_array_equal(exported.no2.where(exported.observed), given)
@@ -58,8 +60,6 @@ def test_the_real_series_from_end_to_end(shared, embedded, tmp_path):
     np.testing.assert_allclose(exported.no2, filled.no2, atol=1e12, rtol=0)
     tangier = exported.no2.sel(time="2019-03").sel(lon=-5.78, lat=35.77, method="nearest")
     np.testing.assert_array_equal([np.float32(row["no2"] or "nan") for row in series], tangier)
-
-    assert command(embedded, "stop").stdout == "Stopped Prefect, PostgreSQL.\n"
 
 
 def test_exports_and_pictures(home, external, tmp_path):

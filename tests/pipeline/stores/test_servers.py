@@ -9,10 +9,10 @@ import psycopg2
 import pytest
 
 from pipeline.home.folder import Home
-from pipeline.stores import postgres
+from pipeline.stores import postgres, prefect_server
 from pipeline.stores.prefect_server import stop_all
 from pipeline.stores.servers import Server
-from tests.support.service import eventually, rows
+from tests.support.service import command, eventually, rows
 
 
 @pytest.fixture
@@ -92,3 +92,9 @@ def test_a_port_that_was_taken_is_given_up(embedded):
     postgres.stop(embedded)
     with socket.create_server(("127.0.0.1", port)):
         assert postgres.start(embedded).port != port
+
+
+def test_stop_ends_both_servers_and_says_so(embedded):
+    prefect_server.start(embedded)
+    assert command(embedded.path, "stop").stdout == "Stopped Prefect, PostgreSQL.\n"
+    assert command(embedded.path, "stop").stdout == "Nothing was running.\n"
