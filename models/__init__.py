@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: networks, training and shipped weights."""
+"""The networks, their training and the shipped weights, all of which work on plain arrays."""

@@ -10,14 +10,14 @@ from scipy import ndimage
 from models.interface import Floats, Measurements
 
 _MEMORY_DAYS = 20
-# Where few earlier days were clear, their mean leans on its own smoothed field by this many days.
+# A cell's mean of earlier days is pulled towards the smoothed mean with this many days' weight.
 _PULL_DAYS = 0.5
 _DAMPING = 0.1
 
 
 @dataclass(frozen=True)
 class Barnes:
-    """`scales_cells` are the Gaussians of the successive corrections, widest first."""
+    """`scales_cells` are the Gaussian widths of the successive corrections, widest first."""
 
     scales_cells: tuple[float, ...]
     history_days: int = 3 * _MEMORY_DAYS
@@ -57,13 +57,13 @@ def _blur(field: Floats, scale_cells: float) -> Floats:
 
 @lru_cache(maxsize=8)
 def _gaussians(size: int, scale_cells: float) -> Floats:
-    """The filter as a matrix. On a fine grid it is so wide that a product is far quicker."""
+    """The filter is a matrix, since multiplying is far quicker than a very wide convolution."""
     return np.asarray(ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), scale_cells, 0))
 
 
 @dataclass(frozen=True)
 class DayByDay:
-    """A model made of a function from one day with gaps to that day without them."""
+    """Makes a model of a function that fills the gaps of a single day."""
 
     fill: Callable[[Floats], Floats]
     history_days: int = 0

@@ -60,7 +60,7 @@ class WithFallback:
             self._on_device = self._on_device or self._build(self._device)
             return work(self._on_device)
         except RuntimeError as error:
-            # Only torch's own allocator raises OutOfMemoryError; CUDA and cuBLAS just say so.
+            # Only torch's allocator raises OutOfMemoryError. CUDA and cuBLAS say it in the message.
             if not any(words in str(error) for words in ("out of memory", "ALLOC_FAILED")):
                 raise
         logger.warning("The GPU is out of memory, so this batch is filled on the CPU.")

@@ -2,7 +2,7 @@
 
 
 class No2fillError(Exception):
-    """A failure that a user can act on. Its message names the cause, and holds no secret."""
+    """A user can act on this failure. Its message names the cause, and holds no secret."""
 
 
 class ModelError(No2fillError):

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from models.errors import ModelError
 
 Floats = NDArray[np.float32]
-# Takes a stage, its steps done and its steps due.
+# This callback takes a stage's name, its steps done and its total of steps.
 OnStep = Callable[[str, int, int], None]
 
 TILE_CELLS = 64
 PRIOR_ZOOM = 4
-# The unit in which networks compute and errors are reported.
+# Networks compute in this unit, and errors are reported in it.
 UNIT_MOLECULES_CM2 = 1e15
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """Maps in molecules/cm2, north up, NaN in gaps: one day, or days along a first axis."""
+    """The maps are in molecules/cm2, north up and NaN in gaps. A first axis may count days."""
 
     no2: Floats
     sigma: Floats
@@ -34,7 +34,7 @@ class Measurements:
 
     @classmethod
     def of(cls, no2: Floats) -> Self:
-        """With no sigma, and equal weights."""
+        """The measurements get no sigma, and equal weights."""
         return cls(no2, np.full_like(no2, np.nan), np.isfinite(no2).astype(np.float32))
 
     @classmethod
@@ -51,7 +51,7 @@ class Measurements:
 
 @dataclass(frozen=True)
 class Maps:
-    """Filled maps in molecules/cm2. A day with no measurement is NaN throughout."""
+    """The filled maps are in molecules/cm2. A day with no measurement is NaN throughout."""
 
     no2: Floats
     sigma: Floats
@@ -64,22 +64,22 @@ class Maps:
 class Model(Protocol):
     @property
     def history_days(self) -> int:
-        """How many earlier days a map depends on."""
+        """A map depends on this many earlier days."""
 
     def reduce_prior(self, rgb: Floats) -> Floats:
-        """Digest a (3, 4 x rows, 4 x columns) picture in 0..1, NaN where it is unknown."""
+        """Turns a (3, 4 x rows, 4 x columns) picture in 0..1, NaN if unknown, into model input."""
 
     def estimate(
         self, days: Measurements, reduced_prior: Floats | None, /
     ) -> tuple[Floats, Floats]:
-        """Value and sigma for each of the consecutive `days` after the first `history_days`.
+        """Gives value and sigma for each of the consecutive `days` after the first `history_days`.
 
         Only the gaps of days that have a measurement are read from the result.
         """
 
 
 def complete(model: Model, days: Measurements, reduced_prior: Floats | None) -> Maps:
-    """Fill the days after the model's lead-in. No model can alter a measured cell."""
+    """Fills the days after the first `history_days`. No model can alter a measured cell."""
     value, sigma = model.estimate(days, reduced_prior)
     own = days[model.history_days :]
     observed = np.isfinite(own.no2)

@@ -32,11 +32,11 @@ def hide(
 
 @dataclass(frozen=True)
 class Trial:
-    """One day to fill. `shown` ends with that day, and `truth` is NaN where it is not scored."""
+    """`shown` ends with the day to fill, and `truth` is NaN where it is not scored."""
 
     shown: Measurements
     truth: Floats
-    # The truth's own error, where it is a measurement that states one.
+    # This is the truth's own error, if the truth is a measurement that states one.
     truth_sigma: Floats | float = 0
 
     @classmethod
@@ -46,7 +46,7 @@ class Trial:
         covers: Iterable[NDArray[np.bool_]],
         footprint_cells: tuple[int, int],
     ) -> Trial | None:
-        """Hides part of the last day, in place, under the first cover that leaves a score."""
+        """Hides part of the last day, in place, under the first cover that leaves any to score."""
         for cover in covers:
             seen, truth = hide(shown.no2[-1], cover, footprint_cells)
             if np.isfinite(seen).any() and np.isfinite(truth).any():
@@ -89,7 +89,7 @@ class Errors:
             self._cells[name] += values.size
 
     def scores(self) -> dict[str, float]:
-        """A figure that no cell bears on is left out."""
+        """A figure with no cells behind it is left out."""
         means = {
             x: round(sum(self.sums[x]) / cells, 4) for x, cells in self._cells.items() if cells
         }

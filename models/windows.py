@@ -16,7 +16,7 @@ from models.interface import TILE_CELLS
 
 Box = tuple[slice, slice]
 
-# Bounds the memory of one window on a large grid.
+# This bounds the memory that one window takes on a large grid.
 _BLOCK_CELLS = 10 * TILE_CELLS
 
 

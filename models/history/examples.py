@@ -1,4 +1,4 @@
-"""Training examples: a place on two days, more of each hidden, with the days before them."""
+"""Training examples: a tile on two days, each partly hidden, with the days before them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _TRIES = 300
 _LEAST_HIDDEN_SHARE = 0.015
 _SHORT_HISTORIES_DAYS = (0, 0, 1, 3, 7, 7, 10, 15, 25, 45)
 _SWATH_GAP_SHARE = 0.12
-# A total column is the tropospheric one on a stratospheric offset of up to this much.
+# A total column is imitated by adding a stratospheric offset of up to `_MOST_OFFSET`.
 _OFFSET_SHARE, _MOST_OFFSET = 0.05, 4.0
 
 Indices = NDArray[np.int64]
@@ -40,7 +40,7 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Batch:
-    """`truth` is NaN where it is not scored. `unit` is the usual spread in each tile's view."""
+    """`truth` is NaN where it is not scored. `unit` is each view's usual standard deviation."""
 
     features: Features
     truth: Tensor
@@ -62,7 +62,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class _Choice:
-    """Days of a view, what hides each, and the share of each that is left to score."""
+    """Holds a tile's days, the mask that hides part of each, and the share left to score."""
 
     box: Box
     days: Indices
@@ -84,7 +84,7 @@ class HistorySampler:
         return Batch.join([self._place(name, cells, random) for name in drawn])
 
     def _odds(self, cells: int) -> NDArray[np.float64]:
-        """Of the views, among those that a tile of this size fits in."""
+        """Gives the odds of drawing each view, which are 0 if this size of tile does not fit."""
         share = shares(self.recipe)
         return np.array(
             [share[x] * (min(y.shown.shape[1:]) >= cells) for x, y in self.views.items()]
@@ -107,7 +107,7 @@ class HistorySampler:
         past, today, scored, *reduced = (
             (x.rot90(int(turns), (-2, -1)) if turns else x).to(device) for x in maps
         )
-        # Tiles with more to score were drawn more often, by the same root.
+        # Tiles with more to score were drawn more often, by a square root that this weight undoes.
         weight = torch.tensor((0.25 / choice.hidden_shares) ** 0.5).float().to(device)
         return Batch(
             Features.of(today, Past.of(past, torch.from_numpy(ages).to(device))),
@@ -133,7 +133,7 @@ class HistorySampler:
             sparse = slice(top, top + cells, 4), slice(left, left + cells, 4)
             known, clear = _known(view.truth, days, sparse), _known(view.shown, others, sparse)
             hidden = (known & ~clear).mean((1, 2))
-            # A tile with nothing left in it teaches little.
+            # A tile with no measurement left visible teaches little.
             odds = np.where((known & clear).any((1, 2)), 1, 0.05) * (hidden > _LEAST_HIDDEN_SHARE)
             if np.count_nonzero(odds) >= 2 * _DAYS_PER_PLACE:
                 odds *= (hidden + 0.04) ** 0.5
@@ -148,7 +148,7 @@ class HistorySampler:
     def _history(
         self, view: View, days: Indices, random: np.random.Generator
     ) -> tuple[slice, Indices]:
-        """Half the time it runs backwards: later days are as good an example of a history."""
+        """Picks the history and its ages. Half the time it is the later days, which do as well."""
         numbers = self.series.day_numbers
         ages = (numbers[days, None] - numbers) * random.choice([-1, 1])
         is_short = random.random(len(days)) < self.recipe.short_history_share
@@ -162,7 +162,7 @@ class HistorySampler:
 
     @cached_property
     def _chances(self) -> dict[str, NDArray[np.float64]]:
-        """Cumulative over each view's cells."""
+        """Gives the cumulative odds of drawing each cell, for each view."""
         chances = {}
         for name, view in self.views.items():
             share, variance = view.moments

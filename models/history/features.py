@@ -1,7 +1,7 @@
-"""An interpolation of each day, and what the network is told in order to correct it.
+"""The features of the history model: an interpolation of each day, and the network's input.
 
-Every channel is a ratio to the local spread, so a fill scales exactly with its measurements. None
-says where on the Earth a cell is.
+The spread is the local standard deviation. Every channel is without a unit, most by division by the
+spread, so a fill scales exactly with its measurements. None says where on the Earth a cell is.
 """
 
 import math
@@ -19,7 +19,6 @@ from models.windows import Box
 _LEAST_WEIGHT = 1e-4
 _BLOCK_CELLS = 64
 
-
 HISTORY_DAYS = 90
 
 # The time scale of the first guess comes first.
@@ -27,24 +26,23 @@ _MEMORIES_DAYS = (40, 10, 2.5)
 _WEEKDAY_MEMORY_DAYS = 60
 _WEEK_DAYS = 7
 
-
 ANOMALIES = 10
 CHANNELS = 25
 
 _CORRECTION_CELLS = (14, 4, 1.2)
-# Anomalies grow with the level, so a spread is at least this share of it.
+# Anomalies grow with a cell's mean, so its standard deviation is at least this share of the mean.
 _LEAST_SPREAD_SHARE = 0.2
 
 
 def blur(maps: Tensor, cells: float, across_cells: float | None = None) -> Tensor:
-    """Over the last two axes, with zeros beyond the edges."""
+    """Applies a Gaussian filter over the last two axes, with zeros beyond the edges."""
     return _blur_along(_blur_along(maps, -2, cells), -1, across_cells or cells)
 
 
 def local_mean(
     total: Tensor, weight: Tensor, cells: float, fallback: Tensor | float, pull: Tensor | float
 ) -> Tensor:
-    """The weighted mean around each cell, in which `fallback` counts with the weight `pull`."""
+    """Gives the weighted mean around each cell, in which `fallback` has the weight `pull`."""
     return (blur(total, cells) + pull * fallback) / (blur(weight, cells) + pull)
 
 
@@ -76,10 +74,10 @@ def _gaussians(size: int, cells: float, device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class Past:
-    """`total` and `weight` are (days, time scales, rows, columns).
+    """Holds weighted sums of earlier days, as (days, time scales, rows, columns).
 
-    After the fading memories come yesterday alone, and the same weekday. `square_total` is for the
-    longest memory only.
+    The time scales are those of `_MEMORIES_DAYS`, then yesterday alone, then the same weekday.
+    `square_total` is for the longest time scale only.
     """
 
     total: Tensor
@@ -107,9 +105,9 @@ class Past:
 
 @dataclass(frozen=True)
 class Features:
-    """Maps in 1e15 molecules/cm2, and (days, channels, rows, columns) without a unit.
+    """`interpolated` and `spread` are in 1e15 molecules/cm2, and the other two have no unit.
 
-    `anomalies` are the first of the `channels`, before those were compressed.
+    `channels` is (days, channels, rows, columns). `anomalies` are its first ones, uncompressed.
     """
 
     interpolated: Tensor
@@ -128,7 +126,7 @@ class Features:
             densities.append(blur(measured, cells))
             corrections.append(blur(anomaly - corrected * measured, cells) / (densities[-1] + 0.1))
             corrected = corrected + corrections[-1]
-        # The corrections grow with a cell's spread. This one is the same for town and country.
+        # Those corrections scale with the spread. This one is the same for town and country.
         additive = local_mean(
             anomaly / spread, measured / spread**2, 6, 0, 0.1 / usual.wide_spread**2
         )
@@ -161,10 +159,10 @@ class Features:
 
 @dataclass(frozen=True)
 class _Usual:
-    """A cell's level and spread. Each leans on a smoother field where few days were clear.
+    """Holds each cell's mean and standard deviation, smoothed more where few days were clear.
 
-    The smoothest include today, so they stand with no history at all. `levels` go from the cell's
-    own to the region's.
+    `levels` are the means, from the cell's own to the region's. The smoothest include today, so
+    they exist even with no history.
     """
 
     levels: tuple[Tensor, ...]
@@ -183,7 +181,7 @@ class _Usual:
 
         earlier = (past.square_total - 2 * level * total + days * level**2).clamp(min=0)
         squares = earlier + (no2 - level).square() * measured
-        # The level was fitted to these days, which takes about one from their number.
+        # The mean was fitted to these days, which costs about one degree of freedom.
         freedom = days**2 / (days + 1) + measured
         wide = local_mean(squares, freedom, 10, map_mean(squares, freedom), 0.01)
         variance = local_mean(squares, freedom, 1.2, wide, 1)
@@ -200,5 +198,5 @@ def _spread(variance: Tensor, level: Tensor) -> Tensor:
 
 
 def _compress(x: Tensor) -> Tensor:
-    """3x / sqrt(1 + x^2 / 10), in few passes over memory."""
+    """Computes 3x / sqrt(1 + x^2 / 10) in few passes over memory."""
     return torch.addcmul(x.new_tensor(1 / 9), x, x, value=1 / 90).rsqrt_().mul_(x)

@@ -20,15 +20,14 @@ STRIDE_CELLS = 2 ** (len(WIDTHS) - 1)
 # Layers at full resolution cost the most, so the last are narrower.
 LAST_WIDTH = 16
 
-
-# The network's reach, rounded up to its stride.
+# This is the network's reach, rounded up to its stride.
 _MARGIN_CELLS = 64
 # On a CPU, larger batches fall out of the cache and run slower.
 _BATCH_CELLS = {"cpu": 2**17, "cuda": 2**21}
 
 
 class Block(nn.Module):
-    """A gated residual convolution. It normalises each cell alone, so no batch can sway a map."""
+    """This gated residual block normalises each cell alone, so a map never depends on its batch."""
 
     def __init__(self, width: int, dilation: int = 1) -> None:
         super().__init__()
@@ -65,7 +64,7 @@ class UNet(nn.Module):
 
 
 def _add_doubled(fine: Tensor, coarse: Tensor) -> Tensor:
-    """Each coarse cell to its four fine ones. Whole rows are added, since short runs are slow."""
+    """Adds each coarse cell to its four fine ones, by whole rows since short runs are slow."""
     count, channels, rows, columns = fine.shape
     doubled = torch.cat([coarse.permute(0, 2, 3, 1)] * 2, 3).view(count, rows // 2, 1, -1)
     total = fine.permute(0, 2, 3, 1).reshape(count, rows // 2, 2, -1) + doubled
@@ -86,7 +85,7 @@ class Corrector(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Value and sigma, in the features' unit."""
+        """Returns the value and its sigma, in the unit of the features."""
         rows, columns = features.spread.shape[1:]
         x = self.stem(features.channels.contiguous(memory_format=torch.channels_last))
         if reduced_prior is not None:
@@ -95,14 +94,14 @@ class Corrector(nn.Module):
             x = functional.pad(x, (0, -columns % STRIDE_CELLS, 0, -rows % STRIDE_CELLS))
         out = self.head(self.trunk(x))[..., :rows, :columns]
         out = out.to(torch.float32, memory_format=torch.contiguous_format)
-        # Weighing the anomalies, rather than drawing them, reaches peaks that training never had.
+        # Weighting the anomalies lets the output reach higher peaks than any seen in training.
         correction = out[:, 0] + (out[:, 2:] * features.anomalies).sum(1)
         error = (out[:, 1].clamp(-4, 4) - 0.3).exp()
         return features.interpolated + features.spread * correction, features.spread * error
 
 
 def reduce_prior(rgb: Tensor) -> Tensor:
-    """Each cell's colour and texture, in deviations over the picture; 0 where it is unknown."""
+    """Gives each cell's colour and texture, standardised over the picture, and 0 where unknown."""
     colour = functional.avg_pool2d(rgb, PRIOR_ZOOM)
     variance = functional.avg_pool2d(rgb.square(), PRIOR_ZOOM) - colour.square()
     reduced = torch.cat([colour, variance.mean(0, keepdim=True).clamp(min=0).sqrt()])
@@ -135,7 +134,7 @@ class HistoryModel:
         return results[0], results[1]
 
     def _features(self, no2: Floats) -> Iterator[tuple[slice, Features]]:
-        """Of whole maps, since a cell that is far from any measurement falls back on them all."""
+        """Computes features on whole maps, since a cell far from any measurement uses the mean."""
         maps = as_tensor(no2, self.device) / UNIT_MOLECULES_CM2
         numbers = torch.arange(len(maps), device=self.device)
         past, own = Past.of(maps, numbers[HISTORY_DAYS:, None] - numbers), maps[HISTORY_DAYS:]

@@ -1,4 +1,4 @@
-"""The choices that a training run of the history model is made of."""
+"""The options of a training run of the history model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class HistoryRecipe:
-    """A share is of the places drawn. The series as it was measured gets what the views leave."""
+    """Each view's share is of the tiles drawn. The series as measured gets what is left over."""
 
     steps: int = 4000
     seed: int = 0
@@ -18,21 +18,21 @@ class HistoryRecipe:
     other_instrument_share: float = 0.14
     short_history_share: float = 0.2
     wide_share: float = 0.3
-    # Of the days, where the series has a prior.
+    # This share of the days is shown the prior, if the series has one.
     prior_share: float = 0.7
-    # Ground is drawn by this power of its variance, since most error is where NO2 varies most.
+    # A place's odds go with this power of its variance, since most error is where NO2 varies most.
     variance_power: float = 0.4
     detail_weight: float = 3.0
     absolute_weight: float = 1.0
-    # In spreads. Larger errors of detail count by their size, not their square.
+    # Beyond this many standard deviations, an error of detail counts linearly and not squared.
     detail_limit: float = 1.5
-    # An easier GOME-2 view to start on: its field is smoothed, and gaps cut through its footprints.
+    # This eases the GOME-2 view for a start: its field is smoothed, and gaps cut its footprints.
     smooth: bool = False
 
 
-# For weights that are trained already.
+# This learning rate is for weights that are already trained.
 CONTINUING_RATE = 0.002
-# For a last stage: the loss is nearly all squared error, and fewer tiles are simulated.
+# In a last stage of training, the loss is nearly all squared error, and fewer tiles are simulated.
 FINISHING = HistoryRecipe(
     gome2_share=0.32,
     plume_share=0.06,

@@ -25,7 +25,7 @@ _DECAY_SHARE = 0.7
 # A step's tiles share much of their weather, so its gradient is noisy. More momentum overshoots.
 _MOMENTUM = 0.6
 _DETAIL_CELLS = 4
-# Student's t with this many degrees of freedom: near a Gaussian, but one spike cannot upset a step.
+# Sigma's loss is Student's t with these degrees of freedom: near Gaussian, but safe from spikes.
 _FREEDOM = 40
 _TETHER = 0.03
 
@@ -51,8 +51,8 @@ def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> 
         if parent is None:
             loss = _value_loss(batch, value, recipe) + _sigma_loss(batch, value, sigma)
         else:
-            # Noisy footprints show neither what is finer than they are, nor the error against the
-            # true field. They are compared with the fill's means, and the rest stays the parent's.
+            # Noisy footprints show neither finer detail nor the true error. So they are compared
+            # with the fill's means, and the rest stays as in the parent.
             means = _footprint_means(value, footprint_cells)
             loss = _value_loss(batch, means, recipe)
             loss = loss + _distance_from(parent, batch, value, sigma)
@@ -68,7 +68,7 @@ def _value_loss(batch: Batch, value: Tensor, recipe: HistoryRecipe) -> Tensor:
     error = (value - batch.truth.nan_to_num(0.0)) * scored / unit
     # Without this division, a few polluted tiles would set the direction of every step.
     balanced = error / (batch.features.spread / unit + 0.25).sqrt()
-    # Most of the error is broad and cannot be foreseen. Stressing the rest leaves the best fill
+    # Most of the error is broad and unpredictable. Extra weight on the detail leaves the optimum
     # the same, and reaches it sooner.
     detail = balanced - local_mean(balanced, scored, _DETAIL_CELLS, 0, 1e-3)
     fine = 2 * functional.huber_loss(detail, torch.zeros_like(detail), "none", recipe.detail_limit)
@@ -89,19 +89,19 @@ def _distance_from(parent: Corrector, batch: Batch, value: Tensor, sigma: Tensor
 
 
 def _footprint_means(value: Tensor, footprint_cells: tuple[int, int]) -> Tensor:
-    """Averaged over all the places that a footprint which holds the cell can have."""
+    """Averages the fill over every position of a footprint that contains the cell."""
     down, across = (cells / 4 for cells in footprint_cells)
     return blur(value, down, across) / blur(torch.ones_like(value[:1]), down, across)
 
 
 def _scored(batch: Batch) -> Tensor:
-    """A tile with no measurement, today or before, has no spread to be marked against."""
+    """A tile with no measurement, today or before, has no standard deviation and is not scored."""
     has_spread = batch.features.spread > 1e-3 * batch.unit[:, None, None]
     return (~batch.truth.isnan() & has_spread).float()
 
 
 def _mean(batch: Batch, losses: Tensor) -> Tensor:
-    """About a quarter of the cells are scored."""
+    """The factor of 4 is there because about a quarter of the cells are scored."""
     return 4 * (losses * _scored(batch) * batch.weight[:, None, None]).mean()
 
 

@@ -24,22 +24,21 @@ from models.training.simulation import (
     zoom_to_gome2,
 )
 
-# Sources are drawn afresh this often, so that there is no map of them to remember.
+# Emission sources are drawn afresh this often, so that the network cannot memorise their map.
 ERA_DAYS = 120
 
 _SOURCES_PER_CELL = 0.01
 _WEEK_DAYS = 7
 
-
-# About OMI's, on a grid of 0.25 degrees. Its views are marked on their own measurements, whose
-# neighbours share part of their noise, as in any gridded product.
+# This is roughly OMI on a grid of 0.25 degrees. Its views are scored against their own noisy
+# values, in which neighbours share part of their noise, as in any gridded product.
 _NOISY = SimulatedInstrument(footprint_cells=(2.0, 0.9), noise_floor=0.7, noise_share=0.15)
 
 
 def simulate_plumes(
     day_numbers: NDArray[np.int64], shape: tuple[int, int], random: np.random.Generator
 ) -> Iterator[Floats]:
-    """A map for each day in 1e15 molecules/cm2, to add to a measured one.
+    """Yields a map for each day in 1e15 molecules/cm2, to add to a measured one.
 
     Each is the steady state of emission, transport, diffusion and decay, blended between two winds
     and multiplied by a weather pattern that lasts a few days.
@@ -84,7 +83,7 @@ Views = dict[str, View]
 
 
 def shares(recipe: HistoryRecipe) -> dict[str, float]:
-    """How often training draws each view."""
+    """Gives the share of the training tiles that each view supplies."""
     other, plumes = recipe.other_instrument_share, recipe.plume_share / 3
     simulated = {
         "GOME-2": recipe.gome2_share,
@@ -99,7 +98,7 @@ def shares(recipe: HistoryRecipe) -> dict[str, float]:
 
 
 def make_views(series: Series, recipe: HistoryRecipe, folder: Path, on_step: OnStep) -> Views:
-    """Those that the recipe draws. Their maps are in nameless files in `folder`."""
+    """Makes the views that the recipe needs, with their maps in temporary files in `folder`."""
     random, numbers = np.random.default_rng([recipe.seed, 1]), count(1)
     rows, columns = (round(zoom_to_gome2(series.cell_degrees) * x) for x in series.shape)
 

@@ -14,7 +14,7 @@ _SMALL_MAP_CELLS = 4
 
 
 class Convolution(nn.Conv2d):
-    """On a small map, one matrix product: a CPU would spend far longer rearranging the kernel."""
+    """Uses one matrix product on a small map, where a CPU is slow to rearrange the kernel."""
 
     def forward(self, maps: Tensor) -> Tensor:
         size, stride = self.kernel_size[0], self.stride[0]
@@ -50,7 +50,7 @@ class _Block(nn.Module):
 
 
 def resnet18() -> nn.Module:
-    """From (tile, reduced prior) to the logit of the tile's being real."""
+    """The network maps a tile and its reduced prior to the logit that the tile is real."""
     return nn.Sequential(
         _normed(2, _WIDTHS[0], 7, 2),
         nn.ReLU(inplace=True),
@@ -63,7 +63,7 @@ def resnet18() -> nn.Module:
 
 
 class DiscriminatorOptimiser:
-    """SGD on exact weights. The network keeps rounded kernels, to save a cast on every pass."""
+    """Runs SGD on exact weights. The network keeps rounded kernels, to save a cast on each pass."""
 
     def __init__(self, network: nn.Module) -> None:
         self._used = list(network.parameters())

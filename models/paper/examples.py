@@ -26,7 +26,7 @@ from models.windows import Box
 
 _LEAST_SHARE = 0.02
 _TRIES = 1000
-# Most of the error is where NO2 varies most. Ground is drawn by this power of its variance.
+# Most of the error is where NO2 varies most, so a place's odds go with this power of its variance.
 _VARIANCE_POWER = 0.4
 _NATURAL_COLOUR_SHARE = 0.3
 
@@ -51,7 +51,7 @@ class PaperRecipe:
 
 @dataclass(frozen=True)
 class Examples:
-    """Several days over the same ground, so that its prior is reduced once for all of them."""
+    """All the days cover the same ground, so that its prior is reduced only once."""
 
     seen: Tensor
     hidden: Tensor
@@ -74,7 +74,7 @@ class Sampler:
     masks: Masks
 
     def draw(self, days: int, as_gome2: bool, random: np.random.Generator) -> Examples:
-        """One tile of ground on `days` days."""
+        """Draws one tile of ground on `days` different days."""
         cells = self._gome2_cells if as_gome2 else TILE_CELLS
         for _ in range(_TRIES):
             box = self._place(cells, random)
@@ -96,7 +96,7 @@ class Sampler:
     def _first_useful(
         self, count: int, days: NDArray[np.int64], box: Box, covers: Masks
     ) -> tuple[Tensor, Tensor] | None:
-        """What is seen and hidden of the first `count` days that have enough of both."""
+        """Returns the seen and hidden parts of the first `count` days that have enough of both."""
         useful: list[tuple[Floats, Floats]] = []
         for tile, cover in zip(self.series.tiles(days, box).numpy(), covers, strict=True):
             parts = hide(tile, cover, self.series.footprint_cells)
@@ -119,7 +119,7 @@ class Sampler:
 
     @cached_property
     def _cumulative_chances(self) -> dict[int, NDArray[np.float64]]:
-        """For each size of box, over its possible corners."""
+        """Gives the cumulative odds of each possible corner, for each size of box."""
         series, (rows, columns) = self.series, self.series.shape
         _, variance = moments(
             series.tiles([x], np.s_[:, :])[0, 0].numpy() for x in range(len(series.no2))

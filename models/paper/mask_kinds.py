@@ -45,7 +45,7 @@ def kinds_of(masks: Masks) -> NDArray[np.int64]:
 
 
 def describe(masks: Masks) -> dict[str, float | list[float]]:
-    """The quartiles, over the masks, of each measure."""
+    """Gives the quartiles of each measure over the masks."""
     patches, patch_cells = np.transpose([_patch_sizes(mask) for mask in masks])
     measures = {"gap_share": masks.mean((1, 2)), "patches": patches, "patch_cells": patch_cells}
     return {"count": len(masks)} | {
@@ -55,14 +55,14 @@ def describe(masks: Masks) -> dict[str, float | list[float]]:
 
 
 def _patch_sizes(mask: Masks) -> tuple[int, int]:
-    """The number of patches, and the size of the one that holds the median gap cell."""
+    """Returns the number of patches, and the size of the one that holds the median gap cell."""
     labels, count = ndimage.label(mask)
     sizes = np.sort(np.bincount(labels[mask], minlength=1))
     return count, int(sizes[np.searchsorted(sizes.cumsum(), sizes.sum() / 2)])
 
 
 def _has_straight_edge(masks: Masks) -> NDArray[np.bool_]:
-    """Whether a long line is missing while its neighbour is largely measured."""
+    """An edge is a long line of gaps beside a line that is largely measured."""
     cells = masks.reshape(len(masks), TILE_CELLS**2).T.astype(np.float32, order="C")
     one, other = (lines @ cells for lines in _neighbouring_lines())
     missing = np.maximum(one, other) >= _GAP_SHARE_ALONG_EDGE
@@ -71,7 +71,7 @@ def _has_straight_edge(masks: Masks) -> NDArray[np.bool_]:
 
 @cache
 def _neighbouring_lines() -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Two (lines, cells) matrices that average a tile along long lines, and along those beside."""
+    """The two (lines, cells) matrices average a tile along long lines and their neighbours."""
     y, x = np.indices((TILE_CELLS, TILE_CELLS)).reshape(2, -1) - TILE_CELLS // 2
     number = np.arange(_ANGLES)[:, None]
     angle = number * np.pi / _ANGLES

@@ -24,7 +24,6 @@ _WIDTHS = (128, 64, 32, 16)
 _FRAYING = 0.5
 _SHARPNESS = 4
 
-
 _STAGE = "Mask generator"
 
 _MASKS_PER_KIND = 16
@@ -33,11 +32,9 @@ _VARIETY_WEIGHT = 3
 _DIRECTIONS = 64
 _STRIDE_CELLS = 8
 
-
 _BATCH = 256
 _MOST_DRAWN_PER_KIND = 60_000
 _LEAST_KEPT_PER_KIND = 20
-
 
 _TILES_LOOKED_AT = 8000
 _GENERATED_PER_KIND = 1000
@@ -68,7 +65,7 @@ class MaskGenerator(nn.Module):
         self.last = nn.ConvTranspose2d(_WIDTHS[-1], 1, 4, 2, 1)
 
     def forward(self, kinds: Tensor, random: np.random.Generator) -> Tensor:
-        """Each cell's chance of being missing."""
+        """Gives each cell's probability of being missing."""
         noise = functional.pad(normal(random, (len(kinds), _NOISE_SIZE), kinds), (1, 0), value=3)
         told = functional.one_hot(kinds, len(MaskKind))[:, :, None] * noise[:, None]
         features = self.dense(told.flatten(1)).view(len(kinds), 4, 4, -1).permute(0, 3, 1, 2)
@@ -89,7 +86,7 @@ class MaskDiscriminator(nn.Module):
         self.dense = nn.Linear(2 * 64, len(MaskKind))
 
     def forward(self, masks: Tensor, kinds: Tensor) -> Tensor:
-        """The logit of each mask's being a real one of its kind, wherever its gaps lie."""
+        """Gives the logit that each mask is a real one of its kind, wherever its gaps lie."""
         features = self.convolutions(2 * masks - 1)
         pooled = torch.cat([features.mean((2, 3)), features.amax((2, 3))], 1)
         logits: Tensor = self.dense(pooled).float()
@@ -133,7 +130,7 @@ def train_generator(
 
 
 def _layout_distance(real: Tensor, drawn: Tensor, random: np.random.Generator) -> Tensor:
-    """The sliced Wasserstein distance between each kind's real and drawn masks, seen coarsely.
+    """Gives the sliced Wasserstein distance between each kind's real and drawn masks, coarsened.
 
     The discriminator judges texture. Without this, the generator settles on one layout per kind.
     """
@@ -149,7 +146,7 @@ def _layout_distance(real: Tensor, drawn: Tensor, random: np.random.Generator) -
 def generate(
     generator: MaskGenerator, real: Mapping[MaskKind, Masks], count: int, seed: int
 ) -> tuple[dict[MaskKind, Masks], dict[MaskKind, float]]:
-    """`count` masks of each kind, and the share that passed the filter.
+    """Returns `count` masks of each kind, and the share that passed the filter.
 
     If one kind passes too rarely to reach `count`, all are cut to its number.
     """
@@ -166,7 +163,7 @@ def generate(
 
 
 def passes_filter(masks: Masks, kind: MaskKind, like: Masks) -> NDArray[np.bool_]:
-    """Damaged, of the kind that was asked for, and as ragged as the real ones are."""
+    """A mask passes if it is damaged, of the wanted kind, and as ragged as the real ones."""
     least, most = np.quantile(_raggedness(like), (0.01, 0.99))
     raggedness = _raggedness(masks)
     plausible = are_damaged(masks) & (raggedness >= least) & (raggedness <= most)
@@ -190,7 +187,7 @@ def _keep_drawing(
 
 
 def _raggedness(masks: Masks) -> NDArray[np.float64]:
-    """The share of neighbouring cells of which one alone is missing."""
+    """Gives the share of pairs of neighbouring cells in which exactly one is missing."""
     return np.asarray(sum(np.diff(masks, axis=axis).mean((1, 2)) for axis in (1, 2)) / 2)
 
 
@@ -236,7 +233,7 @@ def make_bank(series: Series, recipe: PaperRecipe, checkpoint: Checkpoint) -> Ba
 
 
 def _real_masks(series: Series, seed: int) -> dict[MaskKind, Masks]:
-    """The gaps of damaged tiles, at random days and places."""
+    """Collects the gaps of damaged tiles at random days and places."""
     limits = (len(series.no2), *(size - TILE_CELLS + 1 for size in series.shape))
     corners = np.random.default_rng(seed).integers(limits, size=(_TILES_LOOKED_AT, 3))
     masks = np.stack(

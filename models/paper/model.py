@@ -17,20 +17,18 @@ from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurement
 from models.windows import Window, damaged_windows
 
 STRIDE_CELLS = 4
-# How far an input cell can influence the output, rounded up to the stride.
+# An input cell can influence the output this far away, rounded up to the stride.
 COMPLETOR_REACH_CELLS = 48
 REDUCER_REACH_CELLS = 4
 # The reducer ends in a ReLU, so a negative value can only mean that there is no picture.
 NO_PRIOR = -1.0
 
-
 _FINEST_BLOCK_CELLS = 16
 # A block that is measured on this share of its cells counts as much as the wider mean around it.
 _PULL = 0.02
-# A few cells say nothing of a day's spread, so sparse days fall back on a typical one.
+# A few cells cannot give a day's spread, so sparse days fall back on a typical one.
 _TYPICAL_SPREAD_PER_LEVEL = 0.5
 _LEAST_TYPICAL_SPREAD = 0.3
-
 
 # On a CPU, larger batches fall out of the cache and run slower.
 _BATCH_CELLS = {"cpu": 2**18, "cuda": 2**21}
@@ -75,7 +73,7 @@ class Completor(nn.Module):
         """Map (damaged map, gap mask, reduced prior) to the value and the log of its sigma."""
         features = self.encoder(inputs.contiguous(memory_format=torch.channels_last))
         value = self.decoder(features)
-        # Detached, so that the paper's layers learn from the paper's loss alone.
+        # The error head's input is detached, so that the paper's layers learn from its loss alone.
         parts = features, functional.avg_pool2d(value, STRIDE_CELLS)
         clues = torch.cat([x.permute(0, 2, 3, 1) for x in parts], 3).permute(0, 3, 1, 2).detach()
         log_sigma = functional.interpolate(
@@ -116,7 +114,7 @@ class PaperNetworks(nn.Module):
 
 @dataclass(frozen=True)
 class Scaled:
-    """Tensors of shape (days, 1, rows, columns); level and spread are in 1e15 molecules/cm2."""
+    """All are (days, 1, rows, columns). `level` and `spread` are in 1e15 molecules/cm2."""
 
     anomaly: Tensor
     gaps: Tensor
@@ -142,7 +140,7 @@ def scale(no2: Tensor) -> Scaled:
 
 
 def _smooth_mean(values: Tensor, measured: Tensor, fallback: Tensor) -> Tensor:
-    """Local means of the measured cells, leaning on ever wider ones where few are measured."""
+    """Gives local means of the measured cells, over ever wider areas where few are measured."""
     pyramid = [_pool(torch.cat([values, measured], 1), _FINEST_BLOCK_CELLS)]
     while max(pyramid[-1].shape[2:]) > 1:
         pyramid.append(_pool(pyramid[-1], 2))

@@ -33,7 +33,7 @@ _FROZEN_NORM_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Prediction:
-    """Tensors of shape (tiles, 1, rows, columns). `truth` is NaN where it is not scored."""
+    """The tensors are (tiles, 1, rows, columns). `truth` is NaN where it is not scored."""
 
     scaled: Scaled
     truth: Tensor
@@ -59,7 +59,7 @@ class Prediction:
         return cls(scaled, truth, reduced, *scaled.restore(*outputs))
 
     def reconstruction_loss(self) -> Tensor:
-        """Squared error over the hidden cells, and the likelihood that trains the error head."""
+        """Adds the hidden cells' squared error to the likelihood that trains the error head."""
         scored = self.truth.isfinite()
         error = self.value - self.truth.nan_to_num(0.0)
         likelihood = self.sigma.log() + 0.5 * (error.detach() / self.sigma).square()
@@ -68,7 +68,7 @@ class Prediction:
         return ((squared_error + likelihood) * scored).sum() / scored.sum().clamp(min=1)
 
     def real_and_completed(self, count: int) -> tuple[Tensor, Tensor]:
-        """What the discriminator sees of `count` tiles: each one twice, beside its reduced prior.
+        """Gives the discriminator `count` tiles, real and completed, with their reduced prior.
 
         The two differ only in the scored cells, so their gaps cannot tell them apart. No gradient
         goes from here to the reducer.
@@ -83,7 +83,7 @@ class Prediction:
 
 
 def discriminator_loss(discriminator: nn.Module, real: Tensor, completed: Tensor) -> Tensor:
-    """Cross-entropy. Both go in one batch, or batch norm would tell them apart."""
+    """Real and completed tiles go in one batch, or batch norm would tell them apart."""
     discriminator.train()
     of_real, of_completed = _logits(discriminator, torch.cat([real, completed.detach()])).chunk(2)
     return (softplus(-of_real) + softplus(of_completed)).mean() / 2
@@ -107,7 +107,7 @@ class Phase(Enum):
 
 
 def schedule(recipe: PaperRecipe) -> list[tuple[Phase, int]]:
-    """Each step's phase, and how many updates the completor has had before it."""
+    """Lists each step's phase, and how many updates the completor has had before it."""
     alone = (
         min(recipe.pretraining_steps, recipe.steps) if recipe.adversarial_weight else recipe.steps
     )
@@ -142,7 +142,7 @@ def fit(
         phase, done = steps[step]
         learning = phase is not Phase.DISCRIMINATOR
         networks.train(learning and done < recipe.steps * (1 - _FROZEN_NORM_SHARE))
-        # Keyed by the completor's own count, so that the second phase does not shift its examples.
+        # The seed is the completor's own count, so the second phase does not shift its examples.
         random = np.random.default_rng([recipe.seed, learning, done if learning else step])
         with torch.set_grad_enabled(learning):
             prediction = _predict(networks, sampler, recipe, random)

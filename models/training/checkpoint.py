@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`run` names the recipe and the data."""
+    """`run` identifies the recipe and the data, so that another run's state is never resumed."""
 
     folder: Path
     run: str

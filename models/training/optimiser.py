@@ -43,7 +43,7 @@ class CompletorOptimiser:
         for _, parameter in self._named:
             parameter.grad = None
         torch.autograd.backward(loss, inputs=[x for _, x in self._named])
-        # Apart, so that the error head's loss does not shrink the other layers' steps.
+        # The error head is clipped separately, so that it cannot shrink the other layers' steps.
         for of_head in (True, False):
             group = [x for name, x in self._named if ("error_head" in name) == of_head]
             nn.utils.clip_grad_norm_(group, 1.0)

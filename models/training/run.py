@@ -1,4 +1,4 @@
-"""What a kind of model brings to the registry, and what its training is given and gives back."""
+"""The definition of a kind of model, and the input and the output of its training."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class TrainingRun:
 
 @dataclass(frozen=True)
 class Trained:
-    """`notes` go into the weights' record. Each picture is rows of images by their titles."""
+    """`notes` go into the weights' record. Each picture is a list of rows of titled images."""
 
     network: nn.Module
     notes: Mapping[str, object] = field(default_factory=dict)
@@ -41,11 +41,11 @@ class ModelKind:
     description: str
     new_network: Callable[[], nn.Module]
     as_model: Callable[[Any, torch.device], Model]
-    # The options of `no2fill train` that only this kind takes.
+    # Only this kind takes these options of `no2fill train`.
     options: tuple[str, ...]
-    # Takes the options that were given, and whether the instrument's footprints are coarse. A
-    # recipe is a dataclass that has at least `steps`, `hold_out` and `gome2_share`.
+    # This takes the options that were given, and whether the instrument's footprints are coarse. It
+    # returns a dataclass that has at least `steps`, `hold_out` and `gome2_share`.
     recipe: Callable[[Mapping[str, Any], bool], Any]
     train: Callable[[TrainingRun, Any], Trained]
-    # The recipe for learning on site, if this kind can be fine-tuned.
+    # This is the recipe for fine-tuning on a home's days, or None if this kind has none.
     fine_tuning: Any = None

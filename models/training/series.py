@@ -20,7 +20,7 @@ from models.windows import Box
 
 @dataclass(frozen=True)
 class Series:
-    """Days in time order, in 1e15 molecules/cm2, and their picture.
+    """Holds days in time order, in 1e15 molecules/cm2, and their prior.
 
     `footprint_cells` is how many rows and columns apart two cells can share a measurement.
     """
@@ -30,7 +30,7 @@ class Series:
     cell_degrees: float
     footprint_cells: tuple[int, int] = (0, 0)
     withheld: Box = (slice(0), slice(0))
-    # Each map's date as a count of days, where some are skipped.
+    # These are the maps' dates as ordinals. They are needed only if some days are skipped.
     ordinals: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Series:
         return np.array(self.ordinals[: len(self.no2)] or range(len(self.no2)))
 
     def tiles(self, days: Sequence[int] | NDArray[np.int64], box: Box) -> Tensor:
-        """(days, 1, rows, columns), NaN in gaps and on withheld ground."""
+        """Returns (days, 1, rows, columns), with NaN in gaps and on withheld ground."""
         rows, columns = (
             (cells >= block.indices(size)[0]) & (cells < block.indices(size)[1])
             for part, block, size in zip(box, self.withheld, self.shape, strict=True)
@@ -79,7 +79,7 @@ def training_part(series: Series) -> Series:
 
 
 def moments(days: Iterable[Floats]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The share of the days on which each cell was measured, and its variance over those."""
+    """Gives the share of the days on which each cell was measured, and its variance over those."""
     count, sums = 0, np.zeros((3, 1, 1))
     for no2 in days:
         known = np.nan_to_num(no2)
@@ -89,7 +89,7 @@ def moments(days: Iterable[Floats]) -> tuple[NDArray[np.float64], NDArray[np.flo
 
 
 def spool(days: Iterable[Floats], folder: Path) -> Floats:
-    """Write one or more maps to a nameless file as they come, and map it into memory."""
+    """Writes one or more maps to a temporary file as they come, and maps it into memory."""
     with TemporaryFile(dir=folder) as file:
         for day in days:
             file.write(np.asarray(day, np.float32).tobytes())

@@ -17,15 +17,14 @@ from models.windows import Box
 _CELL_DEGREES = 0.1
 _TRACK_TILT_RADIANS = 0.2
 
-
-# Takes the square roots of red, green and blue to 1.6, 0.8 and 0.6 micrometres as they are shown.
-# Fitted by eye to sea, forest, scrub, desert and city: an imitation, not a measurement.
+# This takes the square roots of red, green and blue to the displayed 1.6, 0.8 and 0.6 micrometres.
+# It was fitted by eye to sea, forest, scrub, desert and city, so it is only an imitation.
 _MIXTURE = np.array([[0.61, 0.42, -0.32], [-0.24, 1.28, -0.36], [0.37, 0.04, 0.22]], np.float32)
 
 
 @dataclass(frozen=True)
 class SimulatedInstrument:
-    """A footprint across and along the track, and its retrieval noise.
+    """`footprint_cells` is the footprint's size across and along the track.
 
     The noise is a floor in 1e15 molecules/cm2 and a share of the column, in quadrature.
     """
@@ -60,7 +59,7 @@ def through_footprints(
 
 def _overpass(maps: Tensor, random: np.random.Generator, instrument: SimulatedInstrument) -> Tensor:
     count, _, rows, columns = maps.shape
-    # At twice the resolution, so that cells on a footprint's edge mix its neighbours.
+    # The resolution is doubled, so that a cell on the edge between footprints mixes them.
     fine = functional.interpolate(maps, scale_factor=2).flatten(1)
     labels = _footprint_labels(2 * rows, 2 * columns, random, instrument)
     size = torch.bincount(labels).clamp(min=1)
@@ -97,14 +96,14 @@ def _mean_where_half_known(total: Tensor, share: Tensor) -> Tensor:
 
 
 def imitate_natural_colour(rgb: Floats) -> Floats:
-    """Bands along the third axis from the end, in 0..1."""
-    # Not through BLAS, whose threads would then spin on the cores that training needs.
+    """The bands lie along the third axis from the end, with values in 0..1."""
+    # einsum avoids BLAS, whose threads would then spin on the cores that training needs.
     return np.asarray(np.einsum("ij,...jyx->...iyx", _MIXTURE, np.sqrt(rgb)).clip(0, 1))
 
 
 @dataclass(frozen=True)
 class View:
-    """What a model is shown of each day, and what it is marked on, in 1e15 molecules/cm2.
+    """Holds what a model is shown of each day and what it is scored on, in 1e15 molecules/cm2.
 
     Days of different eras are unrelated, so none is another's history. With an `instrument`, the
     day to fill is measured anew around its gaps, so that no footprint has seen into one.
@@ -123,7 +122,7 @@ class View:
         box: Box,
         random: np.random.Generator,
     ) -> tuple[Floats, Floats]:
-        """What is shown of the days, and what is scored; each is NaN elsewhere."""
+        """Returns what is shown of the days and what is scored, each NaN elsewhere."""
         truth = self.truth[days, *box]
         shown = np.where(
             covers, np.float32("nan"), truth if self.instrument else self.shown[days, *box]
@@ -135,7 +134,6 @@ class View:
 
     @cached_property
     def moments(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each cell's share of days with a truth, and its variance."""
         return moments(self.truth)
 
     @cached_property

@@ -20,7 +20,7 @@ _MOST_DAYS = 100
 
 @dataclass(frozen=True)
 class ValidationSet:
-    """Some days of a view. The model is shown `box`, and is scored on `ground` within that."""
+    """The model is shown `box` on these days of the view, and is scored on `ground` within it."""
 
     view: View
     day_numbers: NDArray[np.int64]
