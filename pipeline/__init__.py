@@ -1,1 +1,1 @@
-"""The outside world to and from arrays."""
+"""Fetches, reads, regrids, fills, stores and publishes NO2 maps."""

@@ -38,7 +38,7 @@ _BEING_READ = ".being-read"
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one file. A file that cannot even be opened has no id."""
+    """Says what became of one file. A file that cannot even be opened has no id."""
 
     name: str
     state: Literal["new", "known", "refused"]
@@ -82,7 +82,7 @@ class Acceptor:
     options: Options
     scratch: Path
     least_seconds: float
-    # For the checksum of each file that has crashed or hung a worker, the reason for its refusal.
+    # This maps the checksum of each file that has crashed or hung a worker to why it is refused.
     harmful: Mapping[str, str] = field(default_factory=dict)
 
     def run_in(self, worker: Worker, paths: Sequence[Path]) -> list[list[Outcome]]:
@@ -204,7 +204,7 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
 
 
 def upgrade(home: Home) -> None:
-    """Raises a home from format 1, which did not record how coarse its gridded inputs are."""
+    """Upgrades a home from format 1, which did not record how coarse its gridded inputs are."""
     if home.record.format < FORMAT:
         gridded = [each.input for each in KeptInputs(home).entries() if each.input.kind == GRIDDED]
         spans = workers.share_among_workers(
@@ -218,7 +218,7 @@ def _source_cells(home: Home, kept: Input) -> tuple[int, int]:
     try:
         with open_kept_gridded(home, kept) as file:
             return file.source_cells
-    # A lost copy is reported when it is needed, and is measured when it is ingested again.
+    # A lost copy is reported when it is needed, and its cell size is noted when it is re-ingested.
     except HomeError:
         return 0, 0
 
@@ -246,7 +246,7 @@ def _copied(path: Path, copy: Path, digest: str) -> Iterator[Path]:
 
 @contextmanager
 def _memory_capped() -> Iterator[None]:
-    """A small file can declare arrays or chunks of any size, and libraries believe it."""
+    """Caps memory, since a small file can declare any array size and libraries believe it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if not 0 <= soft <= LARGEST_MEMORY_BYTES:
         resource.setrlimit(resource.RLIMIT_DATA, (LARGEST_MEMORY_BYTES, hard))

@@ -28,14 +28,14 @@ def make_maps(stores: Stores, executor: Executor) -> None:
     done, total = 0, sum(map(len, batches))
     history = SlidingReader(stores.maps.read_measured)
 
-    with executor.for_batches(home, len(batches)) as computer:
-        for turn in days.batches(batches, computer.batches_at_once):
+    with executor.for_batches(home, len(batches)) as batch_executor:
+        for turn in days.batches(batches, batch_executor.batches_at_once):
             with stores.transaction() as connection:
                 inputs = [catalogue.inputs_of(connection, [x.day for x in batch]) for batch in turn]
-            measured = computer.regrid(home, inputs)
+            measured = batch_executor.regrid(home, inputs)
             for batch in measured:
                 executor.run("tile", stores.maps.write_measured, batch.cells)
-            for filled in computer.fill(home, turn, measured, history):
+            for filled in batch_executor.fill(home, turn, measured, history):
                 executor.changes |= executor.run("publish", _publish, stores, filled)
                 done += len(filled)
                 executor.on_step("Days", done, total)
@@ -50,8 +50,6 @@ def _publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
 
 @dataclass(frozen=True)
 class Stores:
-    """A home with its database and its Zarr store of maps."""
-
     home: Home
     engine: Engine
     maps: MapStore
@@ -77,7 +75,7 @@ class Executor:
         return function(*args)
 
     def for_batches(self, home: Home, count: int) -> AbstractContextManager[Executor]:  # noqa: ARG002
-        """Chooses who regrids and fills. That executor only reads, and this one writes."""
+        """Chooses the executor that regrids and fills. That one only reads, and this one writes."""
         return nullcontext(self)
 
     def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[Measured]:

@@ -21,16 +21,16 @@ from pipeline.read import instruments
 from pipeline.stores import catalogue
 from pipeline.sync import InputLog, synchronise, take_in
 
-# An instrument names one of these.
+# The keys are the values of `Instrument.source`.
 SOURCES: dict[str, Callable[[Home], Source]] = {"data-store": DataStore.of}
 
 _WINDOW = timedelta(days=10)
-# After this many in a row the source is down, and the rest would each wait out their deadlines.
+# After this many failures in a row the source is down, and other downloads would only time out.
 _OUTAGE_FAILURES = 3
 
 
 def source_of(home: Home) -> Source:
-    """Also checks that the home has a login for it."""
+    """Gives the source of the home's instrument, and fails if the home has no login for it."""
     if instrument := instruments.of_home(home):
         return SOURCES[instrument.source](home)
     polled = " or ".join(each.name for each in instruments.INSTRUMENTS)
@@ -50,7 +50,7 @@ class Poller:
     log: InputLog
 
     def poll(self) -> None:
-        """Fetches all since the last complete search, and looks back for late granules."""
+        """Fetches everything since the last complete search, and looks back for late granules."""
         try:
             is_complete = True
             for start, end in _windows(self._poll_start(), days.now()):
@@ -175,7 +175,7 @@ class Poller:
 
 
 class _Missing(BaseModel):
-    """`missing.json`: since when polls have failed to get each product that is listed."""
+    """`missing.json` records since when polls have failed to get each listed product."""
 
     since: dict[str, datetime] = {}
     last_download: datetime = days.midnight(days.ORIGIN)

@@ -1,4 +1,4 @@
-"""Brings Zarr and the database into line with the home's files, which are the truth."""
+"""Takes in files, and brings Zarr and the database into line with the home, the source of truth."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,11 +31,11 @@ _ENTRIES_AT_ONCE = 1000
 
 @dataclass
 class InputLog:
-    """What a run took in, and the days that it could not get, by the reason for each."""
+    """Records what a run took in, and the days that it could not get, grouped by reason."""
 
     inputs: list[Outcome] = field(default_factory=list)
     missed: dict[str, set[date]] = field(default_factory=dict)
-    # How many new gridded files share days with another of the same revision.
+    # This counts the new gridded files that share days with another of the same revision.
     tied: int = 0
     fetched: int = 0
     fetched_before: int = 0
@@ -86,7 +86,7 @@ def open_stores(path: Path) -> Iterator[Stores]:
 
 
 def prepare_home(connection: Connection, home: Home) -> None:
-    """Takes up a new `inputs_url` once all inputs are there, and upgrades an older home."""
+    """Switches to a new `inputs_url` once all inputs are there, and upgrades an older home."""
     kept, record = KeptInputs(home), home.record
     kept.claim()
     if record.inputs_url != home.settings.inputs_url:
@@ -129,7 +129,7 @@ def take_in(
     options: Options,
     advance: Callable[[int], object] = lambda _: None,
 ) -> list[list[Outcome]]:
-    """Has the home keep the files that it accepts, and tells the database of each outcome."""
+    """Keeps the acceptable files in the home, and records each outcome in the database."""
     home = stores.home
     with home.writing():
         home.check_screening()
@@ -157,7 +157,7 @@ def unrecorded_inputs(connection: Connection, home: Home) -> list[Entry]:
 def record_inputs(
     connection: Connection, home: Home, entries: Sequence[Entry], cause: str | None = None
 ) -> None:
-    """Lists kept inputs in the database, and queues the days that they bear on."""
+    """Records kept inputs in the database, and queues the days that they affect."""
     home.widen_source_cells([entry.source_cells for entry in entries])
     for some in days.batches(entries, _ENTRIES_AT_ONCE):
         catalogue.register(connection, some, cause)

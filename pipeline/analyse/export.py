@@ -54,8 +54,8 @@ def export_geotiff(connection: Connection, home: Home, day: date, path: Path) ->
 
 
 def export_netcdf(connection: Connection, home: Home, first: date, last: date, path: Path) -> None:
-    """One time step for each day of the period; a day with no map is empty."""
-    # One snapshot, so that a publication in the meantime cannot mix old days with new.
+    """The file has a time step for each day of the period. A day with no map is empty."""
+    # All reads share one snapshot, so that a publication meanwhile cannot mix old days with new.
     connection.execution_options(isolation_level="REPEATABLE READ")
     mapped = set(mapped_days(connection, first, last))
     if not mapped:

@@ -1,4 +1,4 @@
-"""Queries as the read-only role, answered in CSV."""
+"""Runs a query as the read-only role, and writes its result as CSV."""
 
 import csv
 from types import SimpleNamespace
@@ -12,7 +12,7 @@ from pipeline.home.folder import Home
 from pipeline.stores.database import as_reader, explaining
 
 _BOOLEAN = 16
-# Integers, floats and numerics, whose minus sign a spreadsheet should take as one.
+# These types are integers, floats and numerics, whose leading minus is not escaped as a formula.
 _NUMBERS = {20, 21, 23, 700, 701, 1700}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

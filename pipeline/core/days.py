@@ -1,4 +1,4 @@
-"""UTC days."""
+"""UTC days, and their ranges, runs and batches."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta

@@ -24,7 +24,7 @@ class StorageError(No2fillError):
 
 
 class WorkerError(No2fillError):
-    """A helper process ended before it answered."""
+    """A worker process ended before it answered."""
 
 
 class WorkerCrashedError(WorkerError):
@@ -48,7 +48,7 @@ class FetchError(No2fillError):
 
 
 class AccountError(FetchError):
-    """No retry helps until the operator has mended the login or the licence."""
+    """No retry helps until the operator has fixed the login or the licence."""
 
 
 class UnavailableError(FetchError):

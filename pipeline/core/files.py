@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def move(source: Path, target: Path) -> None:
-    """Rename within one file system, and return once the disk has it."""
+    """Renames within one file system, and returns once the change is flushed to disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
     _flush(source)
     source.replace(target)
@@ -64,7 +64,7 @@ def is_remote(url: str) -> bool:
 
 @contextmanager
 def reaching(url: str) -> Iterator[None]:
-    """Names the storage that failed. A missing file and damaged content stay what they are."""
+    """Turns failures of remote storage into `StorageError`, but not missing or damaged files."""
     try:
         yield
     except FileNotFoundError:
@@ -85,7 +85,7 @@ def remote_files(url: str) -> Iterator[Any]:
 
 
 def is_whole_zip(path: Path) -> bool:
-    """Whether every member matches the archive's own checksum for it."""
+    """An archive is whole if every member matches its checksum."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None

@@ -1,4 +1,4 @@
-"""The lines that `check` prints."""
+"""The findings that `check` prints, and its test of whether NO2 values are plausible."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from models.interface import UNIT_MOLECULES_CM2
 from pipeline.core.errors import No2fillError
 
-# The range of a column's median, and its least size, in 1e15 molecules/cm2.
+# These bound a column's median and its median magnitude, in 1e15 molecules/cm2.
 _COLUMNS = {"tropospheric": (-0.5, 30), "total": (0.5, 40)}
 _LEAST_MEDIAN = 1e-3
 
@@ -35,7 +35,7 @@ Findings = Iterator[Finding]
 
 
 def attempt(topic: str, steps: Callable[[], Findings]) -> Findings:
-    """One part's failure is a finding, and the other parts go on."""
+    """Turns a failure of `steps` into a finding, so that the other checks go on."""
     try:
         yield from steps()
     except (No2fillError, OSError) as error:

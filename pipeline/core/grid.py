@@ -17,12 +17,12 @@ Doubles = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 CRS = "EPSG:4326"
-# What a longitude may have to be moved by, to fall in a grid's own range.
+# A longitude may need one of these shifts to fall in a grid's own range.
 TURNS_DEGREES = (-360, 0, 360)
 
 
 class Grid(BaseModel):
-    """North up. `west` lies in -180..180; `east` passes 180 on a grid that crosses it."""
+    """North is up. `west` lies in -180..180, and `east` exceeds 180 on a grid that crosses it."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -73,7 +73,7 @@ class Grid(BaseModel):
 
     @property
     def tiles(self) -> list[tuple[slice, slice]]:
-        """Rows and columns of each tile, in the order of their numbers."""
+        """Lists the rows and columns of each tile, in the order of the tiles' numbers."""
         rows, columns = (
             [slice(start, min(start + TILE_CELLS, size)) for start in range(0, size, TILE_CELLS)]
             for size in self.shape
@@ -82,7 +82,7 @@ class Grid(BaseModel):
 
     @property
     def days_per_batch(self) -> int:
-        """Fewer than 16 would save little memory beside their lead-in, and read it too often."""
+        """Fewer than 16 would save little memory next to their history, and reread it too often."""
         return 32 if self.rows * self.columns <= 2**16 else 16
 
     def overlaps(self, other: Grid) -> bool:
@@ -93,7 +93,7 @@ class Grid(BaseModel):
         return across and self.south < other.north and other.south < self.north
 
     def to_cells(self, lon: Doubles, lat: Doubles) -> tuple[Doubles, Doubles]:
-        """Columns and rows, counted from the north-west corner and not wrapped."""
+        """Gives columns and rows, counted from the north-west corner and not wrapped."""
         return (lon - self.west) / self.lon_step, (self.north - lat) / self.lat_step
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""`no2fill.toml` in the home, overridden by `NO2FILL_*` variables."""
+"""The settings, from `no2fill.toml` in the home and `NO2FILL_*` variables, which override it."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _SERVICE_PREFIXES = (PREFIX, "PREFECT_", "PG", "AWS_", "DASK_")
 
 
 class Screening(BaseModel):
-    """Which column a home holds, and which footprints count."""
+    """These settings choose which column a home holds, and which footprints are used."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -110,7 +110,7 @@ def template() -> str:
 
 
 def forget_inherited_variables() -> None:
-    """For simulations: an inherited URL or login could send their maps to a real service."""
+    """An inherited URL or login could send a simulation's maps to a real service."""
     for name in [name for name in os.environ if name.upper().startswith(_SERVICE_PREFIXES)]:
         del os.environ[name]
 

@@ -1,4 +1,4 @@
-"""Column units, as files spell them, to molecules/cm2."""
+"""Converts column units, as files spell them, to molecules/cm2."""
 
 import re
 import unicodedata
@@ -6,14 +6,14 @@ from functools import lru_cache
 
 from pipeline.core.errors import BadInputError
 
-# Sixty times the highest column that a satellite pixel plausibly holds.
+# This is sixty times the highest column that a satellite pixel plausibly holds.
 LARGEST_MOLECULES_CM2 = 1e19
 
 _AVOGADRO = 6.02214076e23
 _DOBSON_UNIT = 2.6867e16
 _FACTORS = {
     "molec/cm2": 1.0,
-    # The AC SAF's abbreviation of molecules. Moles would fail the check of plausible values.
+    # The AC SAF abbreviates molecules so. Real moles would fail the check of plausible values.
     "mol/cm2": 1.0,
     "Pmolec/cm2": 1e15,
     "molec/m2": 1e-4,
@@ -26,7 +26,7 @@ _FACTORS_BY_SPELLING = {"/cm2": 1.0} | {unit.casefold(): x for unit, x in _FACTO
 ACCEPTED = (
     f"{', '.join(_FACTORS)}, or one of these after a power of ten, as in '1e15 molec/cm2'"
 ).replace("mol/cm2", "mol/cm2 (meaning molecules)")
-# 1e15, 1.0E+15, 10^15, x10**15; superscripts arrive here as plain digits.
+# This matches 1e15, 1.0E+15, 10^15 and x10**15. Superscripts arrive here as plain digits.
 _POWER_OF_TEN = re.compile(
     r"(?:1?\s*[x\u00d7]\s*)?(?:1(?:\.0*)?e|10(?:\^|\*\*)?)\{?([-+]?\d\d?)(?!\d)"
 )
@@ -43,7 +43,7 @@ _SPELLINGS = (
 
 @lru_cache
 def factor(unit: str) -> float | None:
-    """What a value in `unit` is multiplied by to give molecules/cm2; None if it is no column."""
+    """Gives the factor from `unit` to molecules/cm2, or None if that is not a column unit."""
     text = unicodedata.normalize("NFKC", unit).casefold().replace("\u2212", "-").strip()
     scale = _POWER_OF_TEN.match(text)
     text = text[scale.end() if scale else 0 :]
@@ -55,7 +55,7 @@ def factor(unit: str) -> float | None:
 
 
 def settle(stated: str | None, given: str | None) -> float:
-    """The factor for a file that states one unit, or none, and a user who gave one, or none."""
+    """Gives the factor to molecules/cm2 from the file's unit and the user's, which must agree."""
     own = factor(stated) if stated else None
     if given is None:
         if own is None:

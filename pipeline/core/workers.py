@@ -24,8 +24,7 @@ from pipeline.core.errors import WorkerCrashedError, WorkerError, WorkerTimeoutE
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
-
-# Each holds up to 0.2 GB, and beyond this many the stages that they cannot share take longest.
+# Each worker holds up to 0.2 GB. With more than this, the serial stages take most of the time.
 _MOST_WORKERS = 4
 
 
@@ -37,10 +36,10 @@ class _Process:
 
 
 class Worker:
-    """One process, which imports `module` as it starts. If it is lost, a call starts another.
+    """A worker process imports `module` as it starts. If it dies, the next call starts another.
 
-    A pool would not do. multiprocessing's imports this program's main module in each process, which
-    under `serve` is all of Prefect, and loky's waits for ever on one that dies as it answers.
+    A pool would not do. A multiprocessing pool imports this program's main module in each process,
+    which under `serve` is all of Prefect. A loky pool hangs if a process dies as it answers.
     """
 
     def __init__(self, module: str) -> None:
@@ -98,19 +97,19 @@ class Worker:
 
 
 def processor_limit(seconds: float) -> AbstractContextManager[None]:
-    """In a helper, a limit on processor time, which a busy machine or a slow disk cannot use up."""
+    """Limits a worker process's processor time, which a busy machine or slow disk cannot use up."""
     return _deadline(signal.ITIMER_PROF, seconds)
 
 
 def renew_processor_limit() -> None:
-    """After each step of a long read."""
+    """Restarts the limit. Call this at each step of a long read."""
     _, seconds = signal.getitimer(signal.ITIMER_PROF)
     signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
 
 
 @contextmanager
 def _deadline(timer: int, seconds: float) -> Iterator[None]:
-    """The signal ends a helper even inside a library's loop, and with its parent gone."""
+    """The signal ends a worker process even inside a library's loop, or with its parent gone."""
     signal.setitimer(timer, seconds, seconds)
     try:
         yield
@@ -120,12 +119,12 @@ def _deadline(timer: int, seconds: float) -> Iterator[None]:
 
 def _loss(status: int) -> WorkerError:
     if -status in (signal.SIGALRM, signal.SIGPROF):
-        return WorkerTimeoutError("a helper process passed its deadline")
+        return WorkerTimeoutError("a worker process passed its deadline")
     if -status in _CRASHES:
-        return WorkerCrashedError(f"a helper process crashed ({signal.strsignal(-status)})")
+        return WorkerCrashedError(f"a worker process crashed ({signal.strsignal(-status)})")
     if status < 0:
-        return WorkerError("a helper process was killed; the machine may be short of memory")
-    return WorkerError("a helper process failed; its own error is above")
+        return WorkerError("a worker process was killed; the machine may be short of memory")
+    return WorkerError("a worker process failed; its own error is above")
 
 
 def _serve(module: str, pipe: Connection) -> None:
@@ -152,7 +151,7 @@ def _serve(module: str, pipe: Connection) -> None:
 
 
 def _end_with_parent() -> None:
-    """An orphan would keep its memory, and its open pipes a killed flow run in its slot."""
+    """An orphan would hold its memory, and its open pipes would keep a killed flow run's slot."""
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
     os._exit(0)
@@ -164,36 +163,36 @@ def cores() -> int:
 
 @cache
 def input_workers() -> list[Worker]:
-    """One for each core, kept until this program ends."""
+    """There is one worker process for each core, kept until this program ends."""
     return [Worker("pipeline.accept") for _ in range(cores())]
 
 
 def start_input_workers() -> None:
-    for helper in input_workers():
-        helper.start()
+    for worker in input_workers():
+        worker.start()
 
 
 def share_among_workers[Item, Result](
     work: Callable[[Worker, Item], Result], items: Sequence[Item]
 ) -> list[Result]:
-    """`work` on each item, with a reader to itself meanwhile."""
+    """Runs `work` on the items in parallel, and lends each call a worker process of its own."""
     idle = SimpleQueue[Worker]()
-    for helper in input_workers():
-        idle.put(helper)
+    for worker in input_workers():
+        idle.put(worker)
 
     def borrowing(item: Item) -> Result:
-        helper = idle.get()
+        worker = idle.get()
         try:
-            return work(helper, item)
+            return work(worker, item)
         finally:
-            idle.put(helper)
+            idle.put(worker)
 
     with ThreadPoolExecutor(cores()) as threads:
         try:
             return list(threads.map(borrowing, items))
         except KeyboardInterrupt:
-            for helper in input_workers():
-                helper.end()
+            for worker in input_workers():
+                worker.end()
             raise
 
 

@@ -47,7 +47,7 @@ _token = cache(token_for)
 
 @dataclass(frozen=True)
 class DataStore:
-    """One collection of the Data Store."""
+    """Each instance is a source for one collection."""
 
     login: Login
     collection: str
@@ -89,7 +89,7 @@ class DataStore:
                 )
                 for each in results
             ]
-            # A page that shifts repeats one product, and can skip another.
+            # If the pages shift during a search, one product is repeated and another can be lost.
             listed, total = len({each.id for each in products}), results.total_results
             if listed < total:
                 raise UnavailableError(f"the Data Store listed {listed} of {total} products")
@@ -135,7 +135,7 @@ def _collection(store: DataStore) -> Collection:
 
 
 def _explain(error: Exception, status: int | None, collection: str) -> FetchError:
-    """The server's own words are left out, since they can quote the token."""
+    """The server's own message is left out, since it can quote the token."""
     if status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
         # The Data Store is not known to keep these two statuses apart.
         kind = AccountError if status == HTTPStatus.FORBIDDEN else ProductError

@@ -32,7 +32,7 @@ _WRONG_PASSWORD = (
 
 @dataclass(frozen=True)
 class KeyLogin:
-    """The old login, with a consumer key and secret."""
+    """This is EUMETSAT's old login, with a consumer key and secret."""
 
     url: str
     key: str = field(repr=False)
@@ -44,7 +44,7 @@ class KeyLogin:
 
 @dataclass(frozen=True)
 class PortalLogin:
-    """The portal's login. With no credentials, it lasts as long as its saved tokens renew."""
+    """Without credentials, this login lasts only as long as its saved tokens can be renewed."""
 
     url: str
     tokens_file: Path
@@ -95,7 +95,7 @@ def _tokens_file(home: Home, url: str, credentials: Creds) -> Path:
 
 def token_for(login: Login) -> KeyToken | PortalToken:
     """Call this only in a worker process, since it removes eumdac's environment variables."""
-    # Any of them could send a request, and the password, past `eumetsat_url`.
+    # These variables could send a request, and the password, to a host other than `eumetsat_url`.
     for name in [name for name in os.environ if name.startswith("EUMDAC_")]:
         del os.environ[name]
     reset_config()
@@ -193,7 +193,7 @@ class PortalToken(BaseToken):
         try:
             return self._client.authenticate_with_credentials(self._login.credentials)
         except AuthError as error:
-            # eumdac has one class for all of these, so only its words tell them apart.
+            # eumdac has one exception for all of these, so only the message tells them apart.
             words = str(error)
             if words.startswith("The authentication has failed") or words.endswith("(HTTP 401)."):
                 self._refusal_file.touch()

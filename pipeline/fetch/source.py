@@ -14,13 +14,13 @@ from pipeline.core.grid import TURNS_DEGREES, Grid
 from pipeline.core.settings import Settings
 from pipeline.core.workers import Worker
 
-# West, south, east and north in degrees, within -180..180.
+# Bounds are west, south, east and north in degrees, within -180..180.
 type Bounds = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
 class Product:
-    """One file that a source lists."""
+    """A product is one file that a source lists."""
 
     id: str
     start: datetime
@@ -29,7 +29,7 @@ class Product:
 
     @property
     def safe_name(self) -> str:
-        """The id is the server's text, so it does not get to choose a path."""
+        """The id comes from the server, so it is not trusted as a path."""
         return re.sub(r"[^-A-Za-z0-9_]", "_", self.id)[:200]
 
     @property
@@ -43,18 +43,18 @@ class Source(Protocol):
 
     @property
     def name(self) -> str:
-        """How a sentence names it, as in "the Data Store"."""
+        """This names the source in a sentence, as in "the Data Store"."""
 
     @property
     def retention(self) -> str:
-        """How far back it reaches, as in "it keeps about 60 days"."""
+        """This says how far back the source reaches, as in "it keeps about 60 days"."""
 
     @property
     def deadlines_per_download(self) -> int:
-        """A source of large files is given this many times the usual deadline for each."""
+        """A download may take this many times the usual deadline."""
 
     def log_in(self) -> str:
-        """Logs in anew, and says with what."""
+        """Logs in anew, and returns a description of the login that it used."""
 
     def oldest(self) -> datetime | None:
         """Gives the sensing time of the oldest product that it holds."""
@@ -131,7 +131,7 @@ class Fetcher:
 
 
 def _bounds_of(grid: Grid) -> list[Bounds | None]:
-    """A grid that crosses 180 degrees has two."""
+    """A grid that crosses 180 degrees needs two boxes."""
     spans = [(max(grid.west + turn, -180), min(grid.east + turn, 180)) for turn in TURNS_DEGREES]
     south, north = max(grid.south, -90), min(grid.north, 90)
     return [(west, south, east, north) for west, east in spans if west < east]

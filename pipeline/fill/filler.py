@@ -1,4 +1,4 @@
-"""Fills measured days, each with the model and the prior that are due to it."""
+"""Fills measured days, each with its model and prior, and checksums the measurements used."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,7 +25,7 @@ from pipeline.stores.queue import Pending
 
 @dataclass
 class SlidingReader:
-    """Holds the days of its last read. It must be told of any change to its source."""
+    """Caches the days of its last read. Pass any day that changes in the source to `hold`."""
 
     source: Callable[[date, date], Measurements]
     _held: dict[date, Measurements] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class SlidingReader:
         return Measurements.stack([self._held[day] for day in wanted])
 
     def hold(self, measured: Mapping[date, Measurements]) -> None:
-        """Days that were just written to the source."""
+        """Caches days that were just written to the source."""
         self._held |= measured
 
 
@@ -51,7 +51,7 @@ class Filler:
     def fill(
         self, run: Sequence[date], read: Callable[[date, date], Measurements]
     ) -> tuple[Measurements, Maps]:
-        """Fill consecutive days. Also returns all that they depend on, the lead-in included."""
+        """Fills consecutive days, and also returns their measurements, history included."""
         window = read(run[0] - self.model.history_days * days.ONE_DAY, run[-1])
         return window, complete(self.model, window, self.reduced_prior)
 
@@ -67,7 +67,7 @@ def load_filler(home: Home, method: Method) -> Filler:
 
 
 class PackedFillers:
-    """Fillers for a machine that lacks the home, and may have another device."""
+    """Carries models and priors to a machine that lacks the home and may have another device."""
 
     def __init__(self, home: Home, methods: Iterable[Method]) -> None:
         self._parts = {
@@ -127,7 +127,7 @@ def _digest(day: Measurements) -> bytes:
 
 
 def basis(digests: Sequence[bytes]) -> str:
-    """Of the days that a map depends on."""
+    """Combines the digests of the days that a map depends on into one checksum."""
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
@@ -138,5 +138,5 @@ class FilledDay:
     satellites: list[str]
     method: Method
     history_days: int
-    # A checksum of the measurements behind the map. Unlike the map's own, it has no rounding noise.
+    # This checksum of the measurements, unlike one of the map, is free of the model's rounding.
     basis: str

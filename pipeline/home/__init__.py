@@ -1,1 +1,1 @@
-"""The home: the folder whose files are the truth, and from which Zarr and the database follow."""
+"""The home: the folder that is the source of truth for Zarr and the database."""

@@ -26,12 +26,11 @@ from pipeline.core.settings import Screening, Settings
 FORMAT = 2
 RECORD_NAME = "home.json"
 
-
 _ABANDONED_AFTER_SECONDS = 86400
 
 
 class Contents(BaseModel):
-    """What a home holds, as its first input fixed it."""
+    """A home's first input fixes its instrument and its screening."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -44,7 +43,7 @@ class Contents(BaseModel):
 
 
 class Promotion(BaseModel):
-    """A kept model that stands in for the `model` setting, while that is `setting`."""
+    """`model` overrides the `model` setting for as long as that setting equals `setting`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -63,9 +62,9 @@ class Record(BaseModel):
     prior: str | None = None
     promotion: Promotion | None = None
     layers: list[str] = Field(default_factory=list)
-    # How many rows and columns apart two cells can be, and still share a gridded input's cell.
+    # Two cells this many rows and columns apart can still share a cell of a gridded input.
     source_cells: tuple[int, int] = (0, 0)
-    # Shared with the database and the Zarr store for as long as they are in step with the inputs.
+    # The database and the Zarr store hold this random mark too, unless they have been replaced.
     generation: str | None = None
 
     @classmethod
@@ -109,7 +108,7 @@ class Home:
 
     @classmethod
     def if_present(cls, path: Path) -> Self | None:
-        """With default settings, so that a broken settings file cannot keep servers running."""
+        """Ignores the settings, so that servers can be stopped even if the settings are broken."""
         if not (path / RECORD_NAME).exists():
             return None
         record = Record.read(path)
@@ -117,14 +116,14 @@ class Home:
 
     @classmethod
     def existing(cls, path: Path) -> Self:
-        """As `if_present`, but its absence is an error."""
+        """Opens the home as `if_present` does, but fails if there is none."""
         if (home := cls.if_present(path)) is None:
             raise HomeError(f"there is no home at {path}; is NO2FILL_HOME set?")
         return home
 
     @property
     def record(self) -> Record:
-        """Read afresh each time, since another process may have changed it."""
+        """The record is read afresh each time, since another process may have changed it."""
         return Record.read(self.path)
 
     @property
@@ -137,12 +136,12 @@ class Home:
         )
 
     def without_secrets(self) -> Self:
-        """What may be sent to another machine."""
+        """Gives a copy that is safe to send to another machine."""
         secret = [name for name, value in self.settings if isinstance(value, SecretStr)]
         return replace(self, settings=self.settings.model_copy(update=dict.fromkeys(secret)))
 
     def update(self, **changes: object) -> None:
-        """Call while `writing`."""
+        """Changes fields of `home.json`. Call this under the writer lock."""
         self.record.model_copy(update=changes).write(self.path)
 
     def widen_source_cells(self, spans: Sequence[tuple[int, int]]) -> None:
@@ -167,7 +166,7 @@ class Home:
                 )
 
     def accept_instrument(self, instrument: str) -> Contents:
-        """Fix the home's contents if this is its first input. Call while `writing`."""
+        """Checks the instrument, or records it for a first input. Call under the writer lock."""
         contents = self.record.contents
         if contents is None:
             contents = Contents(instrument=instrument, screening=self.settings.screening)
@@ -212,7 +211,7 @@ def _abandoned(folder: Path) -> bool:
 
 
 def _lock(home: Path, name: str) -> FileLock:
-    """The kernel releases it when its process dies, so it is never stale."""
+    """The kernel releases the lock when its process dies, so it is never stale."""
     return FileLock(home / "locks" / name, is_singleton=True)
 
 

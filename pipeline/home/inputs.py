@@ -16,11 +16,10 @@ from pipeline.core.errors import BadInputError, HomeError
 from pipeline.core.files import UNCACHED, checksum, move, reaching, write_text
 from pipeline.home.folder import FORMAT, Home
 
-# The rules by which a file is read. A home reads each input by those under which it accepted it,
-# so that `rebuild` gives the same maps. Under the first, every zero is a measurement, and a
-# GeoTIFF's name gives its day.
+# These are versions of the rules for reading a file. A home reads each input by the version that
+# accepted it, so that `rebuild` gives the same maps. In the first version, every zero is a
+# measurement, and a GeoTIFF's name gives its day.
 FIRST_RULES, CURRENT_RULES = 1, 2
-
 
 GRIDDED = "gridded"
 
@@ -47,7 +46,7 @@ class Options(BaseModel):
 class Input(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    # The checksum, and for a gridded file the date in its name, which its content may lack.
+    # The id is the checksum. A gridded file adds the date in its name, which its content may lack.
     id: str
     name: str
     kind: str
@@ -66,7 +65,7 @@ class Input(BaseModel):
 
 
 class Entry(BaseModel):
-    """An input, and what reading it found."""
+    """An entry describes an input and what was found on reading it."""
 
     input: Input
     days: list[date]
@@ -80,7 +79,7 @@ class _Owner(BaseModel):
 
 
 def options_kept_beside(path: Path, input_id: str) -> Options:
-    """The options of a file that comes from another home's `inputs/`."""
+    """Finds the options of a file that comes from another home's `inputs/`."""
     record = path.parent.parent / f"{input_id}.json"
     if path.parent.name != input_id or not record.exists():
         return Options()
@@ -106,7 +105,7 @@ class KeptInputs:
         return self.folder / kept.id[:2] / kept.id / kept.name
 
     def on_disk(self, kept: Input) -> Path:
-        """From a bucket, this is a copy that lasts for the next few calls."""
+        """An input in a bucket is downloaded, and that copy lasts only for the next few calls."""
         path: Any = self.place(kept)
         try:
             with self._reaching():
@@ -133,7 +132,7 @@ class KeptInputs:
             return list(threads.map(self._read, sorted(self.ids() if ids is None else ids)))
 
     def find(self, input_id: str) -> Entry | None:
-        """A damaged entry counts as none, so that ingesting its file again mends it."""
+        """A damaged entry counts as none, so that ingesting its file again repairs it."""
         try:
             return self._read(input_id)
         except FileNotFoundError, HomeError:
@@ -153,11 +152,11 @@ class KeptInputs:
         self._write(self._entry_file(entry.input.id), entry)
 
     def keep_refused(self, download: Path) -> None:
-        """The source may not have it any more by the time that its refusal is understood."""
+        """Keeps a refused download, which the source may drop before anyone has looked into it."""
         move(download, self.home.path / "refused" / checksum(download) / download.name)
 
     def check_owner(self) -> bool:
-        """Refuses a bucket's folder that is another home's, and says whether it is marked yet."""
+        """Refuses a bucket's folder that is another home's, and says whether it is claimed yet."""
         if self.home.settings.inputs_url is None:
             return True
         try:
@@ -192,7 +191,7 @@ class KeptInputs:
 
     def _write(self, path: Path, content: BaseModel) -> None:
         with self._reaching():
-            # A bucket replaces an object in one step, which a disk needs help to do.
+            # A bucket replaces an object atomically, while a disk needs a temporary file.
             if self.home.settings.inputs_url:
                 path.write_text(content.model_dump_json(), "utf-8")
             else:

@@ -13,7 +13,7 @@ from pipeline.home.folder import Home, Promotion
 
 
 def model_name(path: Path) -> str:
-    """The file's name and checksum, so that retrained weights never pass for the old ones."""
+    """The name ends in a checksum, so that retrained weights never pass for the old ones."""
     suffix = f"-{checksum(path)[:12]}"
     return path.stem.removesuffix(suffix) + suffix
 
@@ -41,7 +41,7 @@ def path_of(home: Home, name: str) -> Path:
 
 
 def keep(home: Home, source: Path) -> str:
-    """Copy weights that load into the home, over a damaged copy too, and return their name."""
+    """Checks the weights, copies them into the home unless intact there, and returns their name."""
     name = model_name(source).lstrip(".")
     place = _place(home, name)
     if not place.exists() or checksum(place) != checksum(source):
@@ -60,17 +60,17 @@ def current(home: Home) -> str:
 
 
 def current_name(home: Home) -> str:
-    """As `current`, but nothing is loaded or kept."""
+    """Gives the same name as `current`, without loading or copying the model."""
     return _promoted(home) or model_name(registry.find(home.settings.model, home.path))
 
 
 def find(home: Home, name: str) -> Path:
-    """A kept model, a shipped one, or a weights file."""
+    """`name` can be a kept model, a shipped one, or the path of a weights file."""
     return (kept(home) | shipped()).get(name) or registry.find(name)
 
 
 def promote(home: Home, source: Path) -> str:
-    """Call while `writing`."""
+    """Makes these weights the current model. Call this under the writer lock."""
     registry.load(source)
     name = keep(home, source)
     home.update(promotion=Promotion(model=name, setting=home.settings.model))
@@ -78,7 +78,7 @@ def promote(home: Home, source: Path) -> str:
 
 
 def _promoted(home: Home) -> str | None:
-    """The model last promoted, if the `model` setting is what it was then."""
+    """A promotion holds only until the `model` setting changes."""
     promotion = home.record.promotion
     return promotion.model if promotion and promotion.setting == home.settings.model else None
 
@@ -111,7 +111,7 @@ def add_verdict(home: Home, verdict: Verdict) -> None:
 
 
 def read_verdicts(home: Home) -> list[Verdict]:
-    """Oldest first."""
+    """The oldest verdict comes first."""
     found = []
     for path in sorted(_verdicts_folder(home).glob("[!.]*.json")):
         try:

@@ -20,13 +20,12 @@ from pipeline.home.folder import Home
 # A younger mosaic is left alone, so that a restart does not download again.
 _FRESH = timedelta(days=20)
 
-
-# Red, green, blue and a fourth band that is 0 where the ground is unknown.
+# The bands are red, green, blue and a fourth that is 0 where the ground is unknown.
 Picture = NDArray[np.uint8]
 
 
 class Origin(BaseModel):
-    """Where a prior came from. An imported one has no scenes."""
+    """Says where a prior came from. An imported one has no scenes."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,7 +35,7 @@ class Origin(BaseModel):
 
     @property
     def is_due(self) -> bool:
-        """For the monthly build. A picture that someone chose is never replaced unasked."""
+        """The monthly build replaces an old mosaic, but never an imported picture."""
         return bool(self.scenes and self.installed and days.now() - self.installed >= _FRESH)
 
 

@@ -29,16 +29,14 @@ _BARNES_SCALES_DEGREES = (2.0, 0.75, 0.25)
 # Finer corrections would only copy a footprint's noise.
 _COARSE_BARNES_SCALES_DEGREES = (2.4, 1.0)
 
-
 _TRIES_PER_DAY = 10
-
 
 _SAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`learnt_from` is the record of its training data, if it had any."""
+    """`learnt_from` describes the training data, and is empty for a baseline."""
 
     name: str
     filler: Filler
@@ -46,7 +44,7 @@ class Candidate:
 
 
 def has_learnt(learnt_from: Sequence[dict[str, Any]], grid: Grid, day: date) -> bool:
-    """Whatever the instrument: on one day over one ground, all see the same plumes."""
+    """The instrument is ignored, since all see the same plumes on the same day and ground."""
     return any(
         data["first_day"] <= str(day) <= data["last_day"] and Grid(**data["grid"]).overlaps(grid)
         for data in learnt_from
@@ -102,7 +100,7 @@ def plan_trials(
     truth: DailySeries | None = None,
     seed: int = 0,
 ) -> Plan:
-    """By default the days that `truth` holds, or the last tenth of those that have measurements."""
+    """By default, plans the days that `truth` holds, or the last tenth of the measured days."""
     first, last = period
     measured = [day for day, _ in daily.measured()]
     asked = [day for day in measured if (first or day) <= day <= (last or day)]

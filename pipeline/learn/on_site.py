@@ -32,11 +32,10 @@ from pipeline.learn.series import DailySeries, of_home
 from pipeline.learn.training import train
 
 _LEAST_DAYS = 42
-# Or a third of the days. In fewer, the noise of GOME-2 hides a real lead.
+# Up to a third of the days are test days. In fewer than this, GOME-2's noise hides a real gain.
 _TEST_DAYS = 28
-# Bounds the cost, however old the home is, and still covers every season twice.
+# This bounds the cost, however old the home is, and still covers every season twice.
 _MOST_DAYS = 730
-
 
 _COVERS_PER_DAY = 4
 _LEAST_SCORED_DAYS = 7
@@ -49,7 +48,7 @@ _COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
 
 @dataclass(frozen=True)
 class LearningData:
-    """`parent` is the model of the settings, so one week's mistakes never pass to the next."""
+    """`parent` is the `model` setting's model, so one week's mistakes never pass to the next."""
 
     home: Home
     daily: DailySeries
@@ -105,7 +104,7 @@ class LearningData:
 
 
 def score_candidate(data: LearningData, candidate: str, on_step: OnStep) -> Results:
-    """All meet the same gaps, with the prior that their maps would have."""
+    """Scores it, the current model and Barnes under the same gaps, with the current prior."""
     home, prior = data.home, data.daily.prior.name if data.daily.prior else None
     names = dict.fromkeys((candidate, data.current))
     candidates = [home_candidate(home, Method(name, prior)) for name in names]
@@ -119,7 +118,7 @@ def score_candidate(data: LearningData, candidate: str, on_step: OnStep) -> Resu
 def objection(
     results: Results, candidate: str, current: str, gain: float = _LEAST_GAIN
 ) -> str | None:
-    """Why the candidate is no clear winner, if it is none."""
+    """Gives the reason not to promote the candidate, or None if it clearly wins."""
     if candidate == current:
         return "it is the current model already"
     if (scored := len({*results.days})) < _LEAST_SCORED_DAYS:
@@ -127,7 +126,7 @@ def objection(
     for rival in (current, BARNES):
         if shortfall := _shortfall(results, candidate, rival, gain):
             return shortfall
-    # Cells share their errors, and so do the covers of one day. Only days count as draws.
+    # Errors within a day are correlated, across cells and covers, so each day is one sample.
     paired = (_daily_squared_errors(results, name) for name in (candidate, current))
     if not stats.wilcoxon(*paired, alternative="less").pvalue < _MOST_CHANCE:
         return f"its lead over {current} could be chance"
@@ -163,7 +162,7 @@ def decide(data: LearningData, candidate: str, results: Results) -> Verdict:
             scores=results.scores,
             refusal=refusal,
         )
-        # First, so that no crash can leave a promotion unexplained.
+        # The verdict is written first, so that no crash can leave a promotion unexplained.
         add_verdict(home, verdict)
         if not refusal:
             kept_models.promote(home, kept_models.path_of(home, candidate))

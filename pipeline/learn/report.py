@@ -29,12 +29,11 @@ _COLUMNS = {
 }
 _PANEL_INCHES = 3.2
 
-
 Scores = dict[str, dict[str, float]]
 
 
 def results_table(results: Results, daily: DailySeries) -> str:
-    """Markdown."""
+    """The table is in Markdown."""
     rows = [["Method", *(title for title, _ in _COLUMNS.values())], ["---"] * (len(_COLUMNS) + 1)]
     for name, scores in results.scores.items():
         figures = (
@@ -57,7 +56,7 @@ def write_results(results: Results, daily: DailySeries, folder: Path) -> None:
 
 
 def draw_samples(results: Results, daily: DailySeries, path: Path) -> None:
-    """A column for each day: the prior, the input, each entrant's fill, and the truth."""
+    """Each day has a column with the prior, the input, each candidate's fill, and the truth."""
     titles = ["Input", *results.scores, "Truth: the input and the hidden cells"]
     height = _PANEL_INCHES * np.clip(daily.grid.rows / daily.grid.columns, 0.3, 1.5) + 0.3
     rows = len(titles) + bool(daily.prior)

@@ -46,7 +46,7 @@ class DailySeries:
     read: Callable[[date, date], Measurements]
     prior: Prior | None = None
     quantity: str | None = None
-    # How many rows and columns apart two cells can share a cell of a gridded input.
+    # Two cells this many rows and columns apart can still share a cell of a gridded input.
     source_cells: tuple[int, int] = (0, 0)
 
     @property
@@ -56,7 +56,7 @@ class DailySeries:
 
     @property
     def footprint_cells(self) -> tuple[int, int]:
-        """How many rows and columns apart two cells can share a measurement."""
+        """Two cells this many rows and columns apart can still share a measurement."""
         instrument = instruments.named(self.instrument)
         latitude = min(max(abs(self.grid.north), abs(self.grid.south)), 70)
         steps = (self.grid.lat_step, self.grid.lon_step * math.cos(math.radians(latitude)))
@@ -69,7 +69,7 @@ class DailySeries:
         return rows, columns
 
     def measured(self) -> Iterator[tuple[date, Floats]]:
-        """Each day that has a measurement, read a batch at a time."""
+        """Yields each day that has a measurement, reading a batch at a time."""
         for run in days.runs(self.days):
             for batch in days.batches(run, self.grid.days_per_batch):
                 for day, no2 in zip(batch, self.read(batch[0], batch[-1]).no2, strict=True):
@@ -98,7 +98,7 @@ def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
 
 
 def of_home(path: Path) -> DailySeries:
-    """Its measurements, never its fills, with its current prior."""
+    """The series holds the home's measurements, never its fills, and its current prior."""
     home = Home.open(path) if Home.if_present(path) else None
     if home is None or (contents := home.record.contents) is None:
         raise HomeError(

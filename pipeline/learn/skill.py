@@ -1,4 +1,4 @@
-"""The service's score of itself. Cells are hidden only in a copy of the day."""
+"""Scores the latest maps on cells hidden in a copy of each day, and compares the satellites."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ from pipeline.read import instruments
 from pipeline.regrid.merge import measure
 from pipeline.stores import catalogue
 
-# A score costs several fills, so a long backfill has only its end scored.
+# A score costs several fills, so only the last days of a long backfill are scored.
 _LATEST_DAYS = 14
 _HIDDEN_SHARE = 0.4
 _LEAST_CLOUD_CELLS = 4
@@ -41,7 +41,7 @@ Row = dict[str, object]
 
 
 def unscored(stores: Stores) -> dict[date, Method]:
-    """The latest days whose maps are newer than their scores."""
+    """Finds the latest days whose maps have changed since they were scored, if they ever were."""
     query = text("""
         select day, d.model, d.prior
         from (select * from no2.days order by day desc limit :count) d
@@ -56,7 +56,7 @@ def unscored(stores: Stores) -> dict[date, Method]:
 
 
 def score(stores: Stores, methods: dict[date, Method]) -> None:
-    """Call while `writing`."""
+    """Writes each day's scores to `no2.skill`. Call this under the writer lock."""
     daily = of_home(stores.home.path)
     insert = text(f"""
         insert into no2.skill ({", ".join(_COLUMNS)}, map_updated_at)
@@ -78,7 +78,7 @@ def score(stores: Stores, methods: dict[date, Method]) -> None:
 def _latest_first(
     daily: DailySeries, scored: Iterable[date], lead_days: int
 ) -> Iterator[tuple[date, Measurements]]:
-    """Each day with its lead-in. They share memory, so a day is hidden only after its last use."""
+    """Yields each day with its history, latest first, because hiding cells alters shared arrays."""
     read = SlidingReader(daily.read)
     for run in days.runs(scored):
         window = read(run[0] - lead_days * days.ONE_DAY, run[-1])
@@ -110,7 +110,7 @@ def _errors(daily: DailySeries, day: date, shown: Measurements, candidates: list
 def _clouds(
     shown: Measurements, footprint_cells: tuple[int, int], random: np.random.Generator
 ) -> NDArray[np.bool_]:
-    """Invented, so that every day has some, and all days meet the same kind."""
+    """The clouds are synthetic, so that every day has some, and all days get the same kind."""
     cells = max(*footprint_cells, _LEAST_CLOUD_CELLS)
     field = ndimage.gaussian_filter(random.normal(size=shown.no2.shape[1:]), cells, mode="wrap")
     return np.asarray(field < np.quantile(field, _HIDDEN_SHARE))

@@ -1,4 +1,4 @@
-"""What a new operator needs to know before the first run. Nothing is ingested."""
+"""Tests the account, the stores, the disk, the device and a sample file. Nothing is ingested."""
 
 from datetime import timedelta
 from functools import partial
@@ -132,7 +132,7 @@ def _device(home: Home) -> Findings:
 
 
 def _contents(home: Home, path: Path, options: Options) -> Findings:
-    """Of a granule or a gridded file, or of each in a zip archive."""
+    """Examines a granule or a gridded file, or each of those in a zip archive."""
     with home.scratch() as folder:
         for each in unzip(path, folder) if is_zip(path) else [path]:
             yield Finding("ok", "file", ascii(each.name)[1:-1])

@@ -1,4 +1,4 @@
-"""What makes a home stale or degraded. Each concern has a lasting key, and words for today."""
+"""Counts each flow's failures in a row, and finds what makes a home stale or degraded."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ _MOST_FAILURES = 3
 _LEAST_POLL_SILENCE = timedelta(hours=2)
 _POLLS_MISSED = 4
 _LEAST_SCORED_DAYS = 5
-# Of the model's RMSE to the baseline's. Both rise and fall with the season; their ratio does not.
+# These limit the ratio of the model's RMSE to the baseline's, which cancels out the season.
 _WORST_RATIO = 1.1
 _WORST_RISE = 1.2
 _LEAST_COVERAGE = 0.8
@@ -85,7 +85,7 @@ def free_gb(home: Home) -> float:
 
 
 def of_service(home: Home, streaks: Mapping[str, Streak]) -> Concerns:
-    if (worker := Server(home, SERVICE)).has_run and not worker.running:
+    if (service := Server(home, SERVICE)).has_run and not service.running:
         yield "service", "`no2fill serve` has stopped."
     for flow, streak in streaks.items():
         if streak.failures >= _MOST_FAILURES:
@@ -115,13 +115,13 @@ def of_holdings(held: Holdings, home: Home) -> Concerns:
 
 
 def _silent_satellites(held: Holdings, home: Home) -> Concerns:
-    """Silent beside another that delivers. If all are silent, the maps are stale."""
+    """Finds satellites that lag behind another. If all are silent, the maps are stale instead."""
     if not held.satellites or held.first_day is None:
         return
     newest = max(each.granule_day for each in held.satellites.values())
     for name in expected_satellites(home):
         last = held.satellites[name].granule_day if name in held.satellites else None
-        # One day more, since a swath can pass beside a small grid.
+        # One more day is allowed, since a swath can miss a small grid.
         if (newest - (last or held.first_day - days.ONE_DAY)).days > home.settings.stale_days + 1:
             since = f" since {last}" if last else ""
             yield f"silent {name}", f"{name} has given no granule{since}."

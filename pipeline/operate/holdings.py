@@ -25,7 +25,7 @@ class NewestMap(BaseModel):
 
 
 class Satellite(BaseModel):
-    """`map_day` is the newest map that has measurements of its own."""
+    """`map_day` is the newest map that has measurements from this satellite."""
 
     granule_day: date
     age_days: int
@@ -39,7 +39,7 @@ class Refusal(BaseModel):
 
 
 class Skill(BaseModel):
-    """Over the cells of several days, in molecules/cm2."""
+    """The errors are pooled over the cells of several days, and are in molecules/cm2."""
 
     days: int
     last_day: date

@@ -24,7 +24,6 @@ from pipeline.stores.servers import SERVICE, Server
 
 Lines = Iterator[tuple[str, str]]
 
-
 _CATCHING_UP = timedelta(hours=1)
 
 
@@ -139,7 +138,7 @@ def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str
     Returns the subject, if there was news.
     """
     home = Home.existing(place)
-    # For each channel, so that one which is set up later hears of what still stands.
+    # Each channel has its own file, so that one set up later still hears of existing concerns.
     path = home.servers / "alerts" / f"{channel.replace('/', '.')}.json"
     with home.lock("alerts"):
         before: dict[str, str] = json.loads(path.read_bytes()) if path.exists() else {}
@@ -163,12 +162,12 @@ def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str
 def _standing(home: Home, status: Status, before: dict[str, str]) -> dict[str, str]:
     found = dict(status.concerns)
     if status.holdings is None:
-        # What cannot be seen has not cleared.
+        # Without the database, no earlier concern can be known to have cleared.
         return before | found
     started = running_since(home, "poll")
     progress = started and max(started, status.holdings.last_input_at or started)
     is_catching_up = progress is not None and days.now() - progress < _CATCHING_UP
     excused = {STALE, POLLING} if is_catching_up else set()
-    # Polls that fail are also polls that are not complete, and one alert says both.
+    # Failing polls are also incomplete polls, so one alert covers both.
     excused |= {POLLING} if "failing poll" in found else set()
     return {key: words for key, words in found.items() if key in before or key not in excused}

@@ -40,15 +40,15 @@ def damaged_files(connection: Connection, home: Home) -> Iterator[str]:
 
 
 def _of_inputs(connection: Connection, home: Home) -> Iterator[str]:
-    # Before the archive is listed, since an input that arrives meanwhile is kept first.
-    accepted, archive = catalogue.accepted_names(connection), KeptInputs(home)
-    archive.check_owner()
-    for entry in archive.entries():
+    # The database is read first, since an input that arrives meanwhile reaches the home first.
+    accepted, kept = catalogue.accepted_names(connection), KeptInputs(home)
+    kept.check_owner()
+    for entry in kept.entries():
         accepted.pop(entry.input.id, None)
-        if not archive.is_intact(entry.input):
-            yield f"{archive.place(entry.input)} is missing or damaged"
+        if not kept.is_intact(entry.input):
+            yield f"{kept.place(entry.input)} is missing or damaged"
     for name in sorted(accepted.values()):
-        yield f"the input {name} is in the database, but not in {archive.folder}"
+        yield f"the input {name} is in the database, but not in {kept.folder}"
 
 
 def _of_methods(home: Home) -> Iterator[str]:
@@ -67,7 +67,7 @@ def _of_methods(home: Home) -> Iterator[str]:
 
 @dataclass
 class Verification:
-    """`lost` takes a backup to mend. `faults`, each with its days, take only a rebuild."""
+    """`lost` files need a backup. `faults`, each listed with its days, need only a rebuild."""
 
     lost: list[str]
     faults: dict[str, list[date]] = field(default_factory=dict)
@@ -86,7 +86,7 @@ def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
     period = days.between(min(known), max(known)) if known and not result.lost else []
     audit = _Audit(home, MapStore(home), journal.latest_methods(home), result)
     for batch in days.batches(period, home.grid.days_per_batch):
-        # A batch at a time, so that the service can go on in between.
+        # The lock is taken for a batch at a time, so that the service can go on in between.
         with home.writing(), engine.connect() as connection:
             for day, fault in audit.batch(connection, batch):
                 result.faults.setdefault(fault, []).append(day)

@@ -1,4 +1,4 @@
-"""Turns two downloads into a kept crop, in a process of its own.
+"""Crops a downloaded scene and its cloud mask to the grid, in a worker process.
 
 A damaged GRIB can abort the process that decodes it, and the service never has to import satpy.
 """
@@ -52,7 +52,7 @@ def _crop(zips: tuple[Path, Path], grid: Grid, slot: datetime, target: Path) -> 
 
 
 def _unpack(archive: zipfile.ZipFile, suffix: str, folder: Path) -> Path:
-    """Under its own name, by which satpy knows it."""
+    """The file keeps its own name, because satpy recognises it by that."""
     members = [each for each in archive.infolist() if each.filename.endswith(suffix)]
     if len(members) != 1:
         raise BadInputError(f"its archive holds {len(members)} {suffix} files, not one")

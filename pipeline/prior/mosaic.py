@@ -1,4 +1,4 @@
-"""The mean of the crops' clear pixels, as a prior."""
+"""Averages the clear pixels of cropped scenes, and installs the result as the prior."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from pipeline.home.folder import Home
 from pipeline.home.priors import Picture, as_picture
 from pipeline.prior.picture import install_prior
 
-# satpy's standard enhancement of natural colour.
+# These are satpy's standard enhancement of natural colour.
 WHITE_REFLECTANCE = 1.2
 GAMMA = 1.8
 

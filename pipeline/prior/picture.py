@@ -1,4 +1,4 @@
-"""A picture of the ground, from any RGB GeoTIFF, on the prior's grid."""
+"""Reads any RGB GeoTIFF onto the prior's grid, and installs a picture as the home's prior."""
 
 from pathlib import Path
 
@@ -19,12 +19,11 @@ from pipeline.read.geotiff import open_georeferenced
 from pipeline.stores.zarr_store import write_prior_store
 
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
-# Reflectance, bytes, reflectance x 10,000, and 16 bits.
+# White has these values in reflectance, bytes, reflectance x 10,000, and 16 bits.
 _WHITES = (1, 255, 10_000, 65_535)
 
 
 def read_picture(path: Path, grid: Grid) -> Picture:
-    """Resample any RGB GeoTIFF to the prior's grid."""
     with naming(path), refusing_damage():
         if detect(path) is not Format.GEOTIFF:
             raise BadInputError("it is not a GeoTIFF")

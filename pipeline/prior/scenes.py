@@ -22,13 +22,12 @@ from pipeline.prior.cropping import Cropper
 _WIDEST_VIEW_DEGREES = 65
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
-
 # Slots are 15 minutes apart, and a scan starts some seconds into its own.
 _SLOT = timedelta(minutes=15)
 
 
 def is_in_view(grid: Grid) -> bool:
-    """Whether the satellite over 0 degrees east sees the grid's middle well."""
+    """A grid is in view if the satellite over 0 degrees east sees its middle well."""
     lon, lat = map(math.radians, _middle(grid))
     return math.cos(lon) * math.cos(lat) >= math.cos(math.radians(_WIDEST_VIEW_DEGREES))
 
@@ -41,12 +40,12 @@ def check_in_view(grid: Grid) -> None:
 
 
 def midday(day: date, grid: Grid) -> datetime:
-    """The whole hour nearest to noon on the grid. Hourly slots have the freest licence."""
+    """Gives the whole hour nearest to noon on the grid. Hourly slots have the freest licence."""
     return days.midnight(day) + timedelta(hours=round(12 - _middle(grid)[0] / 15))
 
 
 def last_day_out(grid: Grid, delay_hours: float) -> date:
-    """The latest day whose midday scene is at least that old."""
+    """Gives the latest day whose midday scene is at least `delay_hours` old."""
     limit = days.now() - timedelta(hours=delay_hours)
     return limit.date() - (midday(limit.date(), grid) > limit) * days.ONE_DAY
 
@@ -54,7 +53,7 @@ def last_day_out(grid: Grid, delay_hours: float) -> date:
 def in_order_of_choice(
     grid: Grid, last: date, day_count: int, kept: Container[datetime]
 ) -> list[datetime]:
-    """Those already kept come first. The rest are ordered so that any number spread evenly."""
+    """Kept scenes come first. The rest are ordered so that the first few always spread evenly."""
     ages = sorted(range(day_count), key=lambda age: (age * _GOLDEN_RATIO) % 1)
     slots = [midday(last - age * days.ONE_DAY, grid) for age in ages]
     return sorted(slots, key=lambda slot: slot not in kept)
@@ -78,7 +77,7 @@ class Scenes:
         return self.home.path / "scenes" / f"{slot:%Y-%m-%dT%H%M}.npz"
 
     def find(self, slot: datetime) -> tuple[Product, Product] | None:
-        """The slot's scene and the cloud mask from the same satellite, if both are listed."""
+        """Finds the slot's scene and the cloud mask from the same satellite, if both are listed."""
         scenes, masks = (
             {
                 product.id[:4]: product
@@ -94,7 +93,7 @@ class Scenes:
         """Keep the slot's crop. The downloads are deleted whatever happens."""
         folder = _downloads(self.home)
         try:
-            # The mask first: it is small, and without it the scene is of no use.
+            # The mask comes first, since it is small and the scene is useless without it.
             for fetcher, product, name in (
                 (self.masks, mask, "cloud mask"),
                 (self.scenes, scene, "scene"),
@@ -121,7 +120,7 @@ def open_scenes(home: Home) -> Iterator[Scenes]:
         Cropper() as cropper,
     ):
         cropper.start()
-        # What a killed build left.
+        # A killed build may have left downloads behind.
         shutil.rmtree(_downloads(home), ignore_errors=True)
         yield Scenes(home, scenes, scenes.with_source(DataStore.of(home, CLOUD_MASKS)), cropper)
 

@@ -32,8 +32,7 @@ _PARAMETER = 7
 
 Keys = Callable[[str], Any]
 
-
-# Natural colour's red, green and blue.
+# These are the red, green and blue of natural colour.
 CHANNELS = ("IR_016", "VIS008", "VIS006")
 
 _READER = "seviri_l1b_native"
@@ -45,7 +44,7 @@ _DASK = {"array.chunk-size": "16MiB", "scheduler": "synchronous"}
 
 @dataclass(frozen=True)
 class Nearest:
-    """The window of a picture that a grid needs, and each cell's pixel in it."""
+    """Holds the window of a picture that a grid needs, and each cell's pixel in it."""
 
     window: tuple[slice, slice]
     rows: Indices
@@ -126,7 +125,7 @@ class Scene:
 
 
 def clear_ground(scene_path: Path, mask_path: Path, grid: Grid, slot: datetime) -> Floats:
-    """Natural colour as reflectance, and NaN wherever the mask does not say clear."""
+    """Gives natural colour as reflectance, and NaN wherever the mask does not say clear."""
     scene = read_natural_colour(scene_path, grid)
     mask_time, classes = read_cloud_mask(mask_path, grid, scene.view)
     if not scene.time == mask_time == slot:
@@ -136,7 +135,7 @@ def clear_ground(scene_path: Path, mask_path: Path, grid: Grid, slot: datetime) 
 
 
 def read_natural_colour(path: Path, grid: Grid) -> Scene:
-    """satpy's `natural_color`, with only the crop calibrated."""
+    """Reproduces satpy's `natural_color`, but calibrates only the crop."""
     with dask.config.set(_DASK), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "The quality flag for this file indicates not OK")

@@ -12,19 +12,18 @@ from pipeline.core.grid import Grid
 
 NO_DATA = -9999.0
 
-# Byte order, version, bands; cell size, corner and skew in x and y; SRID, width, height.
+# The fields are byte order, version, bands, cell size, corner, skew, SRID, width and height.
 _RASTER_HEADER = struct.Struct("<BHH6diHH")
 _LITTLE_ENDIAN = 1
 _SRID = 4326
 _FLOAT32_WITH_NO_DATA = struct.pack("<Bf", 0x40 | 10, NO_DATA)
 
-
 _SIDE = 16
 _CELLS = _SIDE**2
 _EPOCH = date(2000, 1, 1)
-# The signature, no flags and no extension; and the end of the rows.
+# COPY starts with a signature, no flags and no extension, and ends with a field count of -1.
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-# Each array's element, and that type's number in PostgreSQL.
+# Each array has a numpy type for its elements, and that type's OID in PostgreSQL.
 _ARRAYS = {"no2": (">f4", 700), "sigma": (">f4", 700), "observed": ("?", 16)}
 _ROW = np.dtype(
     [("fields", ">i2"), ("day", ">i4", 2), ("block", ">i4", 2)]
@@ -67,7 +66,7 @@ def encode_blocks(day: date, maps: Maps) -> bytes:
     rows["fields"], rows["day"], rows["block"] = len(_ARRAYS) + 2, (4, (day - _EPOCH).days), 4
     rows["block"][:, 1] = np.arange(len(rows))
     for name, (kind, type_id) in _ARRAYS.items():
-        # One dimension, no NULL, the element's type, the length, and the first index.
+        # The header is its size, one dimension, no NULL, the type, the length and the first index.
         rows[name]["head"] = _ROW[name].itemsize - 4, 1, 0, type_id, _CELLS, 1
         rows[name]["cells"]["size"] = np.dtype(kind).itemsize
         rows[name]["cells"]["value"] = layers[name]

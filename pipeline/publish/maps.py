@@ -24,9 +24,9 @@ from pipeline.stores import catalogue, queue
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
-# While one waits for the disk, the server and this process each have another to work on.
+# While one connection waits for the disk, the server and this process each have another to use.
 _CONNECTIONS = 3
-# Well inside the 1e12 to which the maps of two homes with the same inputs must agree.
+# This is well inside the 1e12 to which the maps of two homes with the same inputs must agree.
 _ROUNDING_MOLECULES_CM2 = 2e11
 _CLEAR_CELLS = """
     delete from no2.maps where day = :day;
@@ -36,7 +36,7 @@ _CLEAR_CELLS = """
 
 
 def publish_all(engine: Engine, home: Home, filled: Sequence[FilledDay]) -> dict[date, Change]:
-    """Each in a transaction of its own, several at once."""
+    """Publishes several days at once, each in a transaction of its own."""
     with ThreadPoolExecutor(_CONNECTIONS) as threads:
         changes = threads.map(partial(publish, engine, home), filled)
         return {each.day: change for each, change in zip(filled, changes, strict=True)}
@@ -80,7 +80,7 @@ def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool 
 
 
 def _is_unchanged(connection: Connection, home: Home, old: Row[Any], filled: FilledDay) -> bool:
-    """The checksum of the measurements also changes with rounding, so the map has the last word."""
+    """Rounding alone can change the measurements' checksum, so then the maps are compared."""
     if (Method(old.model, old.prior), old.satellites) != (filled.method, filled.satellites):
         return False
     if old.basis == filled.basis:
@@ -124,7 +124,7 @@ def finalise(connection: Connection, home: Home) -> None:
 
 
 def _horizon(connection: Connection, home: Home) -> date:
-    """The first day that the next poll will search again; by the clock if none has ever run."""
+    """Gives the first day that the next poll will search again, by the clock if none has run."""
     searched = catalogue.searched_until(connection) or days.now()
     return searched.astimezone(UTC).date() - home.settings.look_back_days * days.ONE_DAY
 

@@ -1,4 +1,4 @@
-"""The home's own copy of its zones, which the database follows."""
+"""Adds and removes zones, and keeps the database's zones in line with `zones.json`."""
 
 from collections.abc import Iterable, Mapping
 
@@ -44,7 +44,7 @@ def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
 
 
 def restore(connection: Connection, home: Home, anew: bool = False) -> None:
-    """For a new database, or one whose last change was cut short. Call while `writing`."""
+    """Makes the database's zones match the home's. Call this under the writer lock."""
     kept = _kept(connection, home)
     if anew:
         _follow(connection, {})
@@ -52,7 +52,7 @@ def restore(connection: Connection, home: Home, anew: bool = False) -> None:
 
 
 def _kept(connection: Connection, home: Home) -> dict[str, Zone]:
-    """If the file is lost, the database has the last copy."""
+    """Reads the zone file, after restoring it from the database if it is lost."""
     if not (home.path / ZONE_FILE).exists():
         rows = connection.execute(text("select name, file, st_asbinary(geom) from no2.zones"))
         if held := {name: Zone(file=file, shape=bytes(shape)) for name, file, shape in rows}:
@@ -61,7 +61,7 @@ def _kept(connection: Connection, home: Home) -> dict[str, Zone]:
 
 
 def _follow(connection: Connection, zones: Mapping[str, Zone]) -> list[str]:
-    """Make the database hold these zones, but for those off the grid, which are returned."""
+    """Makes the database hold exactly these zones, except those off the grid, which it returns."""
     held = {
         x.name: x.source for x in connection.execute(text("select name, source from no2.zones"))
     }

@@ -1,1 +1,1 @@
-"""Reads a file into footprints or cells, with one module for each instrument or gridded format."""
+"""Reads granules, gridded files and zones, with one module for each instrument or format."""

@@ -44,7 +44,7 @@ class Axes:
 
     @classmethod
     def of(cls, x: Doubles, y: Doubles, crs: CRS | None) -> Self:
-        """From cell centres as the file stores them. No `crs` means degrees."""
+        """`x` and `y` are cell centres as the file stores them, in degrees if there is no `crs`."""
         check_size(len(x), len(y))
         projected = crs is not None and (crs.is_derived or not crs.is_geographic)
         if not (len(x) and len(y) and np.isfinite(x).all() and np.isfinite(y).all()):
@@ -86,7 +86,7 @@ def check_length(size: int) -> None:
 
 
 def _eastward(lons: Doubles) -> tuple[Indices, Doubles]:
-    """Start after the widest gap around the globe, whichever range the longitudes are in."""
+    """Sorts longitudes eastward from the widest gap around the globe, whichever their range."""
     wrapped, order = np.unique(((lons + 180) % 360 - 180).round(10), return_index=True)
     gaps = np.diff(wrapped, prepend=wrapped[-1] - 360)
     start = int(gaps.argmax()) if gaps.max() > _LARGEST_STEP_RATIO * gaps[0] else 0
@@ -94,7 +94,7 @@ def _eastward(lons: Doubles) -> tuple[Indices, Doubles]:
 
 
 def _regular(edges: Doubles) -> tuple[float, float]:
-    """First edge and step, in the fewest decimals that the coordinates' precision allows."""
+    """Gives the first edge and the step, in the fewest decimals that their precision allows."""
     count = np.arange(len(edges))
     step, first = (float(each) for each in np.polyfit(count, edges, 1))
     noise = abs(first + step * count - edges).max() + 1e-9

@@ -1,4 +1,4 @@
-"""Finds the gaps that a gridded file marks without declaring how."""
+"""Finds the gaps that a gridded file marks without declaring how, and checks its unit."""
 
 import math
 from dataclasses import dataclass
@@ -24,9 +24,8 @@ _ALL_BUT_ZERO_MOLECULES_CM2 = -1e10
 _SUSPECT_SHARE = 0.05
 _CELLS_TO_JUDGE = 20
 
-
 type ZeroMeaning = Literal["measurements", "gaps", "unclear"]
-# A step is measured against the map's median value.
+# A step between stored values is judged as a share of the map's median value.
 _FINEST_STEP = 1e-5
 _COARSE_STEP = 0.05
 _WIDE_PATCH_CELLS = 11
@@ -34,7 +33,7 @@ _WIDE_PATCH_CELLS = 11
 
 @dataclass(frozen=True)
 class Packing:
-    """How a layer's numbers are stored."""
+    """Says how a band's numbers are stored."""
 
     dtype: np.dtype[Any]
     scale: float
@@ -73,7 +72,7 @@ class Packing:
         return np.where(gaps, np.nan, values)
 
     def scale_to_apply(self, given: float | None) -> float:
-        """What is left to do of `--scale`, once the file's own scale has been applied."""
+        """Gives the part of `--scale` that remains once the file's own scale has been applied."""
         if given is None or not self.is_scaled:
             return given or 1
         if self.offset or not math.isclose(given, self.scale, rel_tol=_FLOAT32_PRECISION):
@@ -136,7 +135,7 @@ def check_unit(no2: Doubles, day: date) -> None:
 
 
 def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> ZeroMeaning:
-    """What 0 stands for in one map, whose other gaps are NaN."""
+    """Decides what 0 stands for in one map, whose other gaps are NaN."""
     zeros = values == 0
     if not zeros.any():
         return "measurements"
@@ -157,12 +156,12 @@ def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> 
     limit = 1 if has_no_other_mark else _most_natural_clumping(values, step)
     if zeros.sum() < _CELLS_TO_JUDGE or _clumping(values) <= limit:
         return "measurements"
-    # In fine steps, hardly a measurement is lost with the zeros. In coarse ones, many would be.
+    # With fine steps, dropping the zeros loses hardly a measurement. With coarse ones, many.
     return "gaps" if step < _COARSE_STEP * typical else "unclear"
 
 
 def _clumping(values: Doubles) -> float:
-    """How many times more often a zero has an equal neighbour than any other value has."""
+    """Gives how many times more often a zero has an equal neighbour than other values do."""
     first = np.append(values[1:], values[:, 1:])
     second = np.append(values[:-1], values[:, :-1])
     has_zero = (first == 0) | (second == 0)
@@ -174,7 +173,7 @@ def _clumping(values: Doubles) -> float:
 
 
 def _most_natural_clumping(values: Doubles, step: float) -> float:
-    """Less clumping is believed of zeros that form a wide patch, or are oddly common."""
+    """The limit is lower for zeros that form a wide patch, or are oddly common."""
     zeros = values == 0
     if ndimage.minimum_filter(zeros, _WIDE_PATCH_CELLS, mode="constant").any():
         return 1.5

@@ -36,10 +36,10 @@ _KINDS = {"O3MNTO": "near-real-time", "O3MOTO": "offline"}
 _SATELLITE_IDS = {"M01": "B", "M02": "A", "M03": "C"}
 _OLDEST_FORMAT = 2
 _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS = 3
-# The most values in one dataset. An offline orbit has about 15,000 pixels in under ten fit windows.
+# This limits a dataset. An offline orbit has about 15,000 pixels in under ten fit windows.
 _LARGEST_VALUES = 2_000_000
 
-# What `examine` expects of a granule.
+# `examine` expects a granule to stay within these limits.
 _KNOWN_FORMATS = ("2", "3")
 _NAME_TO_PIXEL = np.timedelta64(10, "m")
 _MOST_UNUSABLE_SHARE = 0.05
@@ -74,7 +74,7 @@ def read_granule(path: Path, screening: Screening) -> Granule:
 
 
 def read_footprints(path: Path, screening: Screening) -> Footprints:
-    """Of a granule that `read_granule` has accepted before."""
+    """This is quicker than `read_granule`, which must have accepted the granule before."""
     with open_hdf5(path, _LARGEST_VALUES) as file:
         return _read_footprints(file, screening)[0]
 

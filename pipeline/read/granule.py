@@ -1,4 +1,4 @@
-"""What an instrument is to no2fill, and its granules: pixels as quadrilaterals on the ground."""
+"""The definitions of an instrument, its granules, and their pixels' footprints on the ground."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -47,13 +47,13 @@ class Footprints:
         return self.time.astype("datetime64[D]")
 
     def reaching(self, grid: Grid) -> NDArray[np.bool_]:
-        """For each of the `_TURNS`, the pixels that reach the grid once they are moved by it."""
+        """Marks, for each of the `_TURNS`, the pixels that reach the grid when shifted by it."""
         (west, east), (south, north) = (_extent(axis) for axis in (self.lon, self.lat))
         across = (east + _TURNS[:, None] > grid.west) & (west + _TURNS[:, None] < grid.east)
         return np.asarray(across & (north > grid.south) & (south < grid.north))
 
     def touching(self, grid: Grid) -> Self:
-        """Those that reach the grid, moved by whole turns into its range of longitudes."""
+        """Gives the footprints that reach the grid, shifted into its range of longitudes."""
         turn, pixel = self.reaching(grid).nonzero()
         near = self[pixel]
         return replace(near, lon=near.lon + _TURNS[turn, None])
@@ -61,53 +61,53 @@ class Footprints:
 
 @dataclass(frozen=True)
 class Granule:
-    # "near-real-time" or "offline".
+    # The kind is "near-real-time" or "offline".
     kind: str
     revision: int
-    # The instrument's name, which says so if the granule is simulated.
+    # The name starts with "simulated" if the granule is.
     instrument: str
     satellite: str | None
     footprints: Footprints
-    # How many pixels passed, and how many each test was the first to reject.
+    # These count the pixels that passed, and those that each test was the first to reject.
     counts: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Instrument:
-    """All that differs between instruments. Code outside `read/` and `fetch/` asks only this."""
+    """Holds all that differs between instruments, for the code outside `read/` and `fetch/`."""
 
     name: str
-    # A regular expression for the ways in which files spell the name, in capitals.
+    # This regular expression matches the ways in which files spell the name, in capitals.
     spelling: str
-    # How exports describe one of its measurements.
+    # Exports describe one of its measurements in these words.
     column: str
-    # How far a footprint can reach on its slanted track, north-south and east-west.
+    # A footprint on its slanted track can reach this far, north-south and east-west.
     footprint_km: tuple[float, float]
     satellites: tuple[str, ...]
     retired_satellites: tuple[str, ...]
-    # The key of its source in `pipeline.polling.SOURCES`.
+    # This is a key of `pipeline.polling.SOURCES`.
     source: str
     recognises: Callable[[Path], bool]
     read_granule: Callable[[Path, Screening], Granule]
-    # A quicker read, of a granule that has been accepted before.
+    # This is a quicker read, for a granule that has been accepted before.
     read_footprints: Callable[[Path, Screening], Footprints]
-    # Tests a granule against each thing that the reader assumes, for `no2fill check`.
+    # This tests a granule against each thing that the reader assumes, for `no2fill check`.
     examine: Callable[[Path, Screening], Findings]
 
     @property
     def is_coarse(self) -> bool:
-        """Whether a footprint is too wide to show a town's plume."""
+        """A coarse footprint is too wide to show a town's plume."""
         return min(self.footprint_km) > _COARSE_KM
 
 
 def _extent(corners: Doubles) -> tuple[Doubles, Doubles]:
-    """numpy is many times slower along a short last axis."""
+    """The corners are transposed because numpy is many times slower along a short last axis."""
     by_corner = np.ascontiguousarray(corners.T)
     return by_corner.min(0), by_corner.max(0)
 
 
 def usable_corners(lon: Doubles, lat: Doubles) -> tuple[Doubles, NDArray[np.bool_]]:
-    """Longitudes that run on across 0 and 180, and which pixels are small convex shapes."""
+    """Returns longitudes unwrapped across 0 and 180, and which pixels are small and convex."""
     in_range = ((lon >= -180) & (lon <= 360) & (abs(lat) <= 90)).all(1)  # noqa: PLR2004
     first = (lon[:, :1] + 180) % 360 - 180
     lon = lon - 360 * np.floor((lon - first + 180) / 360)

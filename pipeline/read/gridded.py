@@ -17,7 +17,7 @@ from pipeline.read.gaps import Packing
 
 @dataclass(frozen=True)
 class Band:
-    # One time step's rows and columns, unpacked, with NaN for declared gaps.
+    # This reads one time step's rows and columns, unpacked, with NaN for declared gaps.
     read: Callable[[int, slice, slice], Doubles]
     packing: Packing
 
@@ -60,7 +60,7 @@ class Gridded:
         return steps
 
     def read(self, step: int, rows: slice, columns: slice) -> Measurements:
-        """A window of the sorted axes, in molecules/cm2."""
+        """Reads a window of the sorted axes, in molecules/cm2."""
         y, x = self.axes.y.order[rows], self.axes.x.order[columns]
 
         def window(layer: Band, marker: float | None = None) -> Doubles:
@@ -86,7 +86,7 @@ class Gridded:
         )
 
     def _checked(self, values: Doubles, day: date) -> Doubles:
-        """One map in molecules/cm2, once its unit is plausible and its gaps are all NaN."""
+        """Converts a map to molecules/cm2, checks its unit, and turns undeclared gaps into NaN."""
         no2 = values * self.factor
         gaps.check_unit(no2, day)
         # A file that says which cells are measured leaves no marker to look for.

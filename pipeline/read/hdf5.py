@@ -31,7 +31,7 @@ class Hdf5:
         return name.encode() in self._id
 
     def read(self, name: str, dtype: np.dtype[Any] | None = _DOUBLE) -> NDArray[Any]:
-        """A whole dataset as `dtype`, or as stored. Compound fields are matched by name."""
+        """Reads a whole dataset as `dtype`, or as stored. Compound fields are matched by name."""
         try:
             dataset = h5d.open(self._id, name.encode())
         except KeyError:

@@ -30,7 +30,7 @@ def of_granule(path: Path) -> Instrument | None:
 
 
 def expected_satellites(home: Home) -> tuple[str, ...]:
-    """Lists those that should give granules: the `satellites` setting, or all that are working."""
+    """Lists the satellites that should deliver: those of the setting, or all that are working."""
     instrument, chosen = of_home(home), home.settings.satellites
     if instrument is None:
         return ()
@@ -41,7 +41,7 @@ def expected_satellites(home: Home) -> tuple[str, ...]:
 
 
 def settle_name(stated: str | None, given: str | None) -> str:
-    """Takes the instrument that a gridded file states, and the one that the user gave."""
+    """Gives the instrument's usual name from the file's and the user's, which must agree."""
     names = {_usual_spelling(name) for name in (stated, given) if name and name.strip()}
     if not names:
         raise BadInputError("it names no instrument; pass --instrument, such as TROPOMI or GOME-2")

@@ -1,4 +1,4 @@
-"""What the names in and of a gridded file say about its day, its quantity and its variables."""
+"""Works out a gridded file's day, quantity and NO2 variable from its name and its labels."""
 
 import re
 from collections.abc import Mapping
@@ -54,7 +54,7 @@ def not_daily(evidence: str) -> BadInputError:
 
 
 def stated_quantity(*descriptions: str | None) -> str | None:
-    """Which column the first description that tells says it is."""
+    """Gives the quantity from the first description that names one."""
     for description in filter(None, descriptions):
         for quantity, pattern in _QUANTITIES:
             if re.search(pattern, description.casefold()):
@@ -69,7 +69,7 @@ def sigma_names(name: str) -> list[str]:
 def choose_variable(
     descriptions: Mapping[str, str], wanted: str | None, quantity: Quantity | None
 ) -> str:
-    """Pick the NO2 column among variables or bands, given as name -> what is said of it."""
+    """Picks the NO2 column among variables or bands, whose names are the keys of `descriptions`."""
     listing = ", ".join(descriptions)
     if wanted is not None:
         if wanted not in descriptions:

@@ -1,4 +1,4 @@
-"""Which day each step of a netCDF variable belongs to."""
+"""Gridded NO2 in a netCDF file or a Zarr store: its variables, axes and days."""
 
 import re
 import warnings
@@ -31,7 +31,6 @@ _AXIS_WORDS = {
 }
 _BLOCK_VALUES = 2**24
 
-
 _TIME_NAMES = ("time", "t", "date", "day", "datetime", "valid_time")
 # Products made of whole orbits reach a little into the days on either side.
 _LONGEST_STEP = timedelta(hours=36)
@@ -39,7 +38,7 @@ _SHORTEST_MONTH = timedelta(days=28)
 _ISO_DURATION_OVER_A_DAY = re.compile(r"P(\d+[YMW]|[2-9]D|[1-9]\d+D)")
 
 
-# scipy warns so when it gives up on a truncated file, which is refused anyway.
+# scipy gives this warning for a truncated file, which is refused anyway.
 warnings.filterwarnings("ignore", "Cannot close a netcdf_file opened with mmap")
 
 
@@ -82,7 +81,7 @@ def netcdf_axes(path: Path) -> Axes:
 
 @contextmanager
 def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
-    """The name of each variable that lies on two map axes, with the group that holds it."""
+    """Yields the name of each variable that lies on two map axes, with the group that holds it."""
     with ExitStack() as stack:
         groups, maps = _open_groups(path), {}
         for opened in groups.values():
@@ -178,7 +177,7 @@ def _layer(variable: xr.DataArray, time: TimeAxis) -> Band:
 
     @lru_cache(maxsize=1)
     def block(start: int, top: int, bottom: int, left: int, right: int) -> xr.Variable[Any, Any]:
-        """The steps that are stored together, so that no chunk is decoded for each of them."""
+        """Loads the steps that are stored together, so that each chunk is decoded only once."""
         index = {
             each: slice(start, start + block_steps) if each in along else 0 for each in stored.dims
         }
@@ -205,12 +204,12 @@ def _packing(variable: xr.DataArray) -> Packing:
 
 
 def _valid_range(variable: xr.DataArray, packing: Packing) -> list[float]:
-    """CF gives it in the stored values, before scale and offset; xarray does not apply it."""
+    """CF gives the range in stored values, before scale and offset. xarray does not apply it."""
     attrs = variable.attrs
     limits = attrs.get(
         "valid_range", [attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)]
     )
-    # Half a step of room, since xarray may unpack in float32.
+    # The range is widened by half a step, since xarray may unpack in float32.
     room = abs(packing.scale) / 2 if packing.dtype.kind in "iu" else 0
     least, most = sorted(float(limit) * packing.scale + packing.offset for limit in limits)
     return [least - room, most + room]

@@ -20,7 +20,7 @@ from pipeline.read.probing import probe
 
 @contextmanager
 def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Iterator[Gridded]:
-    """Open a gridded file; where it holds both columns, `quantity` picks one."""
+    """If the file holds both the tropospheric and the total column, `quantity` picks one."""
     opener = open_geotiff if _gridded_format(path) is Format.GEOTIFF else open_netcdf
     with ExitStack() as stack:
         with refusing_damage():
@@ -30,7 +30,7 @@ def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Ite
 
 @contextmanager
 def open_unchecked(path: Path, options: Options) -> Iterator[Gridded]:
-    """A file that no home has taken in."""
+    """Opens a file that no home has accepted, after probing it in a worker process."""
     _probe(path)
     with open_gridded(path, options, None) as gridded:
         yield gridded

@@ -1,4 +1,4 @@
-"""Opens a netCDF file in a helper first: on some damage, HDF5 loops where Ctrl-C cannot stop it."""
+"""Tries a netCDF file in a worker process, since damage can hang HDF5 beyond Ctrl-C's reach."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +13,8 @@ _SECONDS = 20
 
 def probe(path: Path) -> None:
     try:
-        with Worker(__name__) as helper:
-            helper.call(_open, path, _SECONDS)
+        with Worker(__name__) as worker:
+            worker.call(_open, path, _SECONDS)
     except (WorkerCrashedError, WorkerTimeoutError) as error:
         raise BadInputError(error.as_refusal) from None
 

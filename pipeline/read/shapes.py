@@ -41,7 +41,7 @@ class ZoneOptions:
 
 
 def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
-    """Each name with its well-known binary, in longitude and latitude."""
+    """Gives each zone's name and its shape as well-known binary, in longitude and latitude."""
     if path.stat().st_size > LARGEST_BYTES:
         raise BadInputError(f"it is over the limit of {LARGEST_BYTES // 2**20} MB; simplify it")
     try:
@@ -117,7 +117,7 @@ def _is_zip(path: Path) -> bool:
 
 
 def _members(path: Path, suffix: str) -> list[str]:
-    """A shapefile's parts with this suffix, in its archive or beside it."""
+    """Lists a shapefile's parts with this suffix, in its archive or beside it."""
     if _is_zip(path):
         with zipfile.ZipFile(path) as archive:
             files = [PurePath(name) for name in archive.namelist()]

@@ -1,4 +1,4 @@
-"""A gridded file's cells onto the grid. On the same grid, values pass through unchanged."""
+"""Regrids a gridded file's cells. On the same grid, values pass through unchanged."""
 
 import math
 from collections.abc import Callable
@@ -21,20 +21,20 @@ from pipeline.regrid.overlap import means, overlap_sums, terms
 
 LARGEST_USED_CELLS = 25_000_000
 LARGEST_PROJECTED_CELLS = 10_000_000
-# A file's cell of at most this share of a grid's cell gives little away to the cell beside it.
+# A file's cell no larger than this share of a grid cell leaks little into the neighbouring one.
 _FINE_CELLS = 0.5
 
 
 @dataclass(frozen=True)
 class _Mapping:
-    """The window of the file that reaches the grid, and the overlap sums of its layers."""
+    """Holds the window of the file that reaches the grid, and how to sum its layers by overlap."""
 
     rows: slice
     columns: slice
     sums: Callable[[Doubles], Doubles]
-    # The most rows and columns of the grid that one of the file's cells reaches into.
+    # One of the file's cells reaches into at most this many rows and columns of the grid.
     reach: tuple[int, int]
-    # The height and width of the file's largest cell, in cells of the grid.
+    # These are the height and width of the file's largest cell, in cells of the grid.
     size: tuple[float, float]
 
 
@@ -49,7 +49,7 @@ class RegriddedFile:
 
     @property
     def source_cells(self) -> tuple[int, int]:
-        """How many rows and columns apart two cells of the grid can share a cell of the file."""
+        """Two cells this many rows and columns apart can still share a cell of the file."""
         rows, columns = (
             reach - 1 if size > _FINE_CELLS else 0
             for reach, size in zip(self._mapping.reach, self._mapping.size, strict=True)
@@ -57,7 +57,7 @@ class RegriddedFile:
         return rows, columns
 
     def read(self, day: date) -> Measurements:
-        """The day's measurements; several time steps in one day are averaged."""
+        """Several time steps in one day are averaged."""
         if day not in self.steps_by_day:
             return Measurements.empty(self._grid.shape)
         return means(np.sum([self._sums(step) for step in self.steps_by_day[day]], axis=0))
@@ -94,7 +94,7 @@ def _separable(axes: Axes, grid: Grid) -> _Mapping:
 
 
 def _interval_overlaps(edges: Doubles, cells: int) -> sparse.csr_array:
-    """(cells, source cells): the length that each pair shares along one axis."""
+    """Gives the length that each pair shares along one axis, as (cells, source cells)."""
     tolerance = SAME_EDGE_CELLS * min(np.diff(edges).min(), 1)
     edges = np.where(abs(edges - edges.round()) <= tolerance, edges.round(), edges)
     cuts = np.union1d(edges, np.arange(cells + 1))

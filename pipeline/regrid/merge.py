@@ -30,7 +30,7 @@ type Inputs = Mapping[date, Sequence[Input]]
 
 @dataclass(frozen=True)
 class Measured:
-    """For each day, its cells and the satellites whose granules gave measurements."""
+    """Holds each day's cells, and the satellites whose granules gave measurements."""
 
     cells: dict[date, Measurements]
     satellites: dict[date, list[str]]

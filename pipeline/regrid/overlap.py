@@ -1,4 +1,4 @@
-"""From overlap-weighted sums to a cell's measurement, the same for every source."""
+"""Sums polygons' values over the cells that they overlap, and turns the sums into measurements."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,14 +8,13 @@ from pipeline.core.grid import Doubles, Indices
 
 _POLYGONS_AT_ONCE = 20_000
 
-
 # A cell is observed where the overlaps sum to half of it, give or take rounding.
 _LEAST_OVERLAP = 0.5 - 1e-9
 _ROUNDING = 1e-6
 
 
 def overlap_sums(x: Doubles, y: Doubles, values: Doubles, shape: tuple[int, int]) -> Doubles:
-    """For each row of `values`, the map of sum(value x share of the cell that its polygon covers).
+    """Gives a map for each row of `values`: the sum of value x share of the cell covered.
 
     `x` and `y` are (polygons, corners) in cells from the grid's corner; `values` is
     (layers, polygons).
@@ -36,7 +35,7 @@ def overlap_sums(x: Doubles, y: Doubles, values: Doubles, shape: tuple[int, int]
 def _pieces(
     x: Doubles, y: Doubles, shape: tuple[int, int]
 ) -> tuple[Indices, Indices, Doubles, Doubles]:
-    """Each piece's polygon, cell, signed height, and how far into the cell it lies."""
+    """Cuts outlines at cell edges, and gives each piece's polygon, cell, height and offset."""
     rows, columns = shape
     dx, dy = (np.roll(axis, -1, 1) - axis for axis in (x, y))
     orientation = -np.sign(((x + dx / 2) * dy).sum(1))
@@ -68,7 +67,7 @@ def _crossings(start: Doubles, change: Doubles, lines: int) -> Doubles:
 def terms(
     no2: NDArray[np.floating], sigma: NDArray[np.floating], weight: NDArray[np.floating] | float
 ) -> Doubles:
-    """The layers whose overlap-weighted sums `means` takes."""
+    """Stacks the layers whose overlap-weighted sums `means` takes."""
     measured = np.isfinite(no2)
     has_sigma = measured & np.isfinite(sigma)
     layers = (np.where(measured, no2, 0), np.where(has_sigma, sigma, 0), measured * weight)

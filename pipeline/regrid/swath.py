@@ -1,4 +1,4 @@
-"""A day's footprints onto the grid, each pixel counted once."""
+"""Regrids a day's footprints, counting each pixel once."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,8 @@ from pipeline.core.grid import Doubles, Grid
 from pipeline.read.granule import Footprints
 from pipeline.regrid.overlap import means, overlap_sums, terms
 
-# Two products hold the same pixel if it was read at the same time, to half a readout, and at
-# the same place, to more than any reprocessing moves it. No file name is needed to tell.
+# Two products hold the same pixel if their times agree to half a readout, and their places to more
+# than any reprocessing moves a pixel. So no file name is needed to tell.
 _SAME_TIME_MILLISECONDS = 93
 _SAME_PLACE_RADIANS = 0.02
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from pipeline.core.grid import Doubles
 
-# Longitude, latitude, and a made-up peak column in 1e15 molecules/cm2.
+# Each has a longitude, a latitude, and a made-up peak column in 1e15 molecules/cm2.
 _CITIES = {
     "Casablanca": (-7.6, 33.6, 7.0),
     "Jorf Lasfar": (-8.6, 33.1, 3.5),
@@ -44,14 +44,14 @@ def no2_molecules_cm2(day: date, lon: Doubles, lat: Doubles) -> Doubles:
 
 
 def cloud_fraction(day: date, lon: Doubles, lat: Doubles) -> Doubles:
-    """Cloudier in the north than over the Sahara."""
+    """The north is cloudier than the Sahara."""
     random = np.random.default_rng([day.toordinal(), 1])
     cloudiness = random.normal(-0.45, 0.25) + (lat - 29) / 25 + _waves(random, lon, lat, 7)
     return np.asarray(expit(4 * cloudiness))
 
 
 def _waves(random: np.random.Generator, lon: Doubles, lat: Doubles, size_degrees: float) -> Doubles:
-    """A smooth random field of unit variance that can be read at any point."""
+    """Gives a smooth random field of unit variance that can be read at any point."""
     east, north = (
         random.normal(0, 1, (2, _WAVES)) * random.lognormal(1.2, 0.5, _WAVES) / size_degrees
     )

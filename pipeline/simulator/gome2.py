@@ -20,7 +20,7 @@ FORWARD_READOUTS = 24
 READOUT_SECONDS = 0.1875
 PIXELS = 960
 
-# Sun-synchronous: 412 orbits in 29 days, southward over the equator at 09:30 local time.
+# The sun-synchronous track has 412 orbits in 29 days, southward over the equator at 09:30 local.
 _PERIOD_SECONDS = 29 * 86400 / 412
 _INCLINATION = np.radians(98.7)
 _NODE_LOCAL_HOURS = 9.5
@@ -28,9 +28,8 @@ _EARTH_RADIUS_KM = 6371
 _SWATH_KM = 1920
 _PIXEL_LENGTH_KM = 40
 _EPOCH = datetime(2019, 1, 1, tzinfo=UTC)
-# Orbits flown by the epoch. The two satellites are half an orbit apart.
+# Each satellite had flown this many orbits by the epoch. The two are half an orbit apart.
 _ORBITS_AT_EPOCH = {"B": 32620.0, "C": 780.5}
-
 
 _FILL = -1.0
 _CORNERS = {"A": (0, 0), "B": (0, 1), "C": (1, 0), "D": (1, 1), "Centre": (0.5, 0.5)}
@@ -45,7 +44,7 @@ _RETRIEVED_BELOW_CLOUD_FRACTION = 0.6
 
 @dataclass(frozen=True)
 class Overpass:
-    """Three minutes of one satellite's flight: one granule."""
+    """An overpass is three minutes of one satellite's flight, and gives one granule."""
 
     satellite: str
     start: datetime
@@ -63,7 +62,7 @@ class Overpass:
         return abs(self._orbits - self.orbit) < 1 / 5
 
     def ground(self, across: float, along: float) -> tuple[Doubles, Doubles]:
-        """Longitude and latitude of one spot in each pixel; (0.5, 0.5) is its centre."""
+        """Gives the longitude and latitude of one spot in each pixel. (0.5, 0.5) is its centre."""
         scan, readout = np.divmod(np.arange(PIXELS), READOUTS_PER_SCAN)
         back = (readout - FORWARD_READOUTS + across) / (READOUTS_PER_SCAN - FORWARD_READOUTS)
         swath = np.where(
@@ -97,7 +96,7 @@ class Overpass:
 
 
 def overpasses(grid: Grid, start: datetime, end: datetime) -> Iterator[Overpass]:
-    """The daylight granules over the grid that overlap that time, oldest first."""
+    """Yields the daylight overpasses of the grid that overlap that time, oldest first."""
     middle = (grid.west + grid.east) / 2
     for number in range((start - _EPOCH) // GRANULE, -((_EPOCH - end) // GRANULE)):
         time = _EPOCH + number * GRANULE

@@ -83,7 +83,7 @@ def _stamp(time: datetime) -> str:
 
 @dataclass
 class SimulatedProducts:
-    """Since `oldest`: every overpass of Morocco, and a SEVIRI scene and mask for each slot.
+    """Lists each overpass of Morocco since `oldest`, and a SEVIRI scene and mask for each slot.
 
     Each is published two hours after it was sensed.
     """
@@ -95,7 +95,7 @@ class SimulatedProducts:
     def search(
         self, collection: str, start: datetime | None, end: datetime | None, box: list[float]
     ) -> list[Callable[[], Listing]]:
-        """Oldest first. A product is simulated only when its listing is asked for."""
+        """The oldest comes first. A product is simulated only when its listing is asked for."""
         newest = self.clock() - LATENCY
         start, end = max(start or self.oldest, self.oldest), min(end or newest, newest)
         if collection == GRANULES:

@@ -24,7 +24,6 @@ ALL_CHANNELS = (
 _EPOCH = datetime(1958, 1, 1, tzinfo=UTC)
 _LINE_PREFIX_BYTES = 65
 
-
 _KEYS = {
     "discipline": 3,
     "centre": 254,
@@ -54,7 +53,7 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Rectangle:
-    """Lines count from 1 in the south, and columns from 1 in the east. Four divides its width."""
+    """Lines count from 1 in the south, columns from 1 in the east. The width must divide by 4."""
 
     lines: range
     columns: range

@@ -28,7 +28,6 @@ _PAGE = (
     '<input type="hidden" name="execution" value="{execution}"></form>'
 )
 
-
 SEARCH = "/data/search-products/2.0.0/os"
 DOWNLOAD = "/data/download/2.0.0/collections/"
 
@@ -78,7 +77,7 @@ def http_server(answer: Callable[[Request], Reply]) -> Iterator[str]:
         do_POST = do_GET  # noqa: N815
 
         def log_message(self, *_: object, **__: object) -> None:
-            """Requests are not worth a line each."""
+            """Requests are not logged."""
 
     with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
@@ -94,7 +93,7 @@ class Portal:
         self.token_seconds = 3600
         self.token_expiry: dict[str, float] = {}
         self.refresh_tokens: dict[str, str] = {}
-        # The login page's request, under its `execution` and later under its code.
+        # This holds each login page's request, under its `execution` and later under its code.
         self._logins: dict[str, Request] = {}
         self.routes = {
             KEY_TOKEN: self._key_token,

@@ -1,4 +1,4 @@
-"""The database's list of the home's inputs, and of what has been downloaded."""
+"""The database's record of inputs, downloads, the polls' progress and what the home holds."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ def gridded_inputs(connection: Connection) -> set[Input]:
 
 
 def accepted_names(connection: Connection) -> dict[str, str]:
-    """By their ids."""
+    """The keys are the inputs' ids."""
     query = text("select id, name from no2.granules where state = 'accepted'")
     return {row.id: row.name for row in connection.execute(query)}
 
@@ -34,7 +34,7 @@ def inputs_of(connection: Connection, days: Sequence[date]) -> dict[date, list[I
 
 
 def register(connection: Connection, entries: Sequence[Entry], cause: str | None = None) -> None:
-    """Record inputs and queue their days, those under their earlier options included."""
+    """Records inputs and queues their days, including any that they had under earlier options."""
     rows = [
         each.input.model_dump(exclude_none=True)
         | {"days": [*map(str, each.days)], "pixels": each.pixels or None}

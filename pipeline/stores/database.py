@@ -15,11 +15,10 @@ from pipeline.home.folder import Home
 from pipeline.stores import layers, postgres
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-# Stated here so that an up-to-date database is opened without importing Alembic.
+# This is stated here so that an up-to-date database is opened without importing Alembic.
 LATEST_REVISION = "0002"
 
 _CONNECT_SECONDS = 15
-
 
 _OWNERS_OPTIONS = ("user", "password", "passfile", "sslcert", "sslkey", "sslpassword", "dsn")
 
@@ -103,8 +102,8 @@ def migrate(connection: Connection) -> None:
 
 @contextmanager
 def as_reader(owner: Engine, home: Home) -> Iterator[Connection]:
-    """Sets the role up, unless it is already as the settings want it."""
-    # A login of its own, since a query could undo a mere SET ROLE. Roles span a whole server.
+    """Logs in as the read-only role, after setting it up if it is missing or out of date."""
+    # The role has its own login, since a query could undo SET ROLE. Roles span a whole server.
     role, password = f"no2_reader_{home.id[:8]}", home.password("reader")
     # A login in the query string would override the reader's, and be shown with its URL.
     address = owner.url.difference_update_query(_OWNERS_OPTIONS)
@@ -126,7 +125,7 @@ def reader_url(owner: Engine, home: Home) -> URL:
 
 
 def _timeout_milliseconds(reader: Engine) -> int | None:
-    """None if the role cannot read."""
+    """Gives None if the role cannot log in or read."""
     query = text("""
         select extract(epoch from current_setting('statement_timeout')::interval) * 1000
         from no2.home
@@ -162,7 +161,7 @@ def _create_role(owner: Engine, role: str, password: str, milliseconds: int) -> 
             role=sql.Identifier(role),
             database=sql.Identifier(driver.info.dbname),
             milliseconds=sql.Literal(milliseconds),
-            # Hashed here, so that no server log can show it.
+            # The password is hashed here, so that no server log can show it.
             hashed=sql.Literal(
                 extensions.encrypt_password(password, role, driver, "scram-sha-256")
             ),

@@ -17,7 +17,7 @@ _OF_MONTH = f"{_BANDS} Bands 3 to 5: days observed, mapped and expected."
 
 @dataclass(frozen=True)
 class Layer:
-    """With no days, the latest map. Its table's name is made of those days alone."""
+    """A layer with no days shows the latest map. A table's name is made of dates alone."""
 
     first: date | None = None
     last: date | None = None
@@ -44,7 +44,7 @@ class Layer:
 
 
 def add(engine: Engine, home: Home, layer: Layer) -> bool:
-    """Returns whether it holds a map yet."""
+    """Returns whether the layer holds a map yet."""
     with home.writing(), engine.begin() as connection:
         home.update(layers=sorted({*home.record.layers, str(layer)}))
         return _refresh(connection, layer)

@@ -18,7 +18,7 @@ from pipeline.stores.zarr_store import array, consolidate, create_axes, open_own
 
 MAP_STORE = "no2.zarr"
 
-# Each array, and the field that it holds.
+# These map each array's name to the field that it holds.
 _MEASURED = {"measured": "no2", "measured_sigma": "sigma", "weight": "weight"}
 _FILLED = {"no2": "no2", "no2_sigma": "sigma", "observed": "observed"}
 # A chunk costs about as much to handle whether it holds one day or eight.
@@ -50,7 +50,7 @@ class MapStore:
 
     @property
     def period(self) -> list[date]:
-        """From the first day that was written to the last."""
+        """Lists the days from the first that was written to the last."""
         with self._group() as group:
             if cf.FIRST_DAY not in group.attrs:
                 return []
@@ -77,7 +77,7 @@ class MapStore:
             _write(group, _FILLED, maps)
 
     def read_measured(self, first: date, last: date) -> Measurements:
-        """Both days included. Days that the store lacks come back empty."""
+        """Both days are included. Days that the store lacks come back empty."""
         cells = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
         self._read(_MEASURED, first, cells)
         return cells

@@ -22,8 +22,8 @@ from pipeline.stores.servers import LOOPBACK, Server
 
 _NAME = "postgres"
 _ADMINISTRATOR = "postgres"
-# Under root the server runs as `nobody`, who may not walk the path to the home. It is started
-# inside its data folder, and reaches it from there.
+# Under root the server runs as `nobody`, who may have no access to the path to the home. So it
+# starts inside its data folder, and refers to that as its working directory.
 _DATA_FOLDER = "/proc/self/cwd"
 
 logger = logging.getLogger(__name__)
@@ -140,7 +140,7 @@ def _accepts(url: URL) -> bool:
 
 
 def _ensure_database(administrator: URL, url: URL) -> None:
-    """Each database has an owner of the same name, who is no superuser and enters no other."""
+    """Each database has an owner of the same name, who is no superuser and can use no other."""
     name = str(url.database)
     with closing(_connect(administrator)) as connection, connection.cursor() as cursor:
         # The comment is the last step, so a set-up that was cut short is finished next time.

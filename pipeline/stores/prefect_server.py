@@ -1,4 +1,4 @@
-"""The embedded Prefect server. Prefect's own defaults are no login, any origin and analytics on."""
+"""The embedded Prefect server. Unlike the default, it has a login, one origin and no analytics."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 class Access:
     ui_url: str
     how_to_log_in: str
-    # USER:PASSWORD, which the UI asks for as one string.
+    # This is USER:PASSWORD, which the UI asks for as one string.
     login: str = field(repr=False)
     client_environment: dict[str, str] = field(repr=False)
 
@@ -97,7 +97,7 @@ def _is_healthy(port: int) -> bool:
 
 
 def stop_all(home: Home) -> list[str]:
-    """Returns the names of those that were running."""
+    """Stops `serve`, Prefect and PostgreSQL, and returns the names of those that were running."""
     stopped = {
         "the worker": Server(home, SERVICE).stop(),
         "Prefect": stop(home),

@@ -1,4 +1,4 @@
-"""Days whose maps are out of date. A day leaves in the transaction that publishes it."""
+"""The queue of days with outdated maps. A day leaves in the transaction that publishes it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Pending:
 
 
 def add(connection: Connection, changes: Sequence[tuple[date, str]]) -> None:
-    """Queue each day with its cause, and the published ones that looked back on it."""
+    """Queues each day with its cause, and the published days whose history includes it."""
     connection.execute(
         text("""
             with changed (day, cause) as (
@@ -54,7 +54,7 @@ def pin(connection: Connection, day: date, method: Method, cause: str) -> None:
 def batches(
     connection: Connection, span_days: int, current: Callable[[], Method]
 ) -> list[list[Pending]]:
-    """Oldest first, since later days may look back on them. A final day keeps its method.
+    """Batches go oldest first, since later days depend on earlier. A final day keeps its method.
 
     Spans count from a fixed origin, as the Zarr store's chunks do, so no chunk is written twice.
     """

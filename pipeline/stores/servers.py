@@ -31,11 +31,9 @@ _START_SECONDS = 180
 _STOP_SECONDS = 30
 _LOG_LINES = 12
 
-
 _SECONDS_BETWEEN_LOOKS = 5
 
 logger = logging.getLogger(__name__)
-
 
 SERVICE = "serve"
 
@@ -59,7 +57,7 @@ class Server:
         return self._file("pid").exists() and bool(self._file("pid").read_text())
 
     def choose_port(self) -> int:
-        """The remembered port, unless something else has taken it since."""
+        """Reuses the remembered port, unless something else has taken it since."""
         if not self._file("port").exists() or not _is_free(self.port):
             free = filter(_is_free, random.SystemRandom().sample(_PORTS, len(_PORTS)))
             write_text(self._file("port"), str(next(free)))

@@ -1,4 +1,4 @@
-"""What the two Zarr stores share: an owner, CF axes and consolidated metadata."""
+"""Opens, replaces and deletes a home's Zarr stores, and writes `prior.zarr`."""
 
 import json
 import shutil
@@ -23,7 +23,6 @@ from pipeline.stores import cf
 FORMAT = 1
 
 _ROOT = "zarr.json"
-
 
 PRIOR_STORE = "prior.zarr"
 
@@ -81,7 +80,7 @@ def check_replaceable(home: Home, name: str) -> None:
 
 def delete(home: Home, name: str) -> None:
     if not is_remote(home.zarr_url):
-        # Set aside first, so that a crash leaves a whole store or none.
+        # The store is renamed first, so that a crash leaves a whole store or none.
         store, aside = Path(home.zarr_url, name), Path(home.zarr_url, f".deleted.{name}")
         shutil.rmtree(aside, ignore_errors=True)
         if store.exists():
