@@ -1,4 +1,4 @@
-"""What runs when: Prefect flows, their schedule and the command line."""
+"""The Prefect flows, their schedules and the command line."""
 
 import atexit
 import ctypes
@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-# The numbers of these options in glibc's malloc.h.
+# These are the options' numbers in glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
 _NEVER = -1
 

@@ -29,9 +29,9 @@ except ImportError:
 
 _CONNECT_SECONDS = 15
 _LOOK_SECONDS = 5
-# Long enough for a worker to be started again. Polls wait meanwhile, so it must end.
+# This is long enough for a worker to restart. There must be a limit, since polls wait meanwhile.
 _NO_WORKER_SECONDS = 120
-# The flow holds every batch of a turn in memory.
+# The flow holds this many batches in memory at once, at most.
 _MOST_BATCHES = 16
 
 
@@ -66,7 +66,7 @@ class Cluster(Executor):
     def _results[Result](
         self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]
     ) -> Iterator[Result]:
-        """Dask gives a lost worker's tasks to the others."""
+        """Yields the results in order. If a worker is lost, Dask gives its tasks to the others."""
         with _explaining():
             futures = [self.runner.submit(task, each) for each in calls]
         for future in futures:
@@ -89,7 +89,7 @@ def open_cluster(home: Home) -> Iterator[Cluster]:
             raise SettingsError(f"Dask's workers lack {home.path}; set inputs_url and zarr_url")
         if other := [name for name, each in versions.items() if each != version("no2fill")]:
             raise ServerError(f"the Dask worker {other[0]} lacks no2fill {version('no2fill')}")
-        # Two for each, so that none is idle while the flow publishes.
+        # Each worker gets two batches, so that none is idle while the flow publishes.
         yield Cluster(runner=runner, batches_at_once=min(2 * len(versions), _MOST_BATCHES))
 
 
@@ -104,7 +104,7 @@ def _is_done(future: distributed.Future[Any]) -> bool:
 
 @contextmanager
 def _explaining() -> Iterator[None]:
-    """A task's own errors come back in its state. All others are the cluster's."""
+    """Blames any error on the cluster, since a task's own errors come back in its state."""
     try:
         yield
     except Exception as error:  # noqa: BLE001

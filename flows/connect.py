@@ -1,4 +1,4 @@
-"""Points this process at its Prefect server. Prefect reads its settings once, on import."""
+"""Connects this process to its Prefect server, which is either embedded or external."""
 
 import logging
 import os
@@ -14,10 +14,10 @@ from pipeline.stores.servers import LOOPBACK
 
 @contextmanager
 def connecting(home: Home, console_level: str = "CRITICAL") -> Iterator[Access | None]:
-    """Import Prefect inside this block, while the embedded server, if any, is starting.
+    """Import Prefect inside this block, because it reads its settings once, on import.
 
-    The UI gets every log line. By default the terminal gets none, since commands report for
-    themselves.
+    The embedded server, if any, starts meanwhile. The UI gets every log line. By default the
+    terminal gets none, since commands report for themselves.
     """
     access = None if os.environ.get("PREFECT_API_URL") else prefect_server.start(home)
     if access:

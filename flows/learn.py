@@ -1,4 +1,4 @@
-"""From the home's own days to a better model."""
+"""The flows that fine-tune a model on the home's own days."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -16,7 +16,7 @@ from pipeline.learn.report import figures
 from pipeline.learn.series import of_home
 from pipeline.operate.concerns import counting_failures
 
-# Under a week, so that a run which starts a little sooner than the last is not skipped.
+# This is under a week, so that a weekly run that starts a little early is not skipped.
 _FRESH = timedelta(days=6)
 
 

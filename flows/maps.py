@@ -28,7 +28,7 @@ from pipeline.sync import ingest_files, open_stores, refill_days
 
 
 class Files(BaseModel):
-    """Prefect records only the count, because it refuses parameters over 512 KiB."""
+    """Prefect records only the count of the files, because it refuses parameters over 512 KiB."""
 
     count: int
     paths: list[Path] = Field(exclude=True)
@@ -117,7 +117,7 @@ def _map_run(
         stage_bars(shown=not is_scheduled) as on_step,
         timing(report.seconds),
     ):
-        # A poll never uses the cluster, so that its outage cannot stop the service.
+        # A poll never uses the cluster, so that a cluster outage cannot stop the service.
         executor = TaskExecutor(on_step, may_use_cluster=not is_scheduled)
 
         def conclude(name_if_idle: str) -> None:
@@ -139,7 +139,7 @@ def _map_run(
             raise
         conclude(IDLE)
     if is_scheduled and not report.is_idle:
-        # No command is there to report on a scheduled run.
+        # A scheduled run prints its own summary, since no command does so for it.
         print(f"{days.now():%F %T %Z}", *report.summary.splitlines(), flush=True)
     report.raise_if_incomplete()
 

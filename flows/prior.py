@@ -1,4 +1,4 @@
-"""From SEVIRI scenes to the prior."""
+"""The flows that build the prior from SEVIRI scenes."""
 
 from datetime import date, datetime
 from pathlib import Path
@@ -20,7 +20,7 @@ from pipeline.prior.scenes import (
     open_scenes,
 )
 
-# Each costs a download. After this many, the fault is hardly with single scenes.
+# Each unusable scene costs a download. After this many, the fault is unlikely to be in the scenes.
 _MOST_UNUSABLE = 4
 
 
@@ -77,7 +77,7 @@ def monthly_prior(home: Path) -> str:
 def _gather(
     kept: Scenes, order: list[datetime], wanted: int
 ) -> tuple[dict[datetime, Path], list[str]]:
-    """Take one scene at a time. A day that has none, or a bad one, gives way to the next."""
+    """Fetches scenes in order until there are enough, skipping those that are missing or bad."""
     crops, unusable = {}, []
     fetch_scene = stage("scene", _try_scene).with_options(task_run_name="scene {slot:%F}")
     with stage_bars() as on_step:
@@ -103,7 +103,7 @@ def _gather(
 
 
 def _try_scene(kept: Scenes, slot: datetime) -> str | None:
-    """Why the slot's scene cannot be used, if it has one."""
+    """Fetches the slot's scene if one is listed, and returns the reason if it is unusable."""
     try:
         if products := kept.find(slot):
             kept.fetch(slot, *products)

@@ -24,7 +24,6 @@ _CHANGES = {
     "empty": "left without a map, having no measurement",
 }
 
-
 _MOST_ROWS = 40
 
 
@@ -99,7 +98,7 @@ def attach(connection: Connection, home: Home, report: Report) -> None:
         with home.scratch() as folder:
             plot_day(connection, home, mapped[-1], folder / "day.png")
             picture = base64.b64encode((folder / "day.png").read_bytes()).decode()
-        # Inside the artifact, since the browser can reach no file of the home.
+        # The picture is embedded in the artifact, since the browser cannot reach the home's files.
         create_image_artifact(
             f"data:image/png;base64,{picture}",
             key="before-and-after",
@@ -156,7 +155,7 @@ def _table(title: str, header: list[str], rows: Sequence[Iterable[object]]) -> I
 
 
 def _as_text(value: object) -> str:
-    """A file's name must not become a link, a picture or a new column."""
+    """Escapes a value, so that a file's name cannot become a link, a picture or a new column."""
     words = " ".join(str(value).split())
     if re.fullmatch(r"[-\w ,.:;%()']*", words) and not re.search(r"www\.|_", words, re.IGNORECASE):
         return words

@@ -33,22 +33,20 @@ _PREFECT_LOGGERS = ("prefect.flow_runs", "prefect.task_runs", "prefect.engine")
 _IDLE_KEPT = timedelta(days=1)
 _ENDED = ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 
-
 _seconds: ContextVar[dict[str, float]] = ContextVar("seconds")
 
-
-# A run is marked within moments of its start.
+# A run marks itself as alive as it starts, so one that is unmarked for this long was killed.
 _UNMARKED = timedelta(minutes=10)
 _UNFINISHED = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
 
 
 def home_tag(home: Home) -> str:
-    """Homes that share a server keep apart by it."""
+    """The tag tells apart the runs of homes that share a Prefect server."""
     return f"no2fill-{home.id[:8]}"
 
 
 def begin_run(path: Path) -> Home:
-    """Mark this run as the home's and as alive, close its runs that have died, and open it."""
+    """Tags this run and marks it as alive, closes the runs that have died, and opens the home."""
     reuse_freed_memory()
     for name in _PREFECT_LOGGERS:
         logging.getLogger(name).addFilter(_without_own_tracebacks)
@@ -61,7 +59,7 @@ def begin_run(path: Path) -> Home:
 
 
 def _without_own_tracebacks(record: logging.LogRecord) -> bool:
-    """This project's errors say their cause in a line, and the flow's logger says that line."""
+    """Logs this project's errors once and without a traceback, since their message says enough."""
     if record.exc_info and isinstance(record.exc_info[1], No2fillError):
         record.exc_info = None
         return record.name == _PREFECT_LOGGERS[0]
@@ -69,7 +67,7 @@ def _without_own_tracebacks(record: logging.LogRecord) -> bool:
 
 
 def name_run(name: str) -> None:
-    """A name that has no days in it says its flow, which the UI's list of runs leaves out."""
+    """An idle or failed run's name includes its flow, which the UI's list of runs does not show."""
     whole = f"{flow_run.flow_name}: {name}" if name in (IDLE, FAILED) else name
     with get_client(sync_client=True) as client:
         client.set_flow_run_name(flow_run.id, whole)
@@ -111,7 +109,7 @@ def stage[**Arguments, Result](
 
 @contextmanager
 def timing(seconds: dict[str, float]) -> Iterator[None]:
-    """Add up each stage's time in `seconds`."""
+    """Adds up the time of each stage that runs inside the block in `seconds`."""
     token = _seconds.set(seconds)
     try:
         yield
@@ -121,7 +119,7 @@ def timing(seconds: dict[str, float]) -> Iterator[None]:
 
 @contextmanager
 def _counted() -> Iterator[None]:
-    """Apart from `stage`, whose inner function Dask pickles with all that it names."""
+    """Times a stage. It is outside `stage`, whose inner function Dask pickles with its globals."""
     seconds, name, start = _seconds.get({}), task_run.task_name, time.monotonic()
     try:
         yield
@@ -130,7 +128,7 @@ def _counted() -> Iterator[None]:
 
 
 def _mark_alive(home: Home, run_id: UUID) -> None:
-    """With a lock that only the end of this process releases."""
+    """Takes a lock on the run's file, which only the end of this process releases."""
     path = _folder(home) / str(run_id)
     if not path.exists():
         descriptor = os.open(path.with_suffix(".partial"), os.O_CREAT | os.O_WRONLY, 0o600)

@@ -27,16 +27,16 @@ from pipeline.core.errors import ServerError
 from pipeline.home.folder import Home
 from pipeline.prior.scenes import is_in_view
 
-# A poll, a prior's build, the learning, the watchdog, and a backfill started in the UI.
+# This allows a poll, a prior's build, the learning, the watchdog, and a backfill from the UI.
 _RUNS_AT_ONCE = 5
-# The later days only make up for a failure, since a recent prior is left alone.
+# Days 2 to 5 only retry a failed build, since a recent prior is left alone.
 _MONTHLY = "0 3 1-5 * *"
 _WEEKLY = "0 1 * * 0"
 _USUAL_THRESHOLD = 700
 
 
 def serve_flows(home: Home, pool: str | None = None) -> None:
-    """Run each scheduled flow now and then on its schedule."""
+    """Schedules the flows, starts all scheduled ones but the watchdog, and serves until stopped."""
     deployments = _deployments(home, pool)
     if pool:
         _ensure_pool(pool)
@@ -88,7 +88,7 @@ def _deployments(home: Home, pool: str | None) -> dict[Flow[..., str], RunnerDep
 
 
 def _replace_overdue_runs(deployment: UUID, run_now: bool) -> None:
-    """One run catches up, however many were scheduled while nothing served them."""
+    """Deletes the runs that came due while nothing served them, since one run can catch up."""
     delete_runs(
         {
             "deployment_id": {"any_": [deployment]},

@@ -1,4 +1,4 @@
-"""Sends an alert through the Prefect notification block that the settings name."""
+"""The flow that watches a home's health, sends its alerts and deletes its old runs."""
 
 import logging
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ def notify(block_name: str, subject: str, body: str) -> None:
     try:
         with _unlogged(), block.raise_on_failure():
             block.notify(body, subject)  # type: ignore[unused-coroutine]
-    # Each kind of block fails in its own way, and their words can quote the webhook's secret URL.
+    # Each kind of block raises its own errors, whose messages can quote the webhook's secret URL.
     except Exception as error:  # noqa: BLE001
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else type(error).__name__

@@ -36,7 +36,6 @@ SeriesPath = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32)]
 
-
 models = typer.Typer(help="The home's models, and which one makes its maps.", no_args_is_help=True)
 
 

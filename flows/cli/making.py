@@ -23,7 +23,6 @@ from flows.cli.arguments import (
 
 app = typer.Typer()
 
-
 prior = typer.Typer(help="The picture of the ground that guides filling.", no_args_is_help=True)
 
 

@@ -1,4 +1,4 @@
-"""`status`, `check`, `verify` and `rebuild`."""
+"""The commands for operators: `status`, `check`, `verify` and `rebuild`."""
 
 import sys
 from pathlib import Path
@@ -78,19 +78,19 @@ def verify() -> None:
     home = open_home()
     home.check_screening()
     with open_database(home) as engine, stage_bars() as on_step:
-        verdict = verify(engine, home, on_step)
-    if verdict.lost:
-        print(*verdict.lost, sep="\n")
+        result = verify(engine, home, on_step)
+    if result.lost:
+        print(*result.lost, sep="\n")
         sys.exit("no2fill: restore those from a backup, or ingest the inputs again")
-    if verdict.waiting:
-        print(f"Not checked, since the next run makes them: {days.describe(verdict.waiting)}")
-    if verdict.faults:
+    if result.waiting:
+        print(f"Not checked, since the next run makes them: {days.describe(result.waiting)}")
+    if result.faults:
         print(
-            *(f"{days.describe(x) or 'No day'}: {fault}" for fault, x in verdict.faults.items()),
+            *(f"{days.describe(x) or 'No day'}: {fault}" for fault, x in result.faults.items()),
             sep="\n",
         )
         sys.exit("no2fill: the stores do not agree; `no2fill rebuild` remakes them")
-    print(f"The inputs, Zarr and PostGIS agree on all {verdict.mapped_days} map(s).")
+    print(f"The inputs, Zarr and PostGIS agree on all {result.mapped_days} map(s).")
 
 
 @app.command()

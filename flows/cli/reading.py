@@ -109,7 +109,7 @@ def load(
         with open_database(home) as engine:
             off_grid = zones.add(engine, home, shapes, replace, _file_name(file))
     loaded = [name for name in shapes if name not in off_grid]
-    # Those with accents first, since a wrong encoding shows in them.
+    # Names with accents come first, since a wrong encoding shows in them.
     shown = "; ".join(sorted(loaded, key=str.isascii)[:_NAMES_SHOWN])
     print(f"{len(loaded)} zone(s) loaded: {shown}{'; ...' * (len(loaded) > _NAMES_SHOWN)}")
     if off_grid:

@@ -1,4 +1,4 @@
-"""`demo`, `init`, `serve` and `stop`."""
+"""The commands that set up, start and stop the service: `demo`, `init`, `serve` and `stop`."""
 
 import logging
 from contextlib import nullcontext
@@ -10,7 +10,6 @@ import typer
 from flows.cli.arguments import DEMO_FOLDER, open_home
 
 app = typer.Typer()
-
 
 logger = logging.getLogger(__name__)
 
@@ -64,14 +63,14 @@ def serve(
             from pipeline.fill.filler import current_method
             from pipeline.sync import open_stores
 
-            # What would fail every poll fails here, where the operator is looking.
+            # A fault that would fail every poll is raised here, where the operator sees it.
             with open_stores(home.path) as stores, home.writing():
                 stores.maps.create()
                 current_method(home)
         if access:
             logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
         logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
-        # Runs start the embedded database themselves, but without Prefect there are no runs.
+        # Only Prefect needs supervising, since each run starts the embedded database itself.
         with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
             serve_flows(home, pool)
 
