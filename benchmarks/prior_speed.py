@@ -23,7 +23,7 @@ from pipeline.simulator.stand_in import StandIn
 SCENES = 8
 READING = """
 import gc, sys, datetime, pathlib
-gc.disable()  # While it imports, as the helper of `prior build` does.
+gc.disable()  # While it imports, as the worker of `prior build` does.
 from pipeline.core.grid import MOROCCO
 from pipeline.prior.seviri import clear_ground
 gc.freeze()

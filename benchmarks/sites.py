@@ -46,7 +46,7 @@ class Site:
         (target := self.folder / name).mkdir()
         (simulated := self.folder / "simulated").mkdir(exist_ok=True)
         wanted = sorted({offset % YEAR_DAYS for offset in offsets})
-        share_among_workers(lambda helper, x: helper.call(_simulate, simulated, x), wanted)
+        share_among_workers(lambda worker, x: worker.call(_simulate, simulated, x), wanted)
         for offset in offsets:
             shift = offset - offset % YEAR_DAYS
             old, new = (f"_L2_{FIRST + timedelta(offset - x):%Y%m%d}" for x in (shift, 0))

@@ -17,7 +17,7 @@ from pipeline.core import days
 from pipeline.core.settings import forget_inherited_variables
 from pipeline.fill.filler import FilledDay
 from pipeline.home.folder import Home
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.publish.maps import publish
 from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.stores import catalogue
@@ -56,7 +56,9 @@ def store(stores: Stores, count: int) -> None:
     for day in days.between(LAST - (count - 1) * days.ONE_DAY, LAST):
         no2, sigma, chance = random.random((3, *shape), np.float32)
         maps = Maps(1e15 * no2, 1e15 * sigma, chance < 0.5)  # noqa: PLR2004
-        publish(stores.engine, stores.home, FilledDay(day, maps, [], Method("none", None), 0, ""))
+        publish(
+            stores.engine, stores.home, FilledDay(day, maps, [], ModelAndPrior("none", None), 0, "")
+        )
 
 
 def milliseconds(connection: Connection, query: str) -> float:

@@ -12,7 +12,7 @@ from pipeline.core import days
 from pipeline.fill.filler import FilledDay
 from pipeline.publish.maps import mapped_days, publish_all, read_day
 from pipeline.read.gome2 import GOME2
-from pipeline.regrid.merge import measure, measure_in_workers
+from pipeline.regrid.merge import regrid_days, regrid_in_workers
 from pipeline.stores import catalogue
 from pipeline.sync import open_stores
 
@@ -40,8 +40,8 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
         period = mapped_days(connection, days.ORIGIN, days.now().date())
         inputs = [catalogue.inputs_of(connection, x) for x in days.batches(period, 32)]
         shared, alone, merging, inside = in_turns(
-            per_day(lambda: [measure_in_workers(home, each) for each in inputs]),
-            per_day(lambda: [measure(home, each, GOME2) for each in inputs]),
+            per_day(lambda: [regrid_in_workers(home, each) for each in inputs]),
+            per_day(lambda: [regrid_days(home, each, GOME2) for each in inputs]),
             per_day(lambda: [chain.merge(paths) for _, paths in by_hand.by_day(folder)]),
             partial(_harp_in_one_process, site, folder, chain),
             rounds=3,

@@ -16,7 +16,7 @@ from pipeline.day import Executor
 from pipeline.fill.filler import FilledDay, PackedFillers, SlidingReader, fill_days
 from pipeline.home.folder import Home
 from pipeline.read import instruments
-from pipeline.regrid.merge import Inputs, Measured, measure
+from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_days
 from pipeline.stores.map_store import MapStore
 from pipeline.stores.queue import Pending
 
@@ -39,16 +39,16 @@ _MOST_BATCHES = 16
 class Cluster(Executor):
     runner: DaskTaskRunner
 
-    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[Measured]:
+    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[RegriddedDays]:
         shared = {"home": home.without_secrets(), "instrument": instruments.of_home(home)}
         calls = [shared | {"inputs": batch} for batch in inputs]
-        return list(self._results(stage("regrid", measure), calls))
+        return list(self._results(stage("regrid", regrid_days), calls))
 
     def fill(
         self,
         home: Home,
         batches: Sequence[Sequence[Pending]],
-        measured: Sequence[Measured],
+        measured: Sequence[RegriddedDays],
         history: SlidingReader,  # noqa: ARG002
     ) -> Iterator[list[FilledDay]]:
         """Each worker reads the earlier days from Zarr by itself."""

@@ -145,6 +145,6 @@ def _map_run(
 
 
 def _score(stores: Stores, executor: Executor) -> None:
-    with stores.home.writing():
+    with stores.home.writer_lock():
         if due := skill.unscored(stores):
             executor.run("score", skill.score, stores, due)

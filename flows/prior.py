@@ -16,7 +16,7 @@ from pipeline.prior.scenes import (
     Scenes,
     check_in_view,
     in_order_of_choice,
-    last_day_out,
+    latest_available_day,
     open_scenes,
 )
 
@@ -33,7 +33,7 @@ def build_prior(home: Path, last: date | None = None, scenes: int | None = None)
 def _build(opened: Home, last: date | None = None, scenes: int | None = None) -> str:
     check_in_view(opened.grid)
     settings, before = opened.settings, opened.record.prior
-    newest = last_day_out(opened.grid, settings.seviri_delay_hours)
+    newest = latest_available_day(opened.grid, settings.seviri_delay_hours)
     wanted = settings.prior_scenes if scenes is None else scenes
     if not 1 <= wanted <= settings.prior_days:
         raise No2fillError(

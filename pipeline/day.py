@@ -14,7 +14,7 @@ from pipeline.fill.filler import FilledDay, SlidingReader, current_method, fill_
 from pipeline.home.folder import Home
 from pipeline.publish import maps
 from pipeline.publish.maps import Change
-from pipeline.regrid.merge import Inputs, Measured, measure_in_workers
+from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_in_workers
 from pipeline.stores import catalogue, queue
 from pipeline.stores.map_store import MapStore
 from pipeline.stores.queue import Pending
@@ -43,9 +43,11 @@ def make_maps(stores: Stores, executor: Executor) -> None:
 
 def _publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
     stores.maps.write_filled({each.day: each.maps for each in filled})
-    if stores.rebuild is None:
+    if stores.rebuild_connection is None:
         return maps.publish_all(stores.engine, stores.home, filled)
-    return {x.day: maps.write_day(stores.rebuild, stores.home, x, anew=True) for x in filled}
+    return {
+        x.day: maps.write_day(stores.rebuild_connection, stores.home, x, anew=True) for x in filled
+    }
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,14 @@ class Stores:
     engine: Engine
     maps: MapStore
     # A rebuild does all its work in this one transaction.
-    rebuild: Connection | None = None
+    rebuild_connection: Connection | None = None
 
     def transaction(self) -> AbstractContextManager[Connection]:
-        return self.engine.begin() if self.rebuild is None else nullcontext(self.rebuild)
+        return (
+            self.engine.begin()
+            if self.rebuild_connection is None
+            else nullcontext(self.rebuild_connection)
+        )
 
 
 @dataclass
@@ -78,14 +84,14 @@ class Executor:
         """Chooses the executor that regrids and fills. That one only reads, and this one writes."""
         return nullcontext(self)
 
-    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[Measured]:
-        return [self.run("regrid", measure_in_workers, home, batch) for batch in inputs]
+    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[RegriddedDays]:
+        return [self.run("regrid", regrid_in_workers, home, batch) for batch in inputs]
 
     def fill(
         self,
         home: Home,
         batches: Sequence[Sequence[Pending]],
-        measured: Sequence[Measured],
+        measured: Sequence[RegriddedDays],
         history: SlidingReader,
     ) -> Iterator[list[FilledDay]]:
         for batch, own in zip(batches, measured, strict=True):

@@ -1,6 +1,7 @@
 """Fetches the granules that a home lacks, in a poll or a backfill, and then makes their maps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from pipeline.core import days
-from pipeline.core.errors import FetchError, HomeError, ProductError, UnavailableError
+from pipeline.core.errors import AccountError, FetchError, HomeError, ProductError, UnavailableError
 from pipeline.core.files import write_text
 from pipeline.core.workers import start_input_workers
 from pipeline.day import Executor, Stores
@@ -25,8 +26,9 @@ from pipeline.sync import InputLog, synchronise, take_in
 SOURCES: dict[str, Callable[[Home], Source]] = {"data-store": DataStore.of}
 
 _WINDOW = timedelta(days=10)
-# After this many failures in a row the source is down, and other downloads would only time out.
-_OUTAGE_FAILURES = 3
+# After this many the source is down or refuses the account, and the rest would fail too. One alone
+# proves neither, since an expired product can be refused as an account is.
+_MOST_FAILURES_IN_A_ROW = 3
 
 
 def source_of(home: Home) -> Source:
@@ -51,37 +53,41 @@ class Poller:
 
     def poll(self) -> None:
         """Fetches everything since the last complete search, and looks back for late granules."""
-        try:
+        with self._making_maps_afterwards():
             is_complete = True
             for start, end in _windows(self._poll_start(), days.now()):
-                is_complete &= not self._give_up_on_old(self._fetch(start, end)[1])
+                before = self.log.fetched
+                _, failures = self._fetch(start, end)
+                is_complete &= not self._give_up_on_old(failures, self.log.fetched > before)
                 if is_complete:
                     with self.stores.transaction() as connection:
                         catalogue.advance_search(connection, end)
-        except FetchError:
-            synchronise(self.stores, self.executor)
-            raise
-        synchronise(self.stores, self.executor)
 
     def backfill(self, first: date, last: date) -> None:
         """Fetches a period, both days included, and logs the days that could not be had."""
         unlisted, source = set(days.between(first, last)), self.fetcher.source
-        for start, end in _windows(days.midnight(first), days.midnight(last + days.ONE_DAY)):
-            try:
-                listed, _ = self._fetch(start, end, retry_refused=True)
+        with self._making_maps_afterwards():
+            for start, end in _windows(days.midnight(first), days.midnight(last + days.ONE_DAY)):
+                try:
+                    listed, _ = self._fetch(start, end, retry_refused=True)
+                except UnavailableError as error:
+                    self.log.miss(str(error), rest := days.between(start.date(), last))
+                    unlisted -= set(rest)
+                    break
                 unlisted -= {product.start.date() for product in listed}
-            except UnavailableError as error:
-                self.log.miss(str(error), rest := days.between(start.date(), last))
-                unlisted -= set(rest)
-                break
-            except FetchError:
-                synchronise(self.stores, self.executor)
-                raise
-            self.executor.on_step("Period", (end.date() - first).days, (last - first).days + 1)
-        synchronise(self.stores, self.executor)
+                self.executor.on_step("Period", (end.date() - first).days, (last - first).days + 1)
         with self.stores.transaction() as connection:
             unlisted -= set(mapped_days(connection, first, last))
         self.log.miss(f"{source.name} lists no granule ({source.retention})", unlisted)
+
+    @contextmanager
+    def _making_maps_afterwards(self) -> Iterator[None]:
+        try:
+            yield
+        except FetchError:
+            synchronise(self.stores, self.executor)
+            raise
+        synchronise(self.stores, self.executor)
 
     def _poll_start(self) -> datetime:
         with self.stores.transaction() as connection:
@@ -114,24 +120,26 @@ class Poller:
             run("read", self._take_in, files)
         for product, error in failures.items():
             self.log.miss(f"a granule is missing: {error}", [product.start.date()])
+        refusals = [error for error in failures.values() if isinstance(error, AccountError)]
+        if len(refusals) >= _MOST_FAILURES_IN_A_ROW and not files:
+            raise refusals[0]
         return listed, failures
 
     def _download(
         self, products: Sequence[Product], folder: Path
     ) -> tuple[dict[Product, Path], dict[Product, FetchError]]:
-        files, failures, outages = {}, dict[Product, FetchError](), list[FetchError]()
+        files, failures, in_a_row = {}, dict[Product, FetchError](), list[FetchError]()
         for number, product in enumerate(products):
             path = folder / str(number) / f"{product.safe_name}.zip"
+            if len(in_a_row) >= _MOST_FAILURES_IN_A_ROW:
+                failures[product] = in_a_row[-1]
+                continue
             try:
-                if len(outages) >= _OUTAGE_FAILURES:
-                    raise UnavailableError(str(outages[-1]))
                 self.fetcher.download(product, path)
-                files[product], outages = path, []
-            except UnavailableError as error:
+                files[product], in_a_row = path, []
+            except FetchError as error:
                 failures[product] = error
-                outages.append(error)
-            except ProductError as error:
-                failures[product] = error
+                in_a_row += [] if isinstance(error, ProductError) else [error]
             self.executor.on_step("Granules", number + 1, len(products))
         return files, failures
 
@@ -146,21 +154,23 @@ class Poller:
                     self.log.miss(reason, [product.start.date()])
                 catalogue.record_download(connection, product.id, product.version, is_refused)
 
-    def _give_up_on_old(self, failures: Mapping[Product, FetchError]) -> list[Product]:
+    def _give_up_on_old(
+        self, failures: Mapping[Product, FetchError], others_arrived: bool
+    ) -> list[Product]:
         """Returns the failed products that polls are still waiting for.
 
         A product that stays missing would otherwise keep every later day provisional for ever.
         """
         home, now = self.stores.home, days.now()
         missing, limit_days = _Missing.read(home), home.settings.give_up_days
-        if self.log.fetched:
+        if others_arrived:
             missing.last_download = now
         waited_for = []
         for product, error in failures.items():
             is_outage = isinstance(error, UnavailableError)
             since = now if is_outage else missing.since.setdefault(product.id, now)
             # If nothing else has arrived since, the fault lies with the account or the source.
-            if now - since < timedelta(limit_days) or missing.last_download < since:
+            if now - since < timedelta(limit_days) or missing.last_download <= since:
                 waited_for.append(product)
                 continue
             reason = f"polls gave up on it after {limit_days:g} days; `backfill` tries again"

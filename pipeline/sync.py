@@ -48,15 +48,15 @@ class InputLog:
 def synchronise(stores: Stores, executor: Executor) -> None:
     """Finds what the stores lack, and makes those days. Every run that changes maps ends here."""
     home = stores.home
-    with home.writing():
+    with home.writer_lock():
         stores.maps.create()
-        if stores.rebuild is None:
+        if stores.rebuild_connection is None:
             _requeue_if_a_store_was_replaced(stores)
         with stores.transaction() as connection:
             record_inputs(connection, home, unrecorded_inputs(connection, home))
-            for day, method in maps.unlike_the_journal(connection, home).items():
+            for day, method in maps.days_unlike_journal(connection, home).items():
                 queue.pin(connection, day, method, "database restored")
-            zones.restore(connection, home, anew=stores.rebuild is not None)
+            zones.restore(connection, home, anew=stores.rebuild_connection is not None)
         if contents := home.record.contents:
             stores.maps.describe(instruments.describe(contents))
         update_prior_store(home)
@@ -71,7 +71,7 @@ def synchronise(stores: Stores, executor: Executor) -> None:
 def _finish(stores: Stores) -> None:
     with stores.transaction() as connection:
         maps.finalise(connection, stores.home)
-        layers.refresh(connection, stores.home, anew=stores.rebuild is not None)
+        layers.refresh(connection, stores.home, anew=stores.rebuild_connection is not None)
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def open_stores(path: Path) -> Iterator[Stores]:
     home = Home.open(path)
     home.check_screening()
     with open_database(home) as engine:
-        with home.writing(), engine.connect() as connection:
+        with home.writer_lock(), engine.connect() as connection:
             prepare_home(connection, home)
         yield Stores(home, engine, MapStore(home))
 
@@ -115,7 +115,7 @@ def ingest_files(
 
 
 def refill_days(stores: Stores, executor: Executor, first: date, last: date) -> None:
-    with stores.home.writing(), stores.transaction() as connection:
+    with stores.home.writer_lock(), stores.transaction() as connection:
         method = current_method(stores.home)
         for day in maps.mapped_days(connection, first, last):
             queue.pin(connection, day, method, "refill")
@@ -131,7 +131,7 @@ def take_in(
 ) -> list[list[Outcome]]:
     """Keeps the acceptable files in the home, and records each outcome in the database."""
     home = stores.home
-    with home.writing():
+    with home.writer_lock():
         home.check_screening()
         outcomes = accept.accept_files(home, paths, options, advance)
         every = [each for of_path in outcomes for each in of_path]

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,13 @@ from flows import reuse_freed_memory
 from pipeline.core import days
 from pipeline.core.days import midnight
 from pipeline.core.settings import forget_inherited_variables
+from pipeline.core.workers import Worker
 from pipeline.home.folder import Home
+from pipeline.prior.cropping import Cropper
 from pipeline.stores import prefect_server
 from pipeline.stores.prefect_server import stop_all
 from pipeline.sync import open_stores
-from tests.support.faulty_store import EditableHoldings, FaultyStore
+from tests.support.faulty_store import EditableProducts, FaultyStore
 from tests.support.files import DAY, SMALL, day
 from tests.support.service import database_on
 from tests.support.webhook import receiving
@@ -130,7 +133,7 @@ def prefect(external, request, monkeypatch):
 @pytest.fixture
 def stand_in(monkeypatch):
     """Holds DAY and the two days after it, until a test moves its clock."""
-    store = FaultyStore(EditableHoldings(midnight(DAY), lambda: midnight(day(3))))
+    store = FaultyStore(EditableProducts(midnight(DAY), lambda: midnight(day(3))))
     with store.serving() as variables:
         for variable, value in variables.items():
             monkeypatch.setenv(variable, value)
@@ -142,8 +145,8 @@ def set_day(stand_in, monkeypatch):
     """Moves the clocks of the service and the Data Store to an evening."""
 
     def move(offset):
-        stand_in.holdings.clock = lambda: days.midnight(day(offset)) + timedelta(hours=20)
-        monkeypatch.setattr(days, "now", stand_in.holdings.clock)
+        stand_in.products.clock = lambda: days.midnight(day(offset)) + timedelta(hours=20)
+        monkeypatch.setattr(days, "now", stand_in.products.clock)
         stand_in.requests.clear()
 
     monkeypatch.setenv("NO2FILL_EUMETSAT_ATTEMPTS", "1")
@@ -169,3 +172,18 @@ def small_steps(monkeypatch):
     """Training takes 4 tiles for a step in place of 20, and a tenth of the masks."""
     monkeypatch.setattr("models.paper.masks._TILES_LOOKED_AT", 800)
     monkeypatch.setattr("models.history.examples._CELLS_PER_STEP", 4 * 64**2)
+
+
+@pytest.fixture(scope="session")
+def fetching_workers():
+    with Worker("pipeline.fetch.data_store") as fetching, Cropper() as cropping:
+        yield fetching, cropping
+
+
+@pytest.fixture
+def lasting_workers(fetching_workers, monkeypatch):
+    """Tests that are not about worker processes share them, since each takes a while to start."""
+    fetching, cropping = fetching_workers
+    monkeypatch.setattr("pipeline.fetch.source.Worker", lambda _: fetching)
+    monkeypatch.setattr("pipeline.fetch.source.Fetcher.__exit__", lambda *_: None)
+    monkeypatch.setattr("pipeline.prior.scenes.Cropper", lambda: nullcontext(cropping))

@@ -66,8 +66,8 @@ def services(tmp_path, stand_in):
 
 
 def test_the_stack_publishes_maps_through_its_work_pool(services, stand_in, tmp_path):
-    stand_in.holdings.oldest = days.midnight(days.now().date() - days.ONE_DAY)
-    stand_in.holdings.clock = days.now
+    stand_in.products.oldest = days.midnight(days.now().date() - days.ONE_DAY)
+    stand_in.products.clock = days.now
     own = os.environ | {
         "PATH": f"{COMMAND.parent}:{os.environ['PATH']}",
         "PREFECT_HOME": str(tmp_path / "prefect"),

@@ -200,7 +200,7 @@ def promote(
 
     home = open_home()
     source = kept_models.find(home, name)
-    with home.writing():
+    with home.writer_lock():
         print(f"{kept_models.promote(home, source)} is the current model.\n{PUBLISHED_STAY}")
 
 

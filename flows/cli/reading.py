@@ -99,11 +99,11 @@ def load(
 ) -> None:
     """Add the polygons of a GeoJSON, GeoPackage or shapefile."""
     from pipeline.publish import zones
-    from pipeline.read.formats import naming
+    from pipeline.read.formats import errors_naming
     from pipeline.read.shapes import ZoneOptions, read_zones
     from pipeline.stores.database import open_database
 
-    with naming(file):
+    with errors_naming(file):
         shapes = read_zones(file, ZoneOptions(name_field or (), layer, crs, encoding, merge))
         home = open_home()
         with open_database(home) as engine:

@@ -64,7 +64,7 @@ def serve(
             from pipeline.sync import open_stores
 
             # A fault that would fail every poll is raised here, where the operator sees it.
-            with open_stores(home.path) as stores, home.writing():
+            with open_stores(home.path) as stores, home.writer_lock():
                 stores.maps.create()
                 current_method(home)
         if access:

@@ -181,8 +181,8 @@ class HistorySampler:
         }
 
 
-def _known(cube: Floats, days: Indices, box: Box) -> NDArray[np.bool_]:
-    return ~np.isnan(cube[days, *box])
+def _known(maps: Floats, days: Indices, box: Box) -> NDArray[np.bool_]:
+    return ~np.isnan(maps[days, *box])
 
 
 def _between_swaths(cells: int, random: np.random.Generator) -> NDArray[np.bool_]:

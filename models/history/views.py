@@ -106,18 +106,18 @@ def make_views(series: Series, recipe: HistoryRecipe, folder: Path, on_step: OnS
         stage = f"Simulation {next(numbers)}"
         return spool(_counted(maps, lambda done: on_step(stage, done, len(series.no2))), folder)
 
-    def finer(cube: Floats) -> Floats:
-        return kept(enlarge(day, (rows, columns)) for day in _days(cube))
+    def finer(maps: Floats) -> Floats:
+        return kept(enlarge(day, (rows, columns)) for day in _days(maps))
 
-    def seen_by(instrument: SimulatedInstrument, cube: Floats) -> Floats:
-        return kept(through_footprints(day, random, instrument) for day in _days(cube))
+    def seen_by(instrument: SimulatedInstrument, maps: Floats) -> Floats:
+        return kept(through_footprints(day, random, instrument) for day in _days(maps))
 
-    def as_gome2(cube: Floats) -> View:
+    def as_gome2(maps: Floats) -> View:
         if recipe.smooth:
-            return View(seen_by(GOME2, fine := finer(cube)), fine)
+            return View(seen_by(GOME2, fine := finer(maps)), fine)
         # Interpolation would flatten the peaks that a footprint misses, and sigma with them.
         fine = kept(
-            functional.interpolate(x, (rows, columns), mode="nearest-exact") for x in _days(cube)
+            functional.interpolate(x, (rows, columns), mode="nearest-exact") for x in _days(maps)
         )
         return View(seen_by(GOME2, fine), fine, instrument=GOME2)
 
@@ -141,8 +141,8 @@ def make_views(series: Series, recipe: HistoryRecipe, folder: Path, on_step: OnS
     return views
 
 
-def _days(cube: Floats) -> Iterator[Tensor]:
-    return (torch.from_numpy(np.array(day, np.float32))[None, None] for day in cube)
+def _days(maps: Floats) -> Iterator[Tensor]:
+    return (torch.from_numpy(np.array(day, np.float32))[None, None] for day in maps)
 
 
 def _counted(maps: Iterable[Tensor], on_day: Callable[[int], None]) -> Iterator[Floats]:

@@ -13,7 +13,7 @@ from pipeline.home.inputs import Options
 from pipeline.home.kept_models import model_name
 from pipeline.home.priors import as_rgb
 from pipeline.prior.picture import read_picture
-from pipeline.read.formats import naming
+from pipeline.read.formats import errors_naming
 from pipeline.read.opening import open_unchecked
 from pipeline.regrid.cells import RegriddedFile
 
@@ -28,7 +28,7 @@ def fill_file(
     """The output keeps the input's coordinates, in the input's order."""
     source_path, target_path = paths
     model = registry.load(model_path)
-    with naming(source_path), open_unchecked(source_path, options) as source:
+    with errors_naming(source_path), open_unchecked(source_path, options) as source:
         grid, x, y = source.axes.as_grid(), source.axes.x, source.axes.y
         rgb = as_rgb(read_picture(prior_path, grid)) if prior_path else None
         filler = Filler(model, None if rgb is None else model.reduce_prior(rgb))

@@ -63,7 +63,7 @@ def is_remote(url: str) -> bool:
 
 
 @contextmanager
-def reaching(url: str) -> Iterator[None]:
+def storage_errors(url: str) -> Iterator[None]:
     """Turns failures of remote storage into `StorageError`, but not missing or damaged files."""
     try:
         yield
@@ -80,7 +80,7 @@ def reaching(url: str) -> Iterator[None]:
 def remote_files(url: str) -> Iterator[Any]:
     import fsspec  # noqa: PLC0415
 
-    with reaching(url):
+    with storage_errors(url):
         yield fsspec.url_to_fs(url, **UNCACHED)[0]
 
 

@@ -143,7 +143,9 @@ def _serve(module: str, pipe: Connection) -> None:
             with _deadline(signal.ITIMER_REAL, seconds):
                 reply = function(*arguments), None
         except Exception as error:  # noqa: BLE001
-            error.add_note(f"In a helper: {''.join(traceback.format_tb(error.__traceback__))}")
+            error.add_note(
+                f"In a worker process: {''.join(traceback.format_tb(error.__traceback__))}"
+            )
             reply = None, error
         with suppress(BrokenPipeError):
             pipe.send(reply)

@@ -18,7 +18,7 @@ from pipeline.core.files import replacing
 from pipeline.core.workers import cores
 from pipeline.home import kept_models, priors
 from pipeline.home.folder import Home
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.home.priors import as_rgb
 from pipeline.stores.queue import Pending
 
@@ -56,12 +56,12 @@ class Filler:
         return window, complete(self.model, window, self.reduced_prior)
 
 
-def current_method(home: Home) -> Method:
-    return Method(kept_models.current(home), home.record.prior)
+def current_method(home: Home) -> ModelAndPrior:
+    return ModelAndPrior(kept_models.current(home), home.record.prior)
 
 
 @lru_cache(maxsize=4)
-def load_filler(home: Home, method: Method) -> Filler:
+def load_filler(home: Home, method: ModelAndPrior) -> Filler:
     model = registry.load(kept_models.path_of(home, method.model))
     return Filler(model, _reduced_prior(home, method, model))
 
@@ -69,20 +69,20 @@ def load_filler(home: Home, method: Method) -> Filler:
 class PackedFillers:
     """Carries models and priors to a machine that lacks the home and may have another device."""
 
-    def __init__(self, home: Home, methods: Iterable[Method]) -> None:
+    def __init__(self, home: Home, methods: Iterable[ModelAndPrior]) -> None:
         self._parts = {
             x: (kept_models.path_of(home, x.model).read_bytes(), load_filler(home, x).reduced_prior)
             for x in methods
         }
 
-    def __call__(self, method: Method) -> Filler:
+    def __call__(self, method: ModelAndPrior) -> Filler:
         content, reduced_prior = self._parts[method]
         with NamedTemporaryFile() as file:
             Path(file.name).write_bytes(content)
             return Filler(registry.load(Path(file.name)), reduced_prior)
 
 
-def _reduced_prior(home: Home, method: Method, model: Model) -> Floats | None:
+def _reduced_prior(home: Home, method: ModelAndPrior, model: Model) -> Floats | None:
     if method.prior is None:
         return None
     reduced = home.path / "reduced-priors" / f"{method.model}.{method.prior}.npy"
@@ -95,10 +95,10 @@ def _reduced_prior(home: Home, method: Method, model: Model) -> Floats | None:
 def fill_days(
     batch: Sequence[Pending],
     satellites: Mapping[date, list[str]],
-    fillers: Callable[[Method], Filler],
+    fillers: Callable[[ModelAndPrior], Filler],
     read: Callable[[date, date], Measurements],
 ) -> list[FilledDay]:
-    by_method: dict[Method, list[date]] = {}
+    by_method: dict[ModelAndPrior, list[date]] = {}
     for each in batch:
         by_method.setdefault(each.method, []).append(each.day)
     filled = []
@@ -136,7 +136,7 @@ class FilledDay:
     day: date
     maps: Maps
     satellites: list[str]
-    method: Method
+    method: ModelAndPrior
     history_days: int
     # This checksum of the measurements, unlike one of the map, is free of the model's rounding.
     basis: str

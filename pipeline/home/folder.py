@@ -153,7 +153,7 @@ class Home:
     def lock(self, name: str) -> FileLock:
         return _lock(self.path, name)
 
-    def writing(self) -> AbstractContextManager[object]:
+    def writer_lock(self) -> AbstractContextManager[object]:
         return self.lock("writer")
 
     def check_screening(self) -> None:

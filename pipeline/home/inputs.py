@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
 from pipeline.core.errors import BadInputError, HomeError
-from pipeline.core.files import UNCACHED, checksum, move, reaching, write_text
+from pipeline.core.files import UNCACHED, checksum, move, storage_errors, write_text
 from pipeline.home.folder import FORMAT, Home
 
 # These are versions of the rules for reading a file. A home reads each input by the version that
@@ -83,7 +83,10 @@ def options_kept_beside(path: Path, input_id: str) -> Options:
     record = path.parent.parent / f"{input_id}.json"
     if path.parent.name != input_id or not record.exists():
         return Options()
-    return Entry.model_validate_json(record.read_bytes()).input.options
+    try:
+        return Entry.model_validate_json(record.read_bytes()).input.options
+    except ValidationError:
+        raise BadInputError(f"{record.name}, which holds its options, is damaged") from None
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class KeptInputs:
             return self.home.path / "inputs"
         from upath import UPath  # noqa: PLC0415
 
-        with self._reaching():
+        with self._storage_errors():
             return cast("Path", UPath(url.rstrip("/"), protocol="s3", **UNCACHED))
 
     def place(self, kept: Input) -> Path:
@@ -108,7 +111,7 @@ class KeptInputs:
         """An input in a bucket is downloaded, and that copy lasts only for the next few calls."""
         path: Any = self.place(kept)
         try:
-            with self._reaching():
+            with self._storage_errors():
                 status = path.stat()
                 if self.home.settings.inputs_url:
                     return Path(_fetched(path, status.as_info()["ETag"]).name, kept.name)
@@ -123,7 +126,7 @@ class KeptInputs:
             return False
 
     def ids(self) -> set[str]:
-        with self._reaching():
+        with self._storage_errors():
             return {path.stem for path in self.folder.glob("*/[!.]*.json")}
 
     def entries(self, ids: Iterable[str] | None = None) -> list[Entry]:
@@ -141,7 +144,7 @@ class KeptInputs:
     def keep(self, entry: Entry, copy: Path) -> None:
         """Moves the file in, and then writes the entry that makes it an input of the home."""
         target: Any = self.place(entry.input)
-        with self._reaching():
+        with self._storage_errors():
             if self.home.settings.inputs_url:
                 target.fs.put_file(str(copy), target.path)
             else:
@@ -160,7 +163,7 @@ class KeptInputs:
         if self.home.settings.inputs_url is None:
             return True
         try:
-            with self._reaching():
+            with self._storage_errors():
                 owner = _Owner.model_validate_json((self.folder / _OWNER).read_bytes())
         except FileNotFoundError:
             return False
@@ -181,7 +184,7 @@ class KeptInputs:
 
     def _read(self, input_id: str) -> Entry:
         try:
-            with self._reaching():
+            with self._storage_errors():
                 return Entry.model_validate_json(self._entry_file(input_id).read_bytes())
         except ValidationError:
             raise HomeError(
@@ -190,15 +193,15 @@ class KeptInputs:
             ) from None
 
     def _write(self, path: Path, content: BaseModel) -> None:
-        with self._reaching():
+        with self._storage_errors():
             # A bucket replaces an object atomically, while a disk needs a temporary file.
             if self.home.settings.inputs_url:
                 path.write_text(content.model_dump_json(), "utf-8")
             else:
                 write_text(path, content.model_dump_json())
 
-    def _reaching(self) -> AbstractContextManager[None]:
-        return reaching(self.home.settings.inputs_url or "")
+    def _storage_errors(self) -> AbstractContextManager[None]:
+        return storage_errors(self.home.settings.inputs_url or "")
 
 
 # A gridded file of many years is read again for each batch of days.

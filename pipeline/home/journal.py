@@ -12,7 +12,7 @@ from pipeline.home.folder import Home
 _NAME = "published.jsonl"
 
 
-def append(home: Home, day: date, method: Method) -> None:
+def append(home: Home, day: date, method: ModelAndPrior) -> None:
     now = days.now().isoformat(timespec="seconds")
     line = json.dumps({"day": str(day), "model": method.model, "prior": method.prior, "at": now})
     with (home.path / _NAME).open("a+b") as file:
@@ -23,16 +23,18 @@ def append(home: Home, day: date, method: Method) -> None:
         os.fsync(file.fileno())
 
 
-def latest_methods(home: Home) -> dict[date, Method]:
+def latest_methods(home: Home) -> dict[date, ModelAndPrior]:
     path, methods = home.path / _NAME, {}
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):
             entry = json.loads(line)
-            methods[date.fromisoformat(entry["day"])] = Method(entry["model"], entry["prior"])
+            methods[date.fromisoformat(entry["day"])] = ModelAndPrior(
+                entry["model"], entry["prior"]
+            )
     return methods
 
 
 @dataclass(frozen=True)
-class Method:
+class ModelAndPrior:
     model: str
     prior: str | None

@@ -19,7 +19,7 @@ from pipeline.core.errors import No2fillError
 from pipeline.core.grid import Grid
 from pipeline.fill.filler import Filler, SlidingReader, load_filler
 from pipeline.home.folder import Home
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.home.kept_models import model_name, path_of
 from pipeline.learn.series import DailySeries
 
@@ -68,7 +68,7 @@ def baseline_candidates(daily: DailySeries) -> list[Candidate]:
     ]
 
 
-def home_candidate(home: Home, method: Method) -> Candidate:
+def home_candidate(home: Home, method: ModelAndPrior) -> Candidate:
     learnt_from = registry.training_data(path_of(home, method.model))
     return Candidate(method.model, load_filler(home, method), learnt_from)
 

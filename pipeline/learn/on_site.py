@@ -16,7 +16,7 @@ from pipeline.core import days
 from pipeline.core.errors import NothingToLearnError
 from pipeline.home import kept_models
 from pipeline.home.folder import Home
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.home.kept_models import Verdict, add_verdict
 from pipeline.learn.evaluation import (
     BARNES,
@@ -42,7 +42,7 @@ _LEAST_SCORED_DAYS = 7
 _LEAST_GAIN = 0.01
 # The footprints' own noise is about three quarters of an MSE, and no model can lower that part.
 _LEAST_COARSE_GAIN = _LEAST_GAIN / 4
-_MOST_CHANCE = 0.05
+_SIGNIFICANCE_LEVEL = 0.05
 _COVERAGE, _COVERAGE_TOLERANCE, _MOST_COVERAGE_LOST = 0.9, 0.03, 0.02
 
 
@@ -107,7 +107,7 @@ def score_candidate(data: LearningData, candidate: str, on_step: OnStep) -> Resu
     """Scores it, the current model and Barnes under the same gaps, with the current prior."""
     home, prior = data.home, data.daily.prior.name if data.daily.prior else None
     names = dict.fromkeys((candidate, data.current))
-    candidates = [home_candidate(home, Method(name, prior)) for name in names]
+    candidates = [home_candidate(home, ModelAndPrior(name, prior)) for name in names]
     candidates.append(barnes_candidate(data.daily))
     period = data.test_days[0], data.test_days[-1]
     plans = (plan_trials(data.daily, candidates, period, seed=x) for x in range(_COVERS_PER_DAY))
@@ -128,7 +128,7 @@ def objection(
             return shortfall
     # Errors within a day are correlated, across cells and covers, so each day is one sample.
     paired = (_daily_squared_errors(results, name) for name in (candidate, current))
-    if not stats.wilcoxon(*paired, alternative="less").pvalue < _MOST_CHANCE:
+    if not stats.wilcoxon(*paired, alternative="less").pvalue < _SIGNIFICANCE_LEVEL:
         return f"its lead over {current} could be chance"
     coverage, before = (results.scores[x].get("within_90", 0) for x in (candidate, current))
     allowed = max(_COVERAGE_TOLERANCE, abs(before - _COVERAGE) + _MOST_COVERAGE_LOST)
@@ -148,7 +148,7 @@ def _shortfall(results: Results, candidate: str, rival: str, gain: float) -> str
 def decide(data: LearningData, candidate: str, results: Results) -> Verdict:
     gain = _LEAST_COARSE_GAIN if data.daily.is_coarse else _LEAST_GAIN
     refusal = objection(results, candidate, data.current, gain)
-    with data.home.writing():
+    with data.home.writer_lock():
         home = Home.open(data.home.path)
         chosen = kept_models.configured(home), kept_models.current(home)
         if chosen != (data.parent, data.current):

@@ -34,7 +34,10 @@ Scores = dict[str, dict[str, float]]
 
 def results_table(results: Results, daily: DailySeries) -> str:
     """The table is in Markdown."""
-    rows = [["Method", *(title for title, _ in _COLUMNS.values())], ["---"] * (len(_COLUMNS) + 1)]
+    rows = [
+        ["ModelAndPrior", *(title for title, _ in _COLUMNS.values())],
+        ["---"] * (len(_COLUMNS) + 1),
+    ]
     for name, scores in results.scores.items():
         figures = (
             format(scores[x], style) if x in scores else "" for x, (_, style) in _COLUMNS.items()

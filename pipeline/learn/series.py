@@ -20,7 +20,7 @@ from pipeline.home.inputs import Options
 from pipeline.home.priors import as_rgb
 from pipeline.prior.picture import read_picture
 from pipeline.read import instruments
-from pipeline.read.formats import naming
+from pipeline.read.formats import errors_naming
 from pipeline.stores.map_store import MapStore
 
 _KM_PER_DEGREE = 111.2
@@ -83,7 +83,7 @@ def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
 
     with ExitStack() as stack:
-        with naming(path):
+        with errors_naming(path):
             source = stack.enter_context(open_unchecked(path, options))
             grid = source.axes.as_grid()
             file = RegriddedFile(source, grid)
@@ -91,7 +91,7 @@ def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
             instrument = (
                 instruments.settle_name(source.instrument, options.instrument) if named else None
             )
-        held, read = list(file.steps_by_day), naming(path)(file.read_days)
+        held, read = list(file.steps_by_day), errors_naming(path)(file.read_days)
         yield DailySeries(
             path.resolve().name, grid, instrument, held, read, quantity=source.quantity
         )

@@ -14,7 +14,7 @@ from models.scoring import Trial
 from pipeline.core import days
 from pipeline.day import Stores
 from pipeline.fill.filler import SlidingReader
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.learn.evaluation import (
     Candidate,
     Plan,
@@ -25,7 +25,7 @@ from pipeline.learn.evaluation import (
 )
 from pipeline.learn.series import DailySeries, of_home
 from pipeline.read import instruments
-from pipeline.regrid.merge import measure
+from pipeline.regrid.merge import regrid_days
 from pipeline.stores import catalogue
 
 # A score costs several fills, so only the last days of a long backfill are scored.
@@ -40,7 +40,7 @@ _COLUMNS = ("day", "model", "cells", *_ERRORS, *_SATELLITES)
 Row = dict[str, object]
 
 
-def unscored(stores: Stores) -> dict[date, Method]:
+def unscored(stores: Stores) -> dict[date, ModelAndPrior]:
     """Finds the latest days whose maps have changed since they were scored, if they ever were."""
     query = text("""
         select day, d.model, d.prior
@@ -52,10 +52,10 @@ def unscored(stores: Stores) -> dict[date, Method]:
     """)
     with stores.engine.connect() as connection:
         rows = connection.execute(query, {"count": _LATEST_DAYS})
-        return {row.day: Method(row.model, row.prior) for row in rows}
+        return {row.day: ModelAndPrior(row.model, row.prior) for row in rows}
 
 
-def score(stores: Stores, methods: dict[date, Method]) -> None:
+def score(stores: Stores, methods: dict[date, ModelAndPrior]) -> None:
     """Writes each day's scores to `no2.skill`. Call this under the writer lock."""
     daily = of_home(stores.home.path)
     insert = text(f"""
@@ -123,7 +123,7 @@ def _between_satellites(stores: Stores, day: date) -> Row:
     if not names[1:]:
         return {}
     older, newer = (
-        measure(stores.home, {day: granules}, instruments.of_home(stores.home)).cells[day].no2
+        regrid_days(stores.home, {day: granules}, instruments.of_home(stores.home)).cells[day].no2
         for granules in ([x for x in inputs if x.satellite == name] for name in names)
     )
     difference = (newer - older)[np.isfinite(newer - older)].astype(np.float64)

@@ -22,7 +22,7 @@ from pipeline.home.inputs import KeptInputs, Options
 from pipeline.learn.series import of_file
 from pipeline.operate.concerns import free_gb
 from pipeline.polling import source_of
-from pipeline.prior.scenes import is_in_view, last_day_out, midday
+from pipeline.prior.scenes import is_in_view, latest_available_day, midday
 from pipeline.read import instruments
 from pipeline.read.formats import is_zip, unzip
 from pipeline.stores.database import as_reader, open_database
@@ -76,7 +76,7 @@ def _account(home: Home, granule: Path) -> Findings:
 
 def _licence(home: Home, fetcher: Fetcher, collection: str) -> Findings:
     store = DataStore.of(home, collection)
-    day = last_day_out(home.grid, home.settings.seviri_delay_hours)
+    day = latest_available_day(home.grid, home.settings.seviri_delay_hours)
     slot = midday(day, home.grid)
     if listed := fetcher.with_source(store).search(slot, slot + timedelta(minutes=10)):
         fetcher.call(store.try_licence, listed[0])

@@ -26,7 +26,7 @@ _NEW_STORE = "rebuilding.zarr"
 
 def rebuild(engine: Engine, home: Home, on_step: OnStep) -> Counter[Change]:
     """The maps go into one transaction and into a second Zarr store, which is then swapped in."""
-    with home.writing():
+    with home.writer_lock():
         if (before := home.record.contents) is None:
             raise HomeError(f"the home {home.path} holds no input to rebuild from")
         contents = before.model_copy(update={"screening": home.settings.screening})
@@ -47,7 +47,8 @@ def rebuild(engine: Engine, home: Home, on_step: OnStep) -> Counter[Change]:
             zarr_store.delete(home, _NEW_STORE)
             raise
 
-        # From here on, a crash leaves the generations unequal, and the next run finishes the work.
+        # From here on, a crash leaves the generations unequal, and the next run finishes the
+        # work. If the screening was changed, that run has to be another rebuild.
         home.update(contents=contents, generation=generation)
         for entry in rescreened:
             KeptInputs(home).record(entry)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -141,7 +141,10 @@ def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str
     # Each channel has its own file, so that one set up later still hears of existing concerns.
     path = home.servers / "alerts" / f"{channel.replace('/', '.')}.json"
     with home.lock("alerts"):
-        before: dict[str, str] = json.loads(path.read_bytes()) if path.exists() else {}
+        before: dict[str, str] = {}
+        # If the file is damaged, an alert that is sent twice is better than none.
+        with suppress(FileNotFoundError, ValueError):
+            before = json.loads(path.read_bytes())
         standing = _standing(home, Status.of(place), before)
         raised = {key: words for key, words in standing.items() if key not in before}
         cleared = [key for key in before if key not in standing]

@@ -17,11 +17,11 @@ from pipeline.fill.filler import basis, daily_digests
 from pipeline.home import journal, kept_models, priors
 from pipeline.home.folder import Home
 from pipeline.home.inputs import KeptInputs
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.home.zone_file import read_zone_file
 from pipeline.publish.encoding import encode_blocks
 from pipeline.publish.maps import agree, read_day
-from pipeline.regrid.merge import measure_in_workers
+from pipeline.regrid.merge import regrid_in_workers
 from pipeline.stores import catalogue
 from pipeline.stores.map_store import MapStore
 from pipeline.sync import unrecorded_inputs
@@ -80,14 +80,14 @@ def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
         result = Verification(list(damaged_files(connection, home)))
         known = {day for entry in KeptInputs(home).entries() for day in entry.days}
         known |= set(connection.scalars(text("select day from no2.days")))
-    with home.writing(), engine.connect() as connection:
+    with home.writer_lock(), engine.connect() as connection:
         for entry in unrecorded_inputs(connection, home):
             result.faults[f"the database has not recorded {entry.input.name}"] = entry.days
     period = days.between(min(known), max(known)) if known and not result.lost else []
     audit = _Audit(home, MapStore(home), journal.latest_methods(home), result)
     for batch in days.batches(period, home.grid.days_per_batch):
         # The lock is taken for a batch at a time, so that the service can go on in between.
-        with home.writing(), engine.connect() as connection:
+        with home.writer_lock(), engine.connect() as connection:
             for day, fault in audit.batch(connection, batch):
                 result.faults.setdefault(fault, []).append(day)
         on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
@@ -98,7 +98,7 @@ def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
 class _Audit:
     home: Home
     maps: MapStore
-    methods: dict[date, Method]
+    methods: dict[date, ModelAndPrior]
     result: Verification
 
     def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
@@ -110,7 +110,7 @@ class _Audit:
         """)
         rows = connection.execute(query, {"days": list(batch)}).all()
         lead = max(row.history_days or 0 for row in rows)
-        regridded = measure_in_workers(self.home, catalogue.inputs_of(connection, batch))
+        regridded = regrid_in_workers(self.home, catalogue.inputs_of(connection, batch))
         try:
             stored = self.maps.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
             filled = self.maps.read_filled(batch[0], batch[-1])

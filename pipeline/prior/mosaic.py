@@ -61,7 +61,7 @@ def install(home: Home, mosaic: Mosaic, in_place_of: str | None) -> str:
     origin = priors.Origin(
         source=f"{'simulated ' * mosaic.simulated}SEVIRI natural colour", scenes=mosaic.slots
     )
-    with home.writing():
+    with home.writer_lock():
         if home.record.prior != in_place_of:
             raise HomeError("a prior was imported during this build, and it stays")
         return install_prior(home, mosaic.picture, origin)

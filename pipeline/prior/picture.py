@@ -10,11 +10,11 @@ from rasterio.warp import transform_bounds
 
 from models.interface import Floats
 from pipeline.core.errors import BadInputError
-from pipeline.core.grid import CRS, Grid
+from pipeline.core.grid import CRS, TURNS_DEGREES, Grid
 from pipeline.home import priors
 from pipeline.home.folder import Home
 from pipeline.home.priors import Picture, as_picture
-from pipeline.read.formats import Format, detect, naming, refusing_damage
+from pipeline.read.formats import Format, detect, errors_naming, refusing_damage
 from pipeline.read.geotiff import open_georeferenced
 from pipeline.stores.zarr_store import write_prior_store
 
@@ -24,7 +24,7 @@ _WHITES = (1, 255, 10_000, 65_535)
 
 
 def read_picture(path: Path, grid: Grid) -> Picture:
-    with naming(path), refusing_damage():
+    with errors_naming(path), refusing_damage():
         if detect(path) is not Format.GEOTIFF:
             raise BadInputError("it is not a GeoTIFF")
         with open_georeferenced(path) as raster:
@@ -40,7 +40,7 @@ def read_picture(path: Path, grid: Grid) -> Picture:
 
 def install_prior(home: Home, picture: Picture, origin: priors.Origin) -> str:
     """Makes the picture the prior of the maps to come, and returns its name."""
-    with home.writing():
+    with home.writer_lock():
         name = priors.keep(home, picture, origin)
         write_prior_store(home, name)
         home.update(prior=name)
@@ -55,7 +55,7 @@ def _warp(raster: DatasetReader, grid: Grid) -> Floats:
     west, south, east, north = transform_bounds(raster.crs, CRS, *raster.bounds)
     coarser = abs(north - south) / raster.height > 1.01 * grid.lat_step
     rgb = np.full((len(bands), *grid.shape), np.nan, np.float32)
-    for turn in (0, 360, -360):
+    for turn in sorted(TURNS_DEGREES, key=abs):
         if turn and not (grid.west + turn < east and grid.east + turn > west):
             continue
         with WarpedVRT(

@@ -44,7 +44,7 @@ def midday(day: date, grid: Grid) -> datetime:
     return days.midnight(day) + timedelta(hours=round(12 - _middle(grid)[0] / 15))
 
 
-def last_day_out(grid: Grid, delay_hours: float) -> date:
+def latest_available_day(grid: Grid, delay_hours: float) -> date:
     """Gives the latest day whose midday scene is at least `delay_hours` old."""
     limit = days.now() - timedelta(hours=delay_hours)
     return limit.date() - (midday(limit.date(), grid) > limit) * days.ONE_DAY

@@ -18,7 +18,7 @@ from pipeline.core.grid import Grid
 from pipeline.fill.filler import FilledDay
 from pipeline.home import journal
 from pipeline.home.folder import Home
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.publish.encoding import decode_tiles, encode_blocks, encode_tiles
 from pipeline.stores import catalogue, queue
 
@@ -81,7 +81,7 @@ def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool 
 
 def _is_unchanged(connection: Connection, home: Home, old: Row[Any], filled: FilledDay) -> bool:
     """Rounding alone can change the measurements' checksum, so then the maps are compared."""
-    if (Method(old.model, old.prior), old.satellites) != (filled.method, filled.satellites):
+    if (ModelAndPrior(old.model, old.prior), old.satellites) != (filled.method, filled.satellites):
         return False
     if old.basis == filled.basis:
         return True
@@ -102,12 +102,12 @@ def agree(one: Maps | Measurements, other: Maps | Measurements, molecules_cm2: f
     )
 
 
-def unlike_the_journal(connection: Connection, home: Home) -> dict[date, Method]:
+def days_unlike_journal(connection: Connection, home: Home) -> dict[date, ModelAndPrior]:
     """Finds the days for which the home names another model or prior than the database does."""
     query = text(
         "select day, model, prior from no2.days where day not in (select day from no2.pending)"
     )
-    published = {row.day: Method(row.model, row.prior) for row in connection.execute(query)}
+    published = {row.day: ModelAndPrior(row.model, row.prior) for row in connection.execute(query)}
     methods = journal.latest_methods(home)
     return {day: method for day, method in methods.items() if published.get(day, method) != method}
 
@@ -183,7 +183,7 @@ class PublishedDay:
     day: date
     maps: Maps
     provisional: bool
-    method: Method
+    method: ModelAndPrior
 
 
 def mapped_days(connection: Connection, first: date, last: date) -> list[date]:
@@ -202,7 +202,7 @@ def read_day(connection: Connection, grid: Grid, day: date) -> PublishedDay:
     if not rows:
         raise no_map(connection, str(day))
     maps = decode_tiles([row.tile_bytes for row in rows], grid)
-    return PublishedDay(day, maps, rows[0].provisional, Method(rows[0].model, rows[0].prior))
+    return PublishedDay(day, maps, rows[0].provisional, ModelAndPrior(rows[0].model, rows[0].prior))
 
 
 def no_map(connection: Connection, period: str) -> HomeError:

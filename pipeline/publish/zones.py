@@ -14,32 +14,32 @@ def add(
 ) -> list[str]:
     """Returns the names that were left out for being off the grid."""
     zones = {name: Zone(file=file, shape=shape) for name, shape in shapes.items()}
-    with home.writing(), engine.begin() as connection:
+    with home.writer_lock(), engine.begin() as connection:
         kept = _kept(connection, home)
         changed = [name for name, x in zones.items() if kept.get(name, x).shape != x.shape]
         if changed and not replace:
             raise BadInputError(
                 f"the zone {changed[0]!r} exists with another shape; pass --replace, or rename it"
             )
-        off_grid = _follow(connection, kept | zones)
+        off_grid = _sync_database(connection, kept | zones)
         if len(off_grid) == len(zones):
             raise BadInputError(
                 f"none of its shapes is on the grid ({home.grid}); check its CRS, and that "
                 "longitude comes first"
             )
         kept |= {name: zone for name, zone in zones.items() if name not in off_grid}
-        _follow(connection, kept)
+        _sync_database(connection, kept)
         write_zone_file(home, kept)
     return off_grid
 
 
 def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
-    with home.writing(), engine.begin() as connection:
+    with home.writer_lock(), engine.begin() as connection:
         kept = _kept(connection, home)
         for name in set(names):
             if kept.pop(name, None) is None:
                 raise HomeError(f"there is no zone named {name!r}; no2.zones lists them")
-        _follow(connection, kept)
+        _sync_database(connection, kept)
         write_zone_file(home, kept)
 
 
@@ -47,8 +47,8 @@ def restore(connection: Connection, home: Home, anew: bool = False) -> None:
     """Makes the database's zones match the home's. Call this under the writer lock."""
     kept = _kept(connection, home)
     if anew:
-        _follow(connection, {})
-    _follow(connection, kept)
+        _sync_database(connection, {})
+    _sync_database(connection, kept)
 
 
 def _kept(connection: Connection, home: Home) -> dict[str, Zone]:
@@ -60,7 +60,7 @@ def _kept(connection: Connection, home: Home) -> dict[str, Zone]:
     return read_zone_file(home)
 
 
-def _follow(connection: Connection, zones: Mapping[str, Zone]) -> list[str]:
+def _sync_database(connection: Connection, zones: Mapping[str, Zone]) -> list[str]:
     """Makes the database hold exactly these zones, except those off the grid, which it returns."""
     held = {
         x.name: x.source for x in connection.execute(text("select name, source from no2.zones"))

@@ -43,7 +43,7 @@ def refusing_damage() -> Iterator[None]:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInputError as error:

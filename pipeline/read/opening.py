@@ -11,7 +11,7 @@ from pipeline.core.grid import Grid
 from pipeline.core.settings import Quantity
 from pipeline.home.inputs import Options
 from pipeline.read import instruments
-from pipeline.read.formats import Format, detect, naming, refusing_damage
+from pipeline.read.formats import Format, detect, errors_naming, refusing_damage
 from pipeline.read.geotiff import geotiff_axes, open_geotiff
 from pipeline.read.gridded import Gridded
 from pipeline.read.netcdf import netcdf_axes, open_netcdf
@@ -42,7 +42,7 @@ def _probe(path: Path) -> None:
 
 
 def grid_like(path: Path) -> Grid:
-    with naming(path), refusing_damage():
+    with errors_naming(path), refusing_damage():
         _probe(path)
         read_axes = geotiff_axes if _gridded_format(path) is Format.GEOTIFF else netcdf_axes
         return read_axes(path).as_grid()

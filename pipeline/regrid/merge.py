@@ -29,16 +29,16 @@ type Inputs = Mapping[date, Sequence[Input]]
 
 
 @dataclass(frozen=True)
-class Measured:
+class RegriddedDays:
     """Holds each day's cells, and the satellites whose granules gave measurements."""
 
     cells: dict[date, Measurements]
     satellites: dict[date, list[str]]
 
 
-def measure(home: Home, inputs: Inputs, instrument: Instrument | None) -> Measured:
+def regrid_days(home: Home, inputs: Inputs, instrument: Instrument | None) -> RegriddedDays:
     """Granules come first. Each gridded file then supplies the cells that are still unobserved."""
-    measured, days_of_gridded = Measured({}, {}), dict[Input, list[date]]()
+    measured, days_of_gridded = RegriddedDays({}, {}), dict[Input, list[date]]()
     for day, of_day in inputs.items():
         granules = _best_first(each for each in of_day if each.kind != GRIDDED)
         measured.cells[day], measured.satellites[day] = (
@@ -58,16 +58,16 @@ def measure(home: Home, inputs: Inputs, instrument: Instrument | None) -> Measur
     return measured
 
 
-def measure_in_workers(home: Home, inputs: Inputs) -> Measured:
-    """Does the same as `measure`, with a share of the days on each core."""
+def regrid_in_workers(home: Home, inputs: Inputs) -> RegriddedDays:
+    """Does the same as `regrid_days`, with a share of the days on each core."""
     instrument = instruments.of_home(home)
 
-    def measure_in(worker: Worker, some: Sequence[date]) -> Measured:
-        return worker.call(measure, home, {day: inputs[day] for day in some}, instrument)
+    def regrid_in(worker: Worker, some: Sequence[date]) -> RegriddedDays:
+        return worker.call(regrid_days, home, {day: inputs[day] for day in some}, instrument)
 
-    whole = Measured({}, {})
+    whole = RegriddedDays({}, {})
     for part in share_among_workers(
-        measure_in, days.batches([*inputs], ceil(len(inputs) / cores()))
+        regrid_in, days.batches([*inputs], ceil(len(inputs) / cores()))
     ):
         whole.cells.update(part.cells)
         whole.satellites.update(part.satellites)

@@ -154,8 +154,8 @@ class Portal:
 
 
 class StandIn:
-    def __init__(self, holdings: SimulatedProducts) -> None:
-        self.holdings = holdings
+    def __init__(self, products: SimulatedProducts) -> None:
+        self.products = products
         self.portal = Portal()
         self._listed: dict[str, Callable[[], Listing]] = {}
 
@@ -193,7 +193,7 @@ class StandIn:
             for key in ("dtstart", "dtend")
         )
         box = [float(edge) for edge in query["bbox"].split(",")] if "bbox" in query else []
-        found = self.holdings.search(query["pi"], start, end, box)
+        found = self.products.search(query["pi"], start, end, box)
         if query.get("sort") != "start,time,1":
             found.reverse()
         features = []

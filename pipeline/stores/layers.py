@@ -45,13 +45,13 @@ class Layer:
 
 def add(engine: Engine, home: Home, layer: Layer) -> bool:
     """Returns whether the layer holds a map yet."""
-    with home.writing(), engine.begin() as connection:
+    with home.writer_lock(), engine.begin() as connection:
         home.update(layers=sorted({*home.record.layers, str(layer)}))
         return _refresh(connection, layer)
 
 
 def remove(engine: Engine, home: Home, layer: Layer) -> None:
-    with home.writing(), engine.begin() as connection:
+    with home.writer_lock(), engine.begin() as connection:
         if str(layer) not in home.record.layers:
             raise HomeError(f"there is no layer for {layer}; raster_columns lists them")
         # Maps cannot be published while this waits for someone who has the layer open.

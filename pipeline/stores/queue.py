@@ -8,13 +8,13 @@ from itertools import groupby
 from sqlalchemy import Connection, text
 
 from pipeline.core.days import ORIGIN
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 
 
 @dataclass(frozen=True)
 class Pending:
     day: date
-    method: Method
+    method: ModelAndPrior
 
 
 def add(connection: Connection, changes: Sequence[tuple[date, str]]) -> None:
@@ -38,7 +38,7 @@ def add(connection: Connection, changes: Sequence[tuple[date, str]]) -> None:
     )
 
 
-def pin(connection: Connection, day: date, method: Method, cause: str) -> None:
+def pin(connection: Connection, day: date, method: ModelAndPrior, cause: str) -> None:
     """Queue a day to be made with this model and prior, whichever it had."""
     connection.execute(
         text("""
@@ -52,7 +52,7 @@ def pin(connection: Connection, day: date, method: Method, cause: str) -> None:
 
 
 def batches(
-    connection: Connection, span_days: int, current: Callable[[], Method]
+    connection: Connection, span_days: int, current: Callable[[], ModelAndPrior]
 ) -> list[list[Pending]]:
     """Batches go oldest first, since later days depend on earlier. A final day keeps its method.
 
@@ -70,7 +70,7 @@ def batches(
     if not rows:
         return []
     usual = current()
-    pending = [Pending(x.day, Method(x.model, x.prior) if x.model else usual) for x in rows]
+    pending = [Pending(x.day, ModelAndPrior(x.model, x.prior) if x.model else usual) for x in rows]
     if (pending[-1].day - pending[0].day).days < span_days:
         return [pending]
     return [list(x) for _, x in groupby(pending, lambda x: (x.day - ORIGIN).days // span_days)]

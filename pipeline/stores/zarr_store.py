@@ -14,7 +14,7 @@ from zarr.storage import FsspecStore
 
 from models.interface import PRIOR_ZOOM, TILE_CELLS
 from pipeline.core.errors import HomeError, StorageError, UnreadableStoreError
-from pipeline.core.files import UNCACHED, is_remote, reaching, remote_files
+from pipeline.core.files import UNCACHED, is_remote, remote_files, storage_errors
 from pipeline.core.grid import Grid
 from pipeline.home.folder import Home
 from pipeline.home.priors import as_rgb, load, origin
@@ -30,7 +30,7 @@ PRIOR_STORE = "prior.zarr"
 @contextmanager
 def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator[zarr.Group]:
     """Opens the store unless it is another home's. Only the mode "a" creates it."""
-    with reaching(home.zarr_url):
+    with storage_errors(home.zarr_url):
         try:
             # zarr would parse a string as a URL, and drop all after a # or a ?.
             url = f"{home.zarr_url}/{name}"

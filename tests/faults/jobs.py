@@ -34,7 +34,7 @@ def prior(home, _):
 
 
 def promotion(home, _):
-    with home.writing():
+    with home.writer_lock():
         kept_models.promote(home, registry.find("paper"))
     maps.refill(home.path, DAY, LAST)
 

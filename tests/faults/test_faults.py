@@ -32,7 +32,7 @@ KILLS_PER_ROUND = 4
 
 @pytest.fixture
 def harness(new_home, stand_in, external, tmp_path, prefect):
-    stand_in.holdings.clock = lambda: days.midnight(day(6))
+    stand_in.products.clock = lambda: days.midnight(day(6))
     files = [x for n in range(5) for x in granules(tmp_path / "in", day(n))]
     yield (made := Harness(new_home, files, external, tmp_path / "jobs.log"))
     for process in made.started:
@@ -176,9 +176,9 @@ def test_the_data_store_misbehaves(harness, rounds, only_long, stand_in, monkeyp
 
 def test_kill_9_of_serve(harness, rounds, only_long, stand_in, external):
     last = days.now().date() - days.ONE_DAY
-    stand_in.holdings.oldest = days.midnight(last - 3 * days.ONE_DAY)
-    stand_in.holdings.clock = lambda: days.midnight(last + days.ONE_DAY)
-    backfill((clean := harness.home_for(None)).path, stand_in.holdings.oldest.date(), last)
+    stand_in.products.oldest = days.midnight(last - 3 * days.ONE_DAY)
+    stand_in.products.clock = lambda: days.midnight(last + days.ONE_DAY)
+    backfill((clean := harness.home_for(None)).path, stand_in.products.oldest.date(), last)
     home = harness.home_for(None)
     quiet = {"NO2FILL_PRIOR_MONTHLY": "false", "NO2FILL_LEARNING_WEEKLY": "false"}
     variables = os.environ | external | quiet | {"NO2FILL_HOME": str(home.path)}

@@ -20,7 +20,7 @@ from pipeline.home.inputs import Options
 from pipeline.read import labels
 from pipeline.read.gome2 import GOME2
 from pipeline.read.shapes import ZoneOptions, read_zones
-from pipeline.regrid.merge import measure
+from pipeline.regrid.merge import regrid_days
 from tests.support.files import DAY, SMALL, dataset, field, geotiff, granules, zone_file
 
 FILES_PER_ROUND = 40
@@ -109,7 +109,7 @@ def test_inputs(tmp_path, rounds, monkeypatch, make, spoil):
     assert all(reasons)
     for entry in filter(None, (each.new_entry for each in outcomes)):
         assert 0 <= entry.input.revision < 2**63
-        for cells in measure(
+        for cells in regrid_days(
             home, {day: [entry.input] for day in entry.days}, GOME2
         ).cells.values():
             assert not (abs(cells.no2) > 1.01 * units.LARGEST_MOLECULES_CM2).any()

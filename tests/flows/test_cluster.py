@@ -40,8 +40,8 @@ def test_a_backfill_that_loses_a_worker_gives_the_maps_of_one_process(
 ):
     # Three batches, each of which looks back on those before it.
     last, kept = day(70), {0, 1, 20, 35, 36, 69, 70}
-    stand_in.holdings.clock = lambda: days.midnight(day(72))
-    stand_in.holdings.withheld = {x for n in {*range(72)} - kept for x in passes(day(n))}
+    stand_in.products.clock = lambda: days.midnight(day(72))
+    stand_in.products.withheld = {x for n in {*range(72)} - kept for x in passes(day(n))}
     alone, spread, log = new_home(), new_home(), tmp_path / "dask.log"
     with dask_cluster(server_home, log, s3[1]) as (address, workers):
         with pytest.raises(Exception, match="lists no granule"):

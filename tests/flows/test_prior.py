@@ -20,7 +20,7 @@ from tests.support.files import DAY, SMALL, day
 from tests.support.jobs import backfill
 from tests.support.service import rows
 
-pytestmark = pytest.mark.usefixtures("prefect", "evening")
+pytestmark = pytest.mark.usefixtures("prefect", "evening", "lasting_workers")
 
 ORDER = in_order_of_choice(SMALL, day(9), 10, ())
 
@@ -47,7 +47,7 @@ def imported(home):
 
 
 def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in, evening):
-    stand_in.holdings.slot_interval = timedelta(minutes=15)
+    stand_in.products.slot_interval = timedelta(minutes=15)
     summary = build_prior(home.path)
     assert stand_in.downloads == products(*ORDER[:3])
     assert sorted(x.suffix for x in (home.path / "scenes").iterdir()) == [".npz"] * 3
@@ -95,15 +95,15 @@ def test_a_prior_that_is_imported_during_a_build_stays(home, stand_in):
 
 
 def test_days_with_no_mask_or_a_bad_scene_give_way_to_others(home, stand_in):
-    stand_in.holdings.withheld.add((CLOUD_MASKS, ORDER[0]))
-    stand_in.holdings.replaced[SCENES, ORDER[1]] = zipped("scene.txt", b"")
+    stand_in.products.withheld.add((CLOUD_MASKS, ORDER[0]))
+    stand_in.products.replaced[SCENES, ORDER[1]] = zipped("scene.txt", b"")
     summary = build_prior(home.path)
     assert stand_in.downloads == products(*ORDER[1:5])
     assert f"Skipped {ORDER[1]:%F} 12:00: its archive holds 0 .nat files" in summary
 
 
 def test_a_build_gives_up_before_downloading_every_bad_scene(home, stand_in):
-    stand_in.holdings.replaced = {(SCENES, slot): b"no zip" for slot in ORDER}
+    stand_in.products.replaced = {(SCENES, slot): b"no zip" for slot in ORDER}
     with pytest.raises(No2fillError, match="only 0 of 3 midday scenes"):
         build_prior(home.path)
     assert len(stand_in.downloads) == 2 * 4

@@ -47,7 +47,7 @@ def test_polls_are_named_and_reported_and_an_idle_one_is_quiet(home, stand_in, s
     set_day(1)
     poll(home.path)
     set_day(2)
-    stand_in.holdings.replaced[passes(day(2), home.grid)[0]] = b"BUFR and so on"
+    stand_in.products.replaced[passes(day(2), home.grid)[0]] = b"BUFR and so on"
     with pytest.raises(IncompleteError):
         poll(home.path)
     assert "published: 2025-06-03" in capsys.readouterr().out

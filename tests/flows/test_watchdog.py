@@ -8,6 +8,8 @@ from pipeline.operate.concerns import counting_failures
 from pipeline.simulator.stand_in import SEARCH, Reply
 from tests.support.files import day, passes
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 
 @pytest.fixture
 def home(new_home, inbox):
@@ -44,7 +46,7 @@ def test_an_outage_and_a_dead_service_each_alert_once_and_clear(home, stand_in, 
 
 
 def test_a_silent_satellite(home, stand_in, set_day, news):
-    stand_in.holdings.withheld.update(
+    stand_in.products.withheld.update(
         x for n in (1, 2, 3) for x in passes(day(n)) if x.satellite == "C"
     )
     for offset, expected in (
@@ -55,6 +57,12 @@ def test_a_silent_satellite(home, stand_in, set_day, news):
         set_day(offset)
         poll(home.path)
         assert news() == expected
+
+
+def test_a_damaged_record_of_alerts_repeats_them(home, news):
+    assert news() == ["no2fill alert: stale"]
+    next(home.servers.glob("alerts/*.json")).write_text("{")
+    assert news() == ["no2fill alert: stale"]
 
 
 def test_a_poll_that_is_catching_up_is_not_stale(home, news):

@@ -99,3 +99,11 @@ def test_real_openeo_files_give_their_own_values(shared, new_home, tmp_path):
         read_gridded(tmp_path / "export.tif", home.grid, day_of_zeros).no2,
     ):
         np.testing.assert_array_equal(no2, measured(home, day_of_zeros))
+
+
+def test_a_damaged_entry_of_another_home_refuses_only_its_file(new_home, tmp_path):
+    ingest(old := new_home(), *(netcdf(tmp_path / f"{n}.nc", [field(n)], day(n)) for n in range(2)))
+    next(old.path.glob("inputs/*/*.json")).write_text("{")
+    with pytest.raises(IncompleteError, match="holds its options, is damaged") as caught:
+        ingest(new_home(), old.path / "inputs")
+    assert "1 new" in caught.value.summary

@@ -8,6 +8,8 @@ from tests.support.files import DAY, SMALL, day, passes
 from tests.support.jobs import backfill, poll
 from tests.support.service import published, rows
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 
 def products(first, last):
     return [product_id(each) for n in range(first, last + 1) for each in passes(day(n), SMALL)]
@@ -39,11 +41,11 @@ def test_the_first_poll_takes_everything_and_later_ones_resume(home, stand_in, s
 
 def test_a_late_granule_refreshes_its_provisional_day(home, stand_in, set_day):
     late = passes(DAY, SMALL)[1]
-    stand_in.holdings.withheld.add(late)
+    stand_in.products.withheld.add(late)
     set_day(1)
     poll(home)
     before = published(home, DAY)
-    stand_in.holdings.withheld.clear()
+    stand_in.products.withheld.clear()
     set_day(2)
     poll(home)
     assert stand_in.downloads == [product_id(late), *products(2, 2)]
@@ -78,7 +80,7 @@ def test_a_failed_search_is_not_counted_as_done(home, stand_in, set_day):
 
 
 def test_backfill_names_the_days_that_it_could_not_get(home, stand_in):
-    stand_in.holdings.withheld.update(passes(day(1)))
+    stand_in.products.withheld.update(passes(day(1)))
     with pytest.raises(IncompleteError, match="2025-05-30 to 2025-05-31, 2025-06-02: .*no granule"):
         backfill(home, day(-2), day(2))
     assert rows(home, "select day from no2.days order by 1") == [(DAY,), (day(2),)]
@@ -99,12 +101,12 @@ def test_an_outage_ends_the_downloads_early(home, stand_in, set_day):
 
 def test_a_refused_download_is_kept_and_its_replacement_fetched(home, stand_in):
     broken = passes(DAY, SMALL)[0]
-    stand_in.holdings.replaced[broken] = b"BUFR and so on"
+    stand_in.products.replaced[broken] = b"BUFR and so on"
     for _ in range(2):
         with pytest.raises(IncompleteError, match=f"(?s)it is BUFR.*could not get {DAY}"):
             backfill(home, DAY, DAY)
     assert [path.read_bytes() for path in home.path.glob("refused/*/*")] == [b"BUFR and so on"]
-    stand_in.holdings.replaced.clear()
+    stand_in.products.replaced.clear()
     assert "1 new" in backfill(home, DAY, DAY)
 
 
@@ -112,7 +114,7 @@ def test_an_unaccepted_licence_stops_the_run(home, stand_in):
     stand_in.fail(DOWNLOAD, lambda _: Reply.json({}, 403))
     with pytest.raises(AccountError, match="licence"):
         backfill(home, DAY, day(2))
-    assert len(stand_in.downloads) == 1
+    assert len(stand_in.downloads) == 3
 
 
 def test_a_day_that_cannot_be_made_stops_no_download(home, stand_in, set_day):
@@ -127,12 +129,13 @@ def test_a_day_that_cannot_be_made_stops_no_download(home, stand_in, set_day):
     assert len([*home.path.glob("inputs/*/*.json")]) == len(products(0, 14))
 
 
-def test_polls_give_up_on_a_granule_that_stays_missing(home, stand_in, set_day):
+@pytest.mark.parametrize("code", [403, 404])
+def test_polls_give_up_on_a_granule_that_stays_missing(home, stand_in, set_day, code):
     lost = products(0, 0)[0]
-    stand_in.fail(lost, lambda _: Reply.json({}, 404))
+    stand_in.fail(lost, lambda _: Reply.json({}, code))
     for offset in (3, 5):
         set_day(offset)
-        with pytest.raises(IncompleteError, match="HTTP 404") as caught:
+        with pytest.raises(IncompleteError, match=f"HTTP {code}") as caught:
             poll(home)
         assert "gave up" not in str(caught.value)
         assert provisional(home)[0] == DAY
@@ -151,6 +154,7 @@ def test_polls_give_up_on_a_granule_that_stays_missing(home, stand_in, set_day):
 
 @pytest.mark.parametrize("code", [404, 429])
 def test_polls_never_give_up_while_nothing_arrives(home, stand_in, set_day, code):
+    stand_in.fail(DOWNLOAD, lambda reply: reply, times=1)
     stand_in.fail(DOWNLOAD, lambda _: Reply(code, b""))
     for offset in (0, 4):
         set_day(offset)
@@ -160,4 +164,4 @@ def test_polls_never_give_up_while_nothing_arrives(home, stand_in, set_day, code
     stand_in.faults.clear()
     set_day(4)
     poll(home)
-    assert stand_in.downloads == products(0, 4)
+    assert stand_in.downloads == products(0, 4)[1:]

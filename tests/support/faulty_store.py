@@ -12,7 +12,7 @@ from pipeline.simulator.stand_in import DOWNLOAD, Reply, StandIn
 
 
 @dataclass
-class EditableHoldings(SimulatedProducts):
+class EditableProducts(SimulatedProducts):
     withheld: set = field(default_factory=set)
     replaced: dict = field(default_factory=dict)
 
@@ -51,8 +51,8 @@ def product_id(overpass):
 
 
 class FaultyStore(StandIn):
-    def __init__(self, holdings):
-        super().__init__(holdings)
+    def __init__(self, products):
+        super().__init__(products)
         self.requests = []
         self.faults = []
 

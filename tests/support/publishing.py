@@ -4,7 +4,7 @@ import numpy as np
 
 from models.interface import Maps
 from pipeline.fill.filler import FilledDay
-from pipeline.home.journal import Method
+from pipeline.home.journal import ModelAndPrior
 from pipeline.publish.maps import publish
 from pipeline.stores import catalogue
 from pipeline.stores.map_store import MapStore
@@ -20,7 +20,9 @@ def put(stores, when, maps, instrument="TROPOMI"):
     with stores.engine.begin() as connection:
         catalogue.record_contents(connection, stores.home.accept_instrument(instrument))
     basis = str(hash(maps.no2.tobytes()))
-    publish(stores.engine, stores.home, FilledDay(when, maps, [], Method("m", None), 0, basis))
+    publish(
+        stores.engine, stores.home, FilledDay(when, maps, [], ModelAndPrior("m", None), 0, basis)
+    )
 
 
 def created(home, *name):

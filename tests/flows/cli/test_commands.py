@@ -132,7 +132,7 @@ def test_an_external_prefect_that_refuses_is_explained(home, external, tmp_path)
 def test_a_killed_build_leaves_no_process_and_the_next_resumes(home, stand_in, external):
     build = ("prior", "build", "--last", str(day(2)), "--scenes", "2")
     variables = os.environ | external | {"NO2FILL_HOME": str(home.path)}
-    stand_in.holdings.clock = lambda: days.midnight(day(4))
+    stand_in.products.clock = lambda: days.midnight(day(4))
 
     def kill_at_the_second_scene(reply):
         if len(stand_in.downloads) == 4:
@@ -141,7 +141,7 @@ def test_a_killed_build_leaves_no_process_and_the_next_resumes(home, stand_in, e
 
     stand_in.fail("MSG15", kill_at_the_second_scene)
     killed = subprocess.Popen([COMMAND, *build], env=variables, stdout=subprocess.PIPE)
-    # The pipe ends only when the helper processes, which inherit it, have ended too.
+    # The pipe ends only when the worker processes, which inherit it, have ended too.
     killed.communicate(timeout=120)
     assert (killed.returncode, home.record.prior) == (-signal.SIGKILL, None)
     assert "were never clear" in command(home.path, *build, **external).stdout
@@ -153,7 +153,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
 ):
     # The days follow the calendar, and on some of them a small grid is all cloud.
     home, today = new_home(MOROCCO), days.now().date()
-    stand_in.holdings.oldest = days.midnight(today - 3 * days.ONE_DAY)
+    stand_in.products.oldest = days.midnight(today - 3 * days.ONE_DAY)
     login = tuple(prefect_access.login.split(":"))
 
     def api(path, **body):
@@ -167,7 +167,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
     done = own | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
     install_prior(home, np.full((4, 768, 768), 99, np.uint8), priors.Origin(source="imported"))
     for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
-        stand_in.holdings.clock = lambda until=held_until: days.midnight(until)
+        stand_in.products.clock = lambda until=held_until: days.midnight(until)
         with (tmp_path / "log").open("a") as log:
             variables = os.environ | external | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
             variables |= {"NO2FILL_HOME": str(home.path), "TMPDIR": str(tmp_path)}

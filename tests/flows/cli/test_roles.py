@@ -18,7 +18,7 @@ def states(result):
 
 def test_check_tries_everything_and_ingests_nothing(new_home, stand_in, inbox, external):
     home = new_home(MOROCCO, f'alert_block = "{inbox.block}"')
-    stand_in.holdings.clock = days.now
+    stand_in.products.clock = days.now
     result = command(home.path, "check", **external)
     passed = [topic for topic, state in states(result) if state == "ok"]
     assert {"credentials", "database", "disk", "device", "alert", "time", "corners"} <= {*passed}

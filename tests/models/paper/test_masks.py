@@ -104,7 +104,8 @@ def test_a_kind_that_seldom_passes_sets_the_number_of_all(real, monkeypatch):
         )
 
 
-def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path):
+def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path, monkeypatch):
+    monkeypatch.setattr("models.paper.masks._MASKS_PER_KIND", 8)
     generator = train_generator(real, 150, 0, checkpoint(tmp_path))
     for kind, like in real.items():
         with torch.inference_mode():

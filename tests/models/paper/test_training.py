@@ -53,7 +53,7 @@ def test_training_lowers_the_error_on_later_days(tmp_path):
         networks = trained(sampler(training_part(data)), recipe, checkpoint(tmp_path, str(steps)))
         return validate(PaperModel(networks), data, False)["later days"]["mse"]
 
-    assert error(120) < 0.7 * error(1)
+    assert error(80) < 0.7 * error(1)
 
 
 def test_the_three_phases_come_in_order_and_every_recipe_has_the_same_updates():

@@ -26,7 +26,7 @@ def product(store):
 
 
 def test_a_search_pages_and_keeps_to_its_box_and_time(stand_in, store):
-    stand_in.holdings.clock = lambda: midnight(day(30))
+    stand_in.products.clock = lambda: midnight(day(30))
     found = store.search(midnight(day(1)), midnight(day(14)), MOROCCO)
     expected = [product_id(each) for offset in range(1, 14) for each in passes(day(offset))]
     assert len(expected) > 100
@@ -75,13 +75,13 @@ def test_a_failed_download_is_retried_and_leaves_nothing(stand_in, store, produc
         store.download(product, tmp_path / "a.zip")
     assert (len(stand_in.downloads), list(tmp_path.iterdir())) == (2, [])
     store.download(product, tmp_path / "a.zip")
-    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.granule(passes()[0]).archive
+    assert (tmp_path / "a.zip").read_bytes() == stand_in.products.granule(passes()[0]).archive
 
 
 def test_without_a_checksum_the_archive_is_checked(stand_in, store, product, tmp_path):
     stand_in.fail(DOWNLOAD, lambda x: replace(x, body=x.body[:-99]), times=1)
     store.download(replace(product, md5=None), tmp_path / "a.zip")
-    assert (tmp_path / "a.zip").read_bytes() == stand_in.holdings.granule(passes()[0]).archive
+    assert (tmp_path / "a.zip").read_bytes() == stand_in.products.granule(passes()[0]).archive
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pipeline.core import days
 from pipeline.core.errors import HomeError
 from pipeline.core.grid import MOROCCO
 from pipeline.prior import mosaic
-from pipeline.prior.scenes import check_in_view, in_order_of_choice, last_day_out, midday
+from pipeline.prior.scenes import check_in_view, in_order_of_choice, latest_available_day, midday
 from tests.support.files import NOON
 
 LAST = date(2025, 6, 30)
@@ -52,7 +52,7 @@ def test_kept_scenes_come_first():
 @pytest.mark.parametrize(("hour", "delay", "last"), [(15, 3, 29), (16, 3, 30), (2, 24, 28)])
 def test_no_scene_is_younger_than_the_delay(monkeypatch, hour, delay, last):
     monkeypatch.setattr(days, "now", lambda: datetime(2025, 6, 30, hour, tzinfo=UTC))
-    assert last_day_out(MOROCCO, delay) == date(2025, 6, last)
+    assert latest_available_day(MOROCCO, delay) == date(2025, 6, last)
 
 
 def test_midday_and_the_view_follow_the_grid():
