@@ -12,7 +12,7 @@ _NEVER = -1
 
 # Imports make many objects, none of which becomes garbage. Running the collector over them, at the
 # start and again at exit, would cost a second of every command and scheduled run.
-gc.set_threshold(200_000)
+gc.set_threshold(1_000_000)
 # After each matrix product, numpy's threads would spin on the cores that torch needs next.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # This gives torch's tensors huge pages, which are far quicker to map.

@@ -41,7 +41,7 @@ class Files(BaseModel):
 
 @flow(persist_result=False, flow_run_name="ingest")
 def ingest(home: Path, files: Files, options: Options) -> str:
-    """Take in granules and gridded files, and publish the days that they bear on."""
+    """Take in granules and gridded files, and publish the days that they affect."""
     report = Report()
     with _map_run(begin_run(home), report) as (stores, executor):
         ingest_files(stores, executor, report, files.paths, options)
@@ -52,7 +52,7 @@ def ingest(home: Path, files: Files, options: Options) -> str:
 def refill(home: Path, first: date, last: date) -> str:
     """Make a period's maps again with the current model and prior."""
     report = Report()
-    with _map_run(begin_run(home), report, is_named=True) as (stores, executor):
+    with _map_run(begin_run(home), report, keeps_name=True) as (stores, executor):
         refill_days(stores, executor, first, last)
     return report.summary
 
@@ -62,12 +62,12 @@ def poll(home: Path) -> str:
     """Fetch what has appeared since the last complete search, and look back for late granules."""
     opened, report = begin_run(home), Report()
     try:
-        only_poll = opened.lock("poll").acquire(blocking=False)
+        poll_lock = opened.lock("poll").acquire(blocking=False)
     except Timeout:
         name_run(IDLE)
         return "An earlier poll is still running."
     with (
-        only_poll,
+        poll_lock,
         counting_failures(opened, "poll"),
         _map_run(opened, report, is_scheduled=True) as (stores, executor),
         Fetcher.of(source_of(opened), opened.settings) as fetcher,
@@ -83,7 +83,7 @@ def backfill(home: Path, first: date, last: date) -> str:
         raise No2fillError(f"the first day, {first}, is after the last, {last}")
     opened, report = begin_run(home), Report()
     with (
-        _map_run(opened, report, is_named=True) as (stores, executor),
+        _map_run(opened, report, keeps_name=True) as (stores, executor),
         Fetcher.of(source_of(opened), opened.settings) as fetcher,
     ):
         Poller(stores, fetcher, executor, report).backfill(first, last)
@@ -109,7 +109,7 @@ class TaskExecutor(Executor):
 
 @contextmanager
 def _map_run(
-    home: Home, report: Report, is_scheduled: bool = False, is_named: bool = False
+    home: Home, report: Report, is_scheduled: bool = False, keeps_name: bool = False
 ) -> Iterator[tuple[Stores, Executor]]:
     """Opens the stores, and afterwards scores and reports what was published, even on a failure."""
     with (
@@ -120,12 +120,12 @@ def _map_run(
         # A poll never uses the cluster, so that a cluster outage cannot stop the service.
         executor = TaskExecutor(on_step, may_use_cluster=not is_scheduled)
 
-        def conclude(name_if_idle: str) -> None:
+        def conclude(succeeded: bool) -> None:
             report.note(executor.changes)
-            if not is_named:
-                name_run(name_if_idle if report.is_idle else report.title)
+            if not keeps_name:
+                name_run((IDLE if succeeded else FAILED) if report.is_idle else report.title)
             # After a failure that published nothing, a second error would only hide the first.
-            if executor.changes or name_if_idle == IDLE:
+            if executor.changes or succeeded:
                 _score(stores, executor)
             if not report.is_idle:
                 get_run_logger().info(report.summary)
@@ -135,9 +135,9 @@ def _map_run(
         try:
             yield stores, executor
         except No2fillError:
-            conclude(FAILED)
+            conclude(succeeded=False)
             raise
-        conclude(IDLE)
+        conclude(succeeded=True)
     if is_scheduled and not report.is_idle:
         # A scheduled run prints its own summary, since no command does so for it.
         print(f"{days.now():%F %T %Z}", *report.summary.splitlines(), flush=True)

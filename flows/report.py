@@ -56,11 +56,11 @@ class Report(InputLog):
         lines = [f"Inputs: {count['new']} new, {count['known']} known, {count['refused']} refused."]
         if idle := sum(not x.new_entry.days for x in self.inputs if x.new_entry):
             lines.append(f"{idle} of the new inputs have nothing on the grid.")
-        if self.tied:
+        if self.overlapping_files:
             lines.append(
-                f"{self.tied} of the new files share days with another of the same revision. Where "
-                "both have a value the checksum decides; ingest with a higher --revision to "
-                "prefer one."
+                f"{self.overlapping_files} of the new files share days with another of the same "
+                "revision. Where both have a value the checksum decides; ingest with a higher "
+                "--revision to prefer one."
             )
         for change, words in _CHANGES.items():
             if changed := [day for day, each in self.changes.items() if each == change]:
@@ -117,7 +117,7 @@ def _sections(connection: Connection, report: Report) -> Iterator[str]:
         ["Outcome", "Count"],
         [
             ("fetched from the Data Store", report.fetched),
-            ("skipped: fetched before", report.fetched_before),
+            ("skipped: fetched before", report.already_downloaded),
             ("new", states["new"]),
             ("skipped: already in the home", states["known"]),
             ("refused", states["refused"]),

@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import safetensors
@@ -17,25 +18,23 @@ from models.interface import Model
 if TYPE_CHECKING:
     from torch import nn
 
-    from models.training.run import ModelKind
+    from models.training.kind import ModelKind
 
 SHIPPED = Path(__file__).with_name("shipped")
 SUFFIX = ".safetensors"
+# Each kind, by the architecture that its weights files name. Only the one in use is imported.
+_KINDS = {"history-1": "models.history.training:HISTORY", "paper-1": "models.paper.training:PAPER"}
 
 
 def kinds() -> dict[str, ModelKind]:
-    from models.history.training import HISTORY
-    from models.paper.training import PAPER
-
-    return {kind.name: kind for kind in (HISTORY, PAPER)}
+    return {kind.name: kind for kind in map(resolve_name, _KINDS.values())}
 
 
 def kind_of(path: Path) -> ModelKind:
-    architecture = _metadata(path).get("architecture")
-    for kind in kinds().values():
-        if kind.architecture == architecture:
-            return kind
-    raise ModelError(f"{path} is no model that this version of no2fill knows")
+    if (architecture := _metadata(path).get("architecture")) not in _KINDS:
+        raise ModelError(f"{path} is no model that this version of no2fill knows")
+    kind: ModelKind = resolve_name(_KINDS[architecture])
+    return kind
 
 
 def shipped() -> dict[str, Path]:

@@ -28,8 +28,8 @@ from pipeline.read.granule import Instrument
 from pipeline.regrid.merge import open_kept_gridded
 
 LARGEST_MEMORY_BYTES = 2**32
-# Reading a file may take this much processor time, which is far more than a sound one needs.
-LEAST_SECONDS = 60
+# The limit on processor time for reading a file: this base, and more for each byte.
+BASE_SECONDS = 60
 _SECONDS_PER_BYTE = 1e-5
 _FILES_PER_CALL = 16
 # While a library reads a file, this file in the worker's folder holds its checksum.
@@ -59,14 +59,14 @@ def accept_files(
     Call this under the writer lock. `advance` is told how many more paths are done.
     """
     with home.scratch() as scratch:
-        acceptor = Acceptor(home, options, scratch, LEAST_SECONDS)
+        acceptor = Acceptor(home, options, scratch, BASE_SECONDS)
 
         def accept(worker: Worker, some: Sequence[Path]) -> list[list[Outcome]]:
             outcomes = acceptor.run_in(worker, some)
             advance(len(some))
             return outcomes
 
-        # Files go one at a time until the first has fixed the home's instrument.
+        # Files go one at a time until the first has set the home's instrument.
         done: list[list[Outcome]] = []
         while len(done) < len(paths) and home.record.contents is None:
             done += accept(workers.input_workers()[0], [paths[len(done)]])
@@ -81,7 +81,7 @@ class Acceptor:
     home: Home
     options: Options
     scratch: Path
-    least_seconds: float
+    base_seconds: float
     # This maps the checksum of each file that has crashed or hung a worker to why it is refused.
     harmful: Mapping[str, str] = field(default_factory=dict)
 
@@ -121,12 +121,14 @@ class Acceptor:
                 instrument = _instrument_of_granule(path)
             if not instrument and len(dates := labels.days_in_name(name)) == 1:
                 input_id += f"-{dates[0]}"
-            options = self.options.over(options_kept_beside(path, input_id))
+            options = self.options.with_defaults_from(options_kept_beside(path, input_id))
             # Another worker may have the same content under another name.
             with FileLock(self.scratch / input_id):
                 if earlier := inputs.find(input_id):
                     kept = earlier.input
-                    options = kept.options if instrument else options.over(kept.options)
+                    options = (
+                        kept.options if instrument else options.with_defaults_from(kept.options)
+                    )
                     if options == kept.options and inputs.is_intact(kept):
                         return Outcome(name, "known", input_id)
                 kept_name = earlier.input.name if earlier else name
@@ -148,7 +150,7 @@ class Acceptor:
         if digest in self.harmful:
             raise BadInputError(self.harmful[digest])
         (mark := folder / _BEING_READ).write_text(digest)
-        seconds = self.least_seconds + _SECONDS_PER_BYTE * path.stat().st_size
+        seconds = self.base_seconds + _SECONDS_PER_BYTE * path.stat().st_size
         try:
             with workers.processor_limit(seconds):
                 yield
@@ -162,7 +164,7 @@ def inspect_granule(
     """Reads a granule through, and returns its instrument's name and its entry."""
     with refusing_damage():
         granule = instrument.read_granule(path, home.settings.screening)
-    # Rejected pixels count too, since they can displace the pixels of a worse product.
+    # Screened-out pixels count too, since a better granule replaces a worse one even there.
     near = granule.footprints.reaching(home.grid).any(0)
     reached = np.unique(granule.footprints.day[near]).tolist()
     kept = Input(
@@ -203,7 +205,7 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
     return instrument, Entry(input=kept, days=measured, source_cells=file.source_cells)
 
 
-def upgrade(home: Home) -> None:
+def migrate_home(home: Home) -> None:
     """Upgrades a home from format 1, which did not record how coarse its gridded inputs are."""
     if home.record.format < FORMAT:
         gridded = [each.input for each in KeptInputs(home).entries() if each.input.kind == GRIDDED]

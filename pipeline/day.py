@@ -26,27 +26,30 @@ def make_maps(stores: Stores, executor: Executor) -> None:
     with stores.transaction() as connection:
         batches = queue.batches(connection, home.grid.days_per_batch, partial(current_method, home))
     done, total = 0, sum(map(len, batches))
-    history = SlidingReader(stores.maps.read_measured)
+    history = SlidingReader(stores.zarr.read_measured)
 
     with executor.for_batches(home, len(batches)) as batch_executor:
-        for turn in days.batches(batches, batch_executor.batches_at_once):
+        for concurrent in days.batches(batches, batch_executor.batches_at_once):
             with stores.transaction() as connection:
-                inputs = [catalogue.inputs_of(connection, [x.day for x in batch]) for batch in turn]
+                inputs = [
+                    catalogue.inputs_of(connection, [x.day for x in batch]) for batch in concurrent
+                ]
             measured = batch_executor.regrid(home, inputs)
             for batch in measured:
-                executor.run("tile", stores.maps.write_measured, batch.cells)
-            for filled in batch_executor.fill(home, turn, measured, history):
+                executor.run("tile", stores.zarr.write_measured, batch.cells)
+            for filled in batch_executor.fill(home, concurrent, measured, history):
                 executor.changes |= executor.run("publish", _publish, stores, filled)
                 done += len(filled)
                 executor.on_step("Days", done, total)
 
 
 def _publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
-    stores.maps.write_filled({each.day: each.maps for each in filled})
+    stores.zarr.write_filled({each.day: each.maps for each in filled})
     if stores.rebuild_connection is None:
         return maps.publish_all(stores.engine, stores.home, filled)
     return {
-        x.day: maps.write_day(stores.rebuild_connection, stores.home, x, anew=True) for x in filled
+        x.day: maps.write_day(stores.rebuild_connection, stores.home, x, rewrite=True)
+        for x in filled
     }
 
 
@@ -54,7 +57,7 @@ def _publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
 class Stores:
     home: Home
     engine: Engine
-    maps: MapStore
+    zarr: MapStore
     # A rebuild does all its work in this one transaction.
     rebuild_connection: Connection | None = None
 
@@ -81,7 +84,7 @@ class Executor:
         return function(*args)
 
     def for_batches(self, home: Home, count: int) -> AbstractContextManager[Executor]:  # noqa: ARG002
-        """Chooses the executor that regrids and fills. That one only reads, and this one writes."""
+        """Chooses the executor that regrids and fills. It only computes; this one writes."""
         return nullcontext(self)
 
     def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[RegriddedDays]:
@@ -94,7 +97,7 @@ class Executor:
         measured: Sequence[RegriddedDays],
         history: SlidingReader,
     ) -> Iterator[list[FilledDay]]:
-        for batch, own in zip(batches, measured, strict=True):
-            history.hold(own.cells)
+        for batch, regridded in zip(batches, measured, strict=True):
+            history.hold(regridded.cells)
             fillers = partial(load_filler, home)
-            yield self.run("fill", fill_days, batch, own.satellites, fillers, history)
+            yield self.run("fill", fill_days, batch, regridded.satellites, fillers, history)

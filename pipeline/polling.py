@@ -1,10 +1,11 @@
 """Fetches the granules that a home lacks, in a poll or a backfill, and then makes their maps."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from pkgutil import resolve_name
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,7 +14,6 @@ from pipeline.core.errors import AccountError, FetchError, HomeError, ProductErr
 from pipeline.core.files import write_text
 from pipeline.core.workers import start_input_workers
 from pipeline.day import Executor, Stores
-from pipeline.fetch.data_store import DataStore
 from pipeline.fetch.source import Fetcher, Product, Source
 from pipeline.home.folder import Home
 from pipeline.home.inputs import KeptInputs, Options
@@ -23,18 +23,20 @@ from pipeline.stores import catalogue
 from pipeline.sync import InputLog, synchronise, take_in
 
 # The keys are the values of `Instrument.source`.
-SOURCES: dict[str, Callable[[Home], Source]] = {"data-store": DataStore.of}
+# Each makes a source from a home. They are imported on first use, since `ingest` needs none.
+SOURCES = {"data-store": "pipeline.fetch.data_store:DataStore.of"}
 
 _WINDOW = timedelta(days=10)
-# After this many the source is down or refuses the account, and the rest would fail too. One alone
-# proves neither, since an expired product can be refused as an account is.
+# Downloads stop after this many failures in a row. One is not enough to stop for, since an
+# expired product can give the same error as a missing licence.
 _MOST_FAILURES_IN_A_ROW = 3
 
 
 def source_of(home: Home) -> Source:
     """Gives the source of the home's instrument, and fails if the home has no login for it."""
     if instrument := instruments.of_home(home):
-        return SOURCES[instrument.source](home)
+        source: Source = resolve_name(SOURCES[instrument.source])(home)
+        return source
     polled = " or ".join(each.name for each in instruments.INSTRUMENTS)
     raise HomeError(
         f"only {polled} can be fetched, and this home holds another instrument; "
@@ -58,7 +60,8 @@ class Poller:
             for start, end in _windows(self._poll_start(), days.now()):
                 before = self.log.fetched
                 _, failures = self._fetch(start, end)
-                is_complete &= not self._give_up_on_old(failures, self.log.fetched > before)
+                still_awaited = self._give_up_on_old(failures, self.log.fetched > before)
+                is_complete &= not still_awaited
                 if is_complete:
                     with self.stores.transaction() as connection:
                         catalogue.advance_search(connection, end)
@@ -110,7 +113,7 @@ class Poller:
             ids = [product.id for product in listed]
             known = catalogue.downloaded(connection, ids, or_refused=not retry_refused)
         wanted = [product for product in listed if (product.id, product.version) not in known]
-        self.log.fetched_before += len(listed) - len(wanted)
+        self.log.already_downloaded += len(listed) - len(wanted)
         if not wanted:
             return listed, {}
 
@@ -120,9 +123,9 @@ class Poller:
             run("read", self._take_in, files)
         for product, error in failures.items():
             self.log.miss(f"a granule is missing: {error}", [product.start.date()])
-        refusals = [error for error in failures.values() if isinstance(error, AccountError)]
-        if len(refusals) >= _MOST_FAILURES_IN_A_ROW and not files:
-            raise refusals[0]
+        account_errors = [error for error in failures.values() if isinstance(error, AccountError)]
+        if len(account_errors) >= _MOST_FAILURES_IN_A_ROW and not files:
+            raise account_errors[0]
         return listed, failures
 
     def _download(

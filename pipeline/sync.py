@@ -36,9 +36,9 @@ class InputLog:
     inputs: list[Outcome] = field(default_factory=list)
     missed: dict[str, set[date]] = field(default_factory=dict)
     # This counts the new gridded files that share days with another of the same revision.
-    tied: int = 0
+    overlapping_files: int = 0
     fetched: int = 0
-    fetched_before: int = 0
+    already_downloaded: int = 0
 
     def miss(self, reason: str, missed: Iterable[date]) -> None:
         for day in missed:
@@ -49,16 +49,16 @@ def synchronise(stores: Stores, executor: Executor) -> None:
     """Finds what the stores lack, and makes those days. Every run that changes maps ends here."""
     home = stores.home
     with home.writer_lock():
-        stores.maps.create()
+        stores.zarr.create()
         if stores.rebuild_connection is None:
             _requeue_if_a_store_was_replaced(stores)
         with stores.transaction() as connection:
             record_inputs(connection, home, unrecorded_inputs(connection, home))
             for day, method in maps.days_unlike_journal(connection, home).items():
                 queue.pin(connection, day, method, "database restored")
-            zones.restore(connection, home, anew=stores.rebuild_connection is not None)
+            zones.restore(connection, home, rewrite=stores.rebuild_connection is not None)
         if contents := home.record.contents:
-            stores.maps.describe(instruments.describe(contents))
+            stores.zarr.describe(instruments.describe(contents))
         update_prior_store(home)
         try:
             make_maps(stores, executor)
@@ -71,7 +71,7 @@ def synchronise(stores: Stores, executor: Executor) -> None:
 def _finish(stores: Stores) -> None:
     with stores.transaction() as connection:
         maps.finalise(connection, stores.home)
-        layers.refresh(connection, stores.home, anew=stores.rebuild_connection is not None)
+        layers.refresh(connection, stores.home, rewrite=stores.rebuild_connection is not None)
 
 
 @contextmanager
@@ -97,7 +97,7 @@ def prepare_home(connection: Connection, home: Home) -> None:
                 f"{record.inputs_url or home.path / 'inputs'} there, or set inputs_url back"
             )
         home.update(inputs_url=home.settings.inputs_url)
-    accept.upgrade(home)
+    accept.migrate_home(home)
 
 
 def ingest_files(
@@ -139,7 +139,9 @@ def take_in(
             new = [each.new_entry for each in every if each.new_entry]
             record_inputs(connection, home, new)
             log.inputs += every
-            log.tied += sum(catalogue.has_equal_rival(connection, entry) for entry in new)
+            log.overlapping_files += sum(
+                catalogue.has_equal_rival(connection, entry) for entry in new
+            )
             for each in every:
                 if each.state == "refused" and each.id:
                     catalogue.refuse(connection, each.id, each.name, each.reason)
@@ -173,13 +175,13 @@ def queue_every_day(connection: Connection, home: Home, cause: str) -> None:
 
 
 def _requeue_if_a_store_was_replaced(stores: Stores) -> None:
-    """The home and both stores share a random mark, which a new or swapped store lacks."""
-    home, mark = stores.home, uuid4().hex
+    """The home and both stores share a random id, the generation, which a new store lacks."""
+    home, generation = stores.home, uuid4().hex
     with stores.transaction() as connection:
-        marks = {home.record.generation, catalogue.generation(connection), stores.maps.generation}
-        if len(marks) == 1 and None not in marks:
+        found = {home.record.generation, catalogue.generation(connection), stores.zarr.generation}
+        if len(found) == 1 and None not in found:
             return
-        home.update(generation=mark)
+        home.update(generation=generation)
         queue_every_day(connection, home, "store replaced")
-        catalogue.set_generation(connection, mark)
-    stores.maps.set_generation(mark)
+        catalogue.set_generation(connection, generation)
+    stores.zarr.set_generation(generation)

@@ -1,10 +1,14 @@
 """Arguments that several commands share, and their checks."""
 
 import math
+from annotationlib import Format
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,15 +20,9 @@ if TYPE_CHECKING:
 
 DEMO_FOLDER = "demo"
 PUBLISHED_STAY = "Maps that are already published stay as they are; `no2fill refill` remakes them."
-InstrumentName = Annotated[
-    str | None, typer.Option(help="For gridded files that name none, such as TROPOMI.")
-]
 InputFile = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 PriorFile = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="An RGB GeoTIFF of the ground.")
-]
-Variable = Annotated[
-    str | None, typer.Option(help="The variable or band that holds NO2, where that is unclear.")
 ]
 
 
@@ -84,28 +82,41 @@ Day = Annotated[
 
 OptionalDay = Annotated[date | None, typer.Option(parser=parse_day, metavar="DAY")]
 
-Units = Annotated[
-    str | None,
-    typer.Option(
-        parser=parse_units,
-        metavar="UNIT",
-        help=f"For files that state none: {units.ACCEPTED}.",
-    ),
-]
 
-Scale = Annotated[
-    float | None,
-    typer.Option(
+# What a user can say about a gridded file that the file does not.
+_FILE_OPTIONS = {
+    "units": typer.Option(
+        parser=parse_units, metavar="UNIT", help=f"For files that state none: {units.ACCEPTED}."
+    ),
+    "scale": typer.Option(
         parser=parse_scale, metavar="X", help="The stored values times X are in the unit."
     ),
-]
-
-NoData = Annotated[
-    str | None,
-    typer.Option(
-        "--nodata",
+    "nodata": typer.Option(
         parser=parse_nodata,
         metavar="V",
         help="A stored value that marks gaps, or `none` if every 0 is a measurement.",
     ),
-]
+    "variable": typer.Option(help="The variable or band that holds NO2, where that is unclear."),
+    "instrument": typer.Option(help="For gridded files that name none, such as TROPOMI."),
+}
+
+
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows `--units` and its fellows in place of the command's parameter `options`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        from pipeline.home.inputs import Options
+
+        given = {name: arguments.pop(name) for name in _FILE_OPTIONS}
+        command(**arguments, options=Options(**given))
+
+    # `Options` is imported late, so its annotation cannot be evaluated yet.
+    own = signature(command, annotation_format=Format.FORWARDREF).parameters.values()
+    shown = [each for each in own if each.name != "options"] + [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, x])
+        for name, x in _FILE_OPTIONS.items()
+    ]
+    with_options.__signature__ = Signature(shown)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in shown}
+    return with_options

@@ -12,16 +12,12 @@ import typer
 
 from flows.cli.arguments import (
     PUBLISHED_STAY,
-    InstrumentName,
-    NoData,
     OptionalDay,
     PriorFile,
-    Scale,
-    Units,
-    Variable,
     check_output,
     check_period,
     open_home,
+    with_file_options,
 )
 
 if TYPE_CHECKING:
@@ -40,6 +36,7 @@ models = typer.Typer(help="The home's models, and which one makes its maps.", no
 
 
 @app.command()
+@with_file_options
 def train(
     source: SeriesPath = None,
     out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
@@ -73,18 +70,14 @@ def train(
     mask_steps: Annotated[
         int | None, typer.Option(min=1, help="paper: updates of the mask generator.")
     ] = None,
-    units: Units = None,
-    scale: Scale = None,
-    nodata: NoData = None,
-    variable: Variable = None,
-    instrument: InstrumentName = None,
+    *,
+    options: Options,
 ) -> None:
     """Train a model on a series of days. Run it again to resume."""
     check_output(out, (".safetensors",))
 
     from flows.progress import stage_bars
     from models import registry
-    from pipeline.home.inputs import Options
     from pipeline.learn import training
 
     kinds = registry.kinds()
@@ -97,11 +90,8 @@ def train(
         raise typer.BadParameter(f"--{name.replace('_', '-')} needs --model {owner}")
 
     chosen = special | _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
-    options = Options(
-        units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
-    )
     with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
-        recipe = kinds[model].recipe(chosen, daily.is_coarse)
+        recipe = kinds[model].make_recipe(chosen, daily.is_coarse)
         parent = registry.find(start) if start else None
         record = training.train(kinds[model], recipe, daily, out, on_step, parent=parent)
     print(json.dumps(record, indent=2))
@@ -112,6 +102,7 @@ def _given(**options: object) -> dict[str, Any]:
 
 
 @app.command()
+@with_file_options
 def evaluate(
     source: SeriesPath = None,
     out: Annotated[
@@ -129,11 +120,8 @@ def evaluate(
         typer.Option(exists=True, help="Score the source's own gaps against this, hiding nothing."),
     ] = None,
     seed: Seed = 0,
-    units: Units = None,
-    scale: Scale = None,
-    nodata: NoData = None,
-    variable: Variable = None,
-    instrument: InstrumentName = None,
+    *,
+    options: Options,
 ) -> None:
     """Score models and baselines. Later days are hidden under real gaps."""
     check_period(first or date.min, last or date.max)
@@ -141,13 +129,9 @@ def evaluate(
     from flows.progress import stage_bars
     from models import registry
     from pipeline.home import kept_models
-    from pipeline.home.inputs import Options
     from pipeline.learn import evaluation, report
     from pipeline.learn.series import of_file
 
-    options = Options(
-        units=units, scale=scale, nodata=nodata, variable=variable, instrument=instrument
-    )
     with ExitStack() as stack:
         daily = stack.enter_context(_opened(source, prior, last, options))
         answers = stack.enter_context(of_file(truth, Options())) if truth else None

@@ -1,7 +1,7 @@
 """The commands that make maps and priors."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,17 +9,16 @@ from flows.cli.arguments import (
     PUBLISHED_STAY,
     Day,
     InputFile,
-    InstrumentName,
-    NoData,
     OptionalDay,
     PriorFile,
-    Scale,
-    Units,
-    Variable,
     check_output,
     check_period,
     open_home,
+    with_file_options,
 )
+
+if TYPE_CHECKING:
+    from pipeline.home.inputs import Options
 
 app = typer.Typer()
 
@@ -27,36 +26,29 @@ prior = typer.Typer(help="The picture of the ground that guides filling.", no_ar
 
 
 @app.command()
+@with_file_options
 def ingest(
     paths: Annotated[list[Path], typer.Argument(exists=True, readable=False)],
-    units: Units = None,
-    scale: Scale = None,
-    nodata: NoData = None,
-    instrument: InstrumentName = None,
-    variable: Variable = None,
     revision: Annotated[
         int | None,
         typer.Option(min=0, max=10**15, help="Where gridded files overlap, the highest wins."),
     ] = None,
+    *,
+    options: Options,
 ) -> None:
     """Publish granules, gridded files, or folders or zips of them."""
     from flows.connect import connecting
     from pipeline.core.workers import start_input_workers
-    from pipeline.home.inputs import Options
 
     home = open_home()
     with connecting(home):
         start_input_workers()
         from flows import maps
-    options = Options(
-        units=units,
-        scale=scale,
-        nodata=nodata,
-        instrument=instrument,
-        variable=variable,
-        revision=revision,
+    print(
+        maps.ingest(
+            home.path, maps.Files.under(paths), options.model_copy(update={"revision": revision})
+        )
     )
-    print(maps.ingest(home.path, maps.Files.under(paths), options))
 
 
 @app.command()
@@ -86,15 +78,14 @@ def refill(first: Day, last: Day) -> None:
 
 
 @app.command()
+@with_file_options
 def fill(
     source: InputFile,
     target: Path,
     prior: PriorFile = None,
     model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
-    units: Units = None,
-    scale: Scale = None,
-    nodata: NoData = None,
-    variable: Variable = None,
+    *,
+    options: Options,
 ) -> None:
     """Fill a gridded file into a netCDF file. Needs no servers and no home."""
     check_output(target, (".nc", ".nc4"), source)
@@ -102,9 +93,7 @@ def fill(
     from flows.progress import stage_bars
     from models import registry
     from pipeline.analyse.filled_file import fill_file
-    from pipeline.home.inputs import Options
 
-    options = Options(units=units, scale=scale, nodata=nodata, variable=variable)
     with stage_bars() as on_step:
         fill_file((source, target), registry.find(model), prior, options, on_step)
     print(target)

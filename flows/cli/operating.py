@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flows.cli.arguments import InstrumentName, NoData, Scale, Units, Variable, open_home
+from flows.cli.arguments import open_home, with_file_options
 from pipeline.core import days
 
 if TYPE_CHECKING:
     from pipeline.core.findings import Findings
     from pipeline.home.folder import Home
+    from pipeline.home.inputs import Options
 
 app = typer.Typer()
 
@@ -42,25 +43,19 @@ def status(
 
 
 @app.command()
+@with_file_options
 def check(
     file: Annotated[
         Path | None,
         typer.Argument(exists=True, dir_okay=False, help="In place of the newest granule."),
     ] = None,
-    units: Units = None,
-    scale: Scale = None,
-    nodata: NoData = None,
-    instrument: InstrumentName = None,
-    variable: Variable = None,
+    *,
+    options: Options,
 ) -> None:
     """Try the account, servers, disk, device and alerts. Then examine a granule."""
-    from pipeline.home.inputs import Options
     from pipeline.operate.check import findings
 
     home, failed = open_home(), 0
-    options = Options(
-        units=units, scale=scale, nodata=nodata, instrument=instrument, variable=variable
-    )
     for finding in findings(home, file, options, _prefect_findings(home)):
         print(finding, flush=True)
         failed += finding.state == "FAIL"

@@ -65,7 +65,7 @@ def serve(
 
             # A fault that would fail every poll is raised here, where the operator sees it.
             with open_stores(home.path) as stores, home.writer_lock():
-                stores.maps.create()
+                stores.zarr.create()
                 current_method(home)
         if access:
             logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)

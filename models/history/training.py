@@ -15,8 +15,8 @@ from models.history.model import Corrector, HistoryModel
 from models.history.recipe import FINE_TUNING, HistoryRecipe, recipe_for
 from models.history.views import make_views
 from models.training.checkpoint import Checkpoint
+from models.training.kind import ModelKind, Trained, TrainingRun
 from models.training.optimiser import CompletorOptimiser, Rates
-from models.training.run import ModelKind, Trained, TrainingRun
 
 STAGE = "Corrector"
 
@@ -112,7 +112,7 @@ HISTORY = ModelKind(
     new_network=Corrector,
     as_model=HistoryModel,
     options=("from", "smooth", "finish"),
-    recipe=recipe_for,
+    make_recipe=recipe_for,
     train=train,
     fine_tuning=FINE_TUNING,
 )

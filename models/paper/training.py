@@ -19,8 +19,8 @@ from models.paper.examples import Examples, PaperRecipe, Sampler
 from models.paper.masks import make_bank
 from models.paper.model import NO_PRIOR, PaperModel, PaperNetworks, Scaled, scale
 from models.training.checkpoint import Checkpoint
+from models.training.kind import ModelKind, Trained, TrainingRun
 from models.training.optimiser import CompletorOptimiser, Rates
-from models.training.run import ModelKind, Trained, TrainingRun
 
 STAGE = "Completor"
 
@@ -185,6 +185,6 @@ PAPER = ModelKind(
     new_network=PaperNetworks,
     as_model=PaperModel,
     options=("adversarial_weight", "masks", "mask_steps"),
-    recipe=_recipe,
+    make_recipe=_recipe,
     train=train,
 )

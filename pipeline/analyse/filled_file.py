@@ -13,6 +13,7 @@ from pipeline.home.inputs import Options
 from pipeline.home.kept_models import model_name
 from pipeline.home.priors import as_rgb
 from pipeline.prior.picture import read_picture
+from pipeline.read import instruments
 from pipeline.read.formats import errors_naming
 from pipeline.read.opening import open_unchecked
 from pipeline.regrid.cells import RegriddedFile
@@ -34,11 +35,12 @@ def fill_file(
         filler = Filler(model, None if rgb is None else model.reduce_prior(rgb))
         file = RegriddedFile(source, grid)
         times = [source.times[steps[0]] for steps in file.steps_by_day.values()]
+        names = source.instrument, options.instrument
         attributes = {
             "title": "Daily NO2 column, with its gaps filled",
             "model": model_name(model_path),
             "prior": prior_path.name if prior_path else "none",
-            "instrument": source.instrument,
+            "instrument": instruments.settle_name(*names) if any(names) else None,
             "quantity": source.quantity,
         }
         lats, lons = (axis.stored[np.sort(axis.order)] for axis in (y, x))

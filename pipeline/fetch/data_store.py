@@ -59,7 +59,7 @@ class DataStore:
         return cls(find_login(home), collection)
 
     @property
-    def deadlines_per_download(self) -> int:
+    def download_deadline_factor(self) -> int:
         # With the default deadline, this lets a scene of 271 MB through at just over 1 Mbit/s.
         return 15 if self.collection == SCENES else 1
 

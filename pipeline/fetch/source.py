@@ -50,7 +50,7 @@ class Source(Protocol):
         """This says how far back the source reaches, as in "it keeps about 60 days"."""
 
     @property
-    def deadlines_per_download(self) -> int:
+    def download_deadline_factor(self) -> int:
         """A download may take this many times the usual deadline."""
 
     def log_in(self) -> str:
@@ -100,7 +100,7 @@ class Fetcher:
     def download(self, product: Product, path: Path) -> None:
         """`path` exists afterwards only if the product arrived whole."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        deadlines = self.source.deadlines_per_download
+        deadlines = self.source.download_deadline_factor
         try:
             self.call(self.source.download, product, path, deadlines=deadlines)
         except BaseException:

@@ -39,14 +39,14 @@ class Options(BaseModel):
     revision: int | None = None
     rules: int = CURRENT_RULES
 
-    def over(self, earlier: Options) -> Options:
+    def with_defaults_from(self, earlier: Options) -> Options:
         return earlier.model_copy(update=self.model_dump(exclude_none=True))
 
 
 class Input(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    # The id is the checksum. A gridded file adds the date in its name, which its content may lack.
+    # The id is the checksum, followed for a gridded file by the date in its name, if it has one.
     id: str
     name: str
     kind: str
@@ -70,6 +70,7 @@ class Entry(BaseModel):
     input: Input
     days: list[date]
     pixels: dict[str, int] = Field(default_factory=dict)
+    # How many rows and columns apart two cells of the grid can share a cell of this input.
     source_cells: tuple[int, int] = (0, 0)
 
 
@@ -108,7 +109,7 @@ class KeptInputs:
         return self.folder / kept.id[:2] / kept.id / kept.name
 
     def on_disk(self, kept: Input) -> Path:
-        """An input in a bucket is downloaded, and that copy lasts only for the next few calls."""
+        """An input in a bucket is downloaded, and the last eight downloads are cached."""
         path: Any = self.place(kept)
         try:
             with self._storage_errors():

@@ -19,7 +19,7 @@ from models.device import best_device, has_bfloat16
 from models.errors import ModelError
 from models.interface import UNIT_MOLECULES_CM2, Floats, OnStep
 from models.training.checkpoint import Checkpoint
-from models.training.run import ModelKind, TrainingRun
+from models.training.kind import ModelKind, TrainingRun
 from models.training.series import Series, spool, training_part
 from models.training.validation import validate
 from pipeline.core.files import replacing, write_text

@@ -24,9 +24,9 @@ from pipeline.stores import catalogue, queue
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
-# While one connection waits for the disk, the server and this process each have another to use.
+# Three connections let encoding, SQL and waits for the disk overlap.
 _CONNECTIONS = 3
-# This is well inside the 1e12 to which the maps of two homes with the same inputs must agree.
+# A smaller change to a map counts as rounding. Two homes with the same inputs must agree to 1e12.
 _ROUNDING_MOLECULES_CM2 = 2e11
 _CLEAR_CELLS = """
     delete from no2.maps where day = :day;
@@ -47,21 +47,23 @@ def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:
         return write_day(connection, home, filled)
 
 
-def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool = False) -> Change:
-    """`anew` also writes the cells of a day that has not changed, in case they are damaged."""
+def write_day(
+    connection: Connection, home: Home, filled: FilledDay, rewrite: bool = False
+) -> Change:
+    """`rewrite` also writes the cells of a day that has not changed, in case they are damaged."""
     causes, key = queue.take(connection, filled.day), {"day": filled.day}
     old = connection.execute(text("select * from no2.days where day = :day"), key).first()
     has_map = bool(filled.maps.observed.any())
     if old is None and not has_map:
         return "empty"
     if old is not None and _is_unchanged(connection, home, old, filled):
-        if anew or old.basis != filled.basis:
+        if rewrite or old.basis != filled.basis:
             values = key | {"basis": filled.basis, "share": _observed_share(filled)}
             update = (
                 "update no2.days set (basis, observed_share) = (:basis, :share) where day = :day"
             )
             connection.execute(text(update), values)
-        if anew:
+        if rewrite:
             connection.execute(text(_CLEAR_CELLS), key)
             _insert_cells(connection, home, filled)
             journal.append(home, filled.day, filled.method)
@@ -73,7 +75,8 @@ def write_day(connection: Connection, home: Home, filled: FilledDay, anew: bool 
         connection.execute(text("delete from no2.skill where day = :day"), key)
         return "withdrawn"
     was_final = old is not None and not old.provisional
-    _insert(connection, filled, not was_final and filled.day >= _horizon(connection, home))
+    is_provisional = not was_final and filled.day >= _first_provisional_day(connection, home)
+    _insert(connection, filled, is_provisional)
     _insert_cells(connection, home, filled)
     journal.append(home, filled.day, filled.method)
     return "revised" if was_final else "published"
@@ -119,11 +122,11 @@ def finalise(connection: Connection, home: Home) -> None:
             update no2.days set provisional = false
             where provisional and day < :horizon and day not in (select day from no2.pending)
         """),
-        {"horizon": _horizon(connection, home)},
+        {"horizon": _first_provisional_day(connection, home)},
     )
 
 
-def _horizon(connection: Connection, home: Home) -> date:
+def _first_provisional_day(connection: Connection, home: Home) -> date:
     """Gives the first day that the next poll will search again, by the clock if none has run."""
     searched = catalogue.searched_until(connection) or days.now()
     return searched.astimezone(UTC).date() - home.settings.look_back_days * days.ONE_DAY

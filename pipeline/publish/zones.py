@@ -43,10 +43,10 @@ def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
         write_zone_file(home, kept)
 
 
-def restore(connection: Connection, home: Home, anew: bool = False) -> None:
+def restore(connection: Connection, home: Home, rewrite: bool = False) -> None:
     """Makes the database's zones match the home's. Call this under the writer lock."""
     kept = _kept(connection, home)
-    if anew:
+    if rewrite:
         _sync_database(connection, {})
     _sync_database(connection, kept)
 

@@ -18,9 +18,10 @@ _HUGE_MARKER = 1e29
 _FLOAT32_PRECISION = 1e-6
 _PLAUSIBLE_TYPICAL_MOLECULES_CM2 = (1e12, 1e18)
 _LOWEST_MOLECULES_CM2 = -1e17
-# Noise reaches these now and then, but not over a whole patch of the map.
+# Noise gives values below this now and then, but not over a whole patch of the map.
 _RARELY_BELOW_MOLECULES_CM2 = -1e16
-_ALL_BUT_ZERO_MOLECULES_CM2 = -1e10
+# A marker such as -1 lies between this and zero, where real values hardly ever fall.
+_NEAR_ZERO_MOLECULES_CM2 = -1e10
 _SUSPECT_SHARE = 0.05
 _CELLS_TO_JUDGE = 20
 
@@ -29,6 +30,11 @@ type ZeroMeaning = Literal["measurements", "gaps", "unclear"]
 _FINEST_STEP = 1e-5
 _COARSE_STEP = 0.05
 _WIDE_PATCH_CELLS = 11
+# Zeros are oddly common if there are this many for each value that lies one step from zero.
+_ODDLY_COMMON = 8
+# The most clumping that real zeros are allowed, by what else is known of them. These were set on a
+# year of TROPOMI over five regions, as it is and with its gaps written as 0.
+_MOST_CLUMPING = {"no other gap marker": 1, "wide patch": 1.5, "oddly common": 3, "ordinary": 10}
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ def check_markers(values: Doubles, factor: float, packing: Packing, day: date) -
 
 
 def _is_suspect(no2: Doubles) -> NDArray[np.bool_]:
-    return (no2 < _RARELY_BELOW_MOLECULES_CM2) | ((no2 < 0) & (no2 > _ALL_BUT_ZERO_MOLECULES_CM2))
+    return (no2 < _RARELY_BELOW_MOLECULES_CM2) | ((no2 < 0) & (no2 > _NEAR_ZERO_MOLECULES_CM2))
 
 
 def check_unit(no2: Doubles, day: date) -> None:
@@ -126,7 +132,7 @@ def check_unit(no2: Doubles, day: date) -> None:
         return
     least, most = _PLAUSIBLE_TYPICAL_MOLECULES_CM2
     typical = np.median(sizes[:: sizes.size // 1000 + 1])
-    # A handful of cells can all be near zero by chance, but not a million times nearer.
+    # A few cells can all be near zero by chance, so their minimum is a million times lower.
     if not least * (1 if sizes.size >= _CELLS_TO_JUDGE else 1e-6) <= typical <= most:
         raise BadInputError(
             f"its values on {day} come to about {typical:.1e} molecules/cm2, which is no NO2 "
@@ -153,7 +159,7 @@ def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> 
     if not (is_integer or comes_in_steps):
         return "gaps"
     has_no_other_mark = is_integer and not declares_gaps and np.isfinite(values).all()
-    limit = 1 if has_no_other_mark else _most_natural_clumping(values, step)
+    limit = _MOST_CLUMPING["no other gap marker" if has_no_other_mark else _pattern(values, step)]
     if zeros.sum() < _CELLS_TO_JUDGE or _clumping(values) <= limit:
         return "measurements"
     # With fine steps, dropping the zeros loses hardly a measurement. With coarse ones, many.
@@ -162,6 +168,7 @@ def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> 
 
 def _clumping(values: Doubles) -> float:
     """Gives how many times more often a zero has an equal neighbour than other values do."""
+    # Each pair of adjacent cells has one cell in `first` and the other in `second`.
     first = np.append(values[1:], values[:, 1:])
     second = np.append(values[:-1], values[:, :-1])
     has_zero = (first == 0) | (second == 0)
@@ -169,13 +176,13 @@ def _clumping(values: Doubles) -> float:
     odds_of_zeros, odds_of_others = (
         (equal & pairs).sum() / ((unequal & pairs).sum() + 1) for pairs in (has_zero, ~has_zero)
     )
+    # In finely stepped data no other neighbours are equal, so the divisor needs a floor.
     return float(odds_of_zeros / (odds_of_others + 0.05))
 
 
-def _most_natural_clumping(values: Doubles, step: float) -> float:
-    """The limit is lower for zeros that form a wide patch, or are oddly common."""
+def _pattern(values: Doubles, step: float) -> str:
     zeros = values == 0
     if ndimage.minimum_filter(zeros, _WIDE_PATCH_CELLS, mode="constant").any():
-        return 1.5
+        return "wide patch"
     one_step_away = max((abs(values - x) < step / 2).sum() for x in (step, -step))
-    return 3 if zeros.sum() > 8 * (one_step_away + 1) else 10
+    return "oddly common" if zeros.sum() > _ODDLY_COMMON * (one_step_away + 1) else "ordinary"

@@ -60,12 +60,12 @@ def remove(engine: Engine, home: Home, layer: Layer) -> None:
         home.update(layers=[each for each in home.record.layers if each != str(layer)])
 
 
-def refresh(connection: Connection, home: Home, anew: bool = False) -> None:
+def refresh(connection: Connection, home: Home, rewrite: bool = False) -> None:
     for layer in (Layer(), *map(Layer.parse, home.record.layers)):
-        _refresh(connection, layer, anew)
+        _refresh(connection, layer, rewrite)
 
 
-def _refresh(connection: Connection, layer: Layer, anew: bool = False) -> bool:
+def _refresh(connection: Connection, layer: Layer, rewrite: bool = False) -> bool:
     table = f"no2.{layer.table}"
     if connection.scalar(text("select to_regclass(:table) is null"), {"table": table}):
         _create(connection, layer)
@@ -79,7 +79,7 @@ def _refresh(connection: Connection, layer: Layer, anew: bool = False) -> bool:
         """),
         values,
     ).one()
-    if anew or state.version != connection.scalar(text(f"select version from {table}")):
+    if rewrite or state.version != connection.scalar(text(f"select version from {table}")):
         raster = "no2.mean_map(:first, :last)" if layer.is_month else "no2.map(:first)"
         connection.execute(text(f"delete from {table}"))
         connection.execute(

@@ -100,7 +100,7 @@ def test_inputs(tmp_path, rounds, monkeypatch, make, spoil):
         for _ in range(FILES_PER_ROUND):
             paths.append(tmp_path / f"{len(paths)} {paths[0].name}")
             spoil(paths[0], paths[-1], chance)
-    monkeypatch.setattr(accept, "LEAST_SECONDS", 10)
+    monkeypatch.setattr(accept, "BASE_SECONDS", 10)
     outcomes = [x for each in accept.accept_files(home, paths, Options(), print) for x in each]
     assert outcomes[0].state == "new"
     assert len(outcomes) == len(paths)

@@ -114,7 +114,7 @@ class Fragile(Acceptor):
 
     @contextmanager
     def _reading(self, path, *more):
-        with Acceptor._reading(replace(self, least_seconds=1), path, *more):
+        with Acceptor._reading(replace(self, base_seconds=1), path, *more):
             while path.stem == "hangs":
                 pass
             if path.stem in ("SIGSEGV", "SIGKILL"):

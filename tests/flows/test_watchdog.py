@@ -88,7 +88,7 @@ def test_nothing_clears_while_the_database_is_down(home, news, monkeypatch):
     assert news() == ["no2fill cleared: database"]
 
 
-def test_a_block_that_does_not_exist_is_named(home, monkeypatch):
+def test_a_block_that_does_not_exist_keeps_name(home, monkeypatch):
     monkeypatch.setenv("NO2FILL_ALERT_BLOCK", "slack-webhook/nobody")
     with pytest.raises(ServerError, match="no block 'slack-webhook/nobody'"):
         watchdog(home.path)

@@ -269,7 +269,7 @@ def test_new_stores_are_remade_from_what_the_home_keeps(home, new_database, tmp_
     assert "rgb" in xr.open_zarr(home.path / "prior.zarr")
 
 
-def test_a_lost_copy_is_named_and_ingesting_it_again_mends_it(home, tmp_path):
+def test_a_lost_copy_keeps_name_and_ingesting_it_again_mends_it(home, tmp_path):
     first, second = (netcdf(tmp_path / f"{seed}.nc", [field(seed)]) for seed in range(2))
     ingest(home, first)
     next(home.path.glob("inputs/*/*/0.nc")).unlink()

@@ -100,6 +100,8 @@ def test_a_refusal_exits_1_with_the_results_on_stdout(home, external, tmp_path):
         "backfill 01/06/2025 02/06/2025",
         "ingest nowhere.nc",
         "ingest {0}/a.nc --units ppb",
+        "ingest {0}/a.nc --scale 0",
+        "check {0}/a.nc --nodata nan",
         "export 2025-06-01 2025-06-02 out.tif",
         "export 2025-06-01 2025-06-02 2025-06-03 out.nc",
         "plot 2025-06-01 out.txt",
@@ -239,3 +241,13 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted_or_exits
     assert "mean of 8 simulated scene(s)" in again.stdout
     assert "error" not in again.stderr.lower()
     assert command(embedded, "stop").stdout == "Nothing was running.\n"
+
+
+def test_the_options_of_a_gridded_file_reach_its_reader(tmp_path):
+    stored = np.nan_to_num(field() / 2e15, nan=-7)
+    path, out = geotiff(tmp_path / f"{DAY}.tif", stored), tmp_path / "out.nc"
+    options = "--units", "Pmolec/cm2", "--scale", 2, "--nodata", -7, "--instrument", "omi"
+    command(tmp_path, "fill", path, out, *options)
+    filled = xr.load_dataset(out)
+    np.testing.assert_allclose(filled.no2.where(filled.observed)[0], field(), rtol=1e-6)
+    assert filled.attrs["instrument"] == "OMI"

@@ -79,11 +79,11 @@ def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
     before = maps_of(home)
     write = publishing.write_day
 
-    def fail_on_the_last_day(connection, own, filled, anew):
+    def fail_on_the_last_day(connection, own, filled, rewrite):
         assert_same(maps_of(home), before)
         if filled.day == day(2):
             raise OSError("No space left on device")
-        return write(connection, own, filled, anew)
+        return write(connection, own, filled, rewrite)
 
     with monkeypatch.context() as patch:
         patch.setenv("NO2FILL_MAX_CLOUD_FRACTION", "0.2")
@@ -97,7 +97,7 @@ def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
 @pytest.mark.parametrize(
     "pattern", ["inputs/*/*/*.HDF5", "models/paper*", "priors/*", "zones.json"]
 )
-def test_what_cannot_be_remade_is_named(home, pattern):
+def test_what_cannot_be_remade_keeps_name(home, pattern):
     before, path = maps_of(home), next(home.path.glob(pattern))
     path.write_bytes(path.read_bytes()[: -min(900, path.stat().st_size // 2)])
     (problem,) = problems(home)

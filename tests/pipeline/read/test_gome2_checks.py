@@ -48,7 +48,7 @@ def a_day_later(time):
         ("errors", {"NO2Tropo_Error": lambda x: np.full_like(x, 40)}),
     ],
 )
-def test_each_broken_assumption_is_named(granule, tmp_path, topic, changes):
+def test_each_broken_assumption_keeps_name(granule, tmp_path, topic, changes):
     assert failed(edited(granule, tmp_path / granule.name, **changes)) == [topic]
 
 
