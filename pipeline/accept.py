@@ -180,9 +180,10 @@ def inspect_granule(
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
     """Reads a gridded file through, and returns its instrument's name and its entry."""
     # These take a second to import, which a home of granules never pays.
-    from pipeline.read.opening import open_gridded  # noqa: PLC0415
+    from pipeline.read.opening import check_blocks, open_gridded  # noqa: PLC0415
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
 
+    check_blocks(path)
     quantity = home.settings.quantity
     with open_gridded(path, options, quantity) as source:
         instrument = instruments.settle_name(source.instrument, options.instrument)

@@ -1,6 +1,7 @@
 """Gridded NO2 in a GeoTIFF, dated by its name unless no2fill exported it."""
 
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from pyproj import CRS
+from rasterio.enums import Compression, Interleaving
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
@@ -80,6 +82,20 @@ def refuse_needed_sidecars(path: Path) -> None:
             "its position, scale, unit or gaps are given in a file beside it (.aux.xml, .tfw or "
             ".msk); save it as one file, as `gdal_translate IN.tif OUT.tif` does"
         )
+
+
+def refuse_damaged_blocks(path: Path) -> None:
+    """GDAL can take a damaged deflate block without a word, and end it with leftover memory."""
+    with _open(path) as raster, path.open("rb") as file:
+        if raster.compression is not Compression.deflate:
+            return
+        check_size(raster.width, raster.height)
+        for band in raster.indexes[: 1 if raster.interleaving is Interleaving.pixel else None]:
+            for (row, column), _ in raster.block_windows(band):
+                # A sparse file leaves out its empty blocks.
+                if offset := raster.get_tag_item(f"BLOCK_OFFSET_{column}_{row}", "TIFF", band):
+                    file.seek(int(offset))
+                    zlib.decompress(file.read(raster.block_size(band, row, column)))
 
 
 def geotiff_axes(path: Path) -> Axes:

@@ -12,7 +12,7 @@ from pipeline.core.settings import Quantity
 from pipeline.home.inputs import Options
 from pipeline.read import instruments
 from pipeline.read.formats import Format, detect, errors_naming, refusing_damage
-from pipeline.read.geotiff import geotiff_axes, open_geotiff
+from pipeline.read.geotiff import geotiff_axes, open_geotiff, refuse_damaged_blocks
 from pipeline.read.gridded import Gridded
 from pipeline.read.netcdf import netcdf_axes, open_netcdf
 from pipeline.read.probing import probe
@@ -32,8 +32,16 @@ def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Ite
 def open_unchecked(path: Path, options: Options) -> Iterator[Gridded]:
     """Opens a file that no home has accepted, after probing it in a worker process."""
     _probe(path)
+    check_blocks(path)
     with open_gridded(path, options, None) as gridded:
         yield gridded
+
+
+def check_blocks(path: Path) -> None:
+    """Looks for damage that reading would not show. A kept input needs this only once."""
+    if _gridded_format(path) is Format.GEOTIFF:
+        with refusing_damage():
+            refuse_damaged_blocks(path)
 
 
 def _probe(path: Path) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import zipfile
+import zlib
 from datetime import date
 
 import numpy as np
@@ -18,6 +19,7 @@ from pipeline.read.opening import grid_like
 from pipeline.stores.database import open_database
 from tests.support.files import DAY, dataset, day, field, geotiff, netcdf, read_gridded
 from tests.support.jobs import ingest, measured
+from tests.support.service import command
 
 TAGS = {"units": "molecules/cm2", "instrument": "TROPOMI"}
 
@@ -107,3 +109,19 @@ def test_a_damaged_entry_of_another_home_refuses_only_its_file(new_home, tmp_pat
     with pytest.raises(IncompleteError, match="holds its options, is damaged") as caught:
         ingest(new_home(), old.path / "inputs")
     assert "1 new" in caught.value.summary
+
+
+@pytest.mark.parametrize("layout", [{}, {"tiled": True, "interleave": "band", "sparse_ok": True}])
+def test_a_deflate_block_that_is_too_long_is_refused(home, tmp_path, layout):
+    """GDAL reads such a block with no error, and its last cells are then anything."""
+    profile = {"tags": TAGS, "names": ["no2", "sigma"], "compress": "deflate", **layout}
+    path = geotiff(tmp_path / f"{DAY}.tif", [field(), abs(field())], **profile)
+    assert "1 new" in ingest(home, path)
+    with rasterio.open(path) as raster:
+        offset = int(raster.get_tag_item("BLOCK_OFFSET_0_0", "TIFF", 1))
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(zlib.compress(np.full(10**5, 1e15, "f4"))[:-1] + b"?")
+    with pytest.raises(IncompleteError, match="it is damaged"):
+        ingest(home, path)
+    assert "it is damaged" in command(home.path, "fill", path, tmp_path / "a.nc", expect=1).stderr
