@@ -129,6 +129,7 @@ def evaluate(
     from flows.progress import stage_bars
     from models import registry
     from pipeline.home import kept_models
+    from pipeline.home.inputs import Options
     from pipeline.learn import evaluation, report
     from pipeline.learn.series import of_file
 
