@@ -2,7 +2,6 @@
 
 import os
 import re
-import select
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
+from threading import Thread
 
 import psutil
 
@@ -69,16 +69,18 @@ def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0)
     with TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0.0
         process = psutil.Popen([*map(str, command)], env=variables, stdout=log, stderr=log)
-        ended = os.pidfd_open(process.pid)
+        # This wakes the loop at once, and leaves the process to be reaped below.
+        ended = Thread(target=os.waitid, args=(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT))
+        ended.start()
         for look in count():
-            if select.select([ended], [], [], _LOOK_SECONDS)[0]:
+            ended.join(_LOOK_SECONDS)
+            if not ended.is_alive():
                 break
             peak = max(peak, _high_water_gigabytes(process.pid))
             # Finding the children is slow enough to disturb what is measured.
             if look % 10 == 0:
                 peak = max(peak, resident_gigabytes([process, *process.children(recursive=True)]))
         seconds = time.perf_counter() - start
-        os.close(ended)
         if process.wait() != exits:
             log.seek(0)
             raise subprocess.SubprocessError(log.read())
