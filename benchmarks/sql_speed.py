@@ -15,15 +15,17 @@ from sqlalchemy import Connection
 from models.interface import Maps
 from pipeline.core import days
 from pipeline.core.settings import forget_inherited_variables
+from pipeline.day import Stores
 from pipeline.fill.filler import FilledDay
 from pipeline.home.folder import Home
 from pipeline.home.journal import ModelAndPrior
+from pipeline.publish import zones
 from pipeline.publish.maps import publish
 from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.stores import catalogue
 from pipeline.stores.database import as_reader
 from pipeline.stores.prefect_server import stop_all
-from pipeline.sync import Stores, open_stores
+from pipeline.sync import open_stores
 
 LAST = date(2025, 12, 31)
 YEAR = "'2025-01-01', '2025-12-31'"
@@ -71,12 +73,12 @@ def milliseconds(connection: Connection, query: str) -> float:
     return 1000 * float(np.median(times))
 
 
-def main(zones: Path, years: int) -> None:
+def main(zone_file: Path, years: int) -> None:
     with TemporaryDirectory() as folder:
         home = Home.open(Path(folder))
         try:
             with open_stores(home.path) as stores:
-                zones.add(stores.engine, home, read_zones(zones, ZoneOptions()), replace=False)
+                zones.add(stores.engine, home, read_zones(zone_file, ZoneOptions()), replace=False)
                 store(stores, round(365.25 * years))
                 with stores.engine.begin() as connection:
                     connection.exec_driver_sql("analyze")
