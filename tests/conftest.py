@@ -9,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-import hypothesis
 import pytest
 
 from flows import reuse_freed_memory
@@ -48,11 +47,6 @@ os.environ.update(
 # Exit handlers run last first, so Prefect sends its last events before its server is stopped.
 _SERVER_HOMES = []
 atexit.register(lambda: [stop_all(home) for home in _SERVER_HOMES])
-
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
-)
-hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
@@ -165,13 +159,6 @@ def external(prefect_access):
 def inbox(prefect):
     with receiving() as opened:
         yield opened
-
-
-@pytest.fixture
-def small_steps(monkeypatch):
-    """Training takes 4 tiles for a step in place of 20, and a tenth of the masks."""
-    monkeypatch.setattr("models.paper.masks._TILES_LOOKED_AT", 800)
-    monkeypatch.setattr("models.history.examples._CELLS_PER_STEP", 4 * 64**2)
 
 
 @pytest.fixture(scope="session")

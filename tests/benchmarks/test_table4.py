@@ -3,7 +3,8 @@ import numpy as np
 from benchmarks import table4
 from benchmarks.cases import CASES
 from models.paper.examples import PaperRecipe
-from tests.support.files import SMALL, day, field, geotiff, netcdf
+from tests.support.files import SMALL, day, geotiff, netcdf
+from tests.support.simulated import field
 
 TINY = PaperRecipe(3, masks="real", pretraining_steps=1, places_per_step=1, days_per_place=2)
 

@@ -21,7 +21,8 @@ from pipeline.read import labels
 from pipeline.read.gome2 import GOME2
 from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.regrid.merge import regrid_days
-from tests.support.files import DAY, SMALL, dataset, field, geotiff, granules, zone_file
+from tests.support.files import DAY, SMALL, dataset, geotiff, granules, zone_file
+from tests.support.simulated import field
 
 FILES_PER_ROUND = 40
 TINY = SMALL.model_copy(update={"rows": 8, "columns": 8})

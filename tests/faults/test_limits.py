@@ -20,7 +20,8 @@ from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.read import probing
 from pipeline.read.opening import grid_like
-from tests.support.files import DAY, SMALL, edited, field, geotiff, granules, netcdf
+from tests.support.files import DAY, SMALL, edited, geotiff, granules, netcdf
+from tests.support.simulated import field
 
 OPTIONS = Options(units="molecules/cm2", instrument="OMI")
 

@@ -16,9 +16,10 @@ from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from tests.support import jobs
 from tests.support.cluster import BUCKET, dask_cluster, s3_server
-from tests.support.files import DAY, day, field, netcdf, passes
+from tests.support.files import DAY, day, netcdf, passes
 from tests.support.recovering import assert_same, maps_of
 from tests.support.service import command, eventually, program, rows
+from tests.support.simulated import field
 
 pytestmark = pytest.mark.usefixtures("prefect")
 

@@ -17,8 +17,9 @@ from flows.report import IncompleteError
 from flows.run import IDLE, home_tag, prune_runs
 from pipeline.core import days
 from pipeline.home.inputs import Options
-from tests.support.files import DAY, day, field, granules, netcdf, passes
+from tests.support.files import DAY, day, granules, netcdf, passes
 from tests.support.service import eventually, rows
+from tests.support.simulated import field
 
 pytestmark = [pytest.mark.usefixtures("prefect"), pytest.mark.draws]
 

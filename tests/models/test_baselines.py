@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from models.baselines import Barnes
 from models.interface import Measurements, complete
-from tests.support.files import field
+from tests.support.simulated import field
 
 MODEL = Barnes((8, 3, 1), history_days=5)
 

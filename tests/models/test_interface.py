@@ -3,7 +3,7 @@ import pytest
 
 from models.errors import ModelError
 from models.interface import Measurements, complete
-from tests.support.files import field
+from tests.support.simulated import field
 
 
 class Constant:

@@ -17,9 +17,10 @@ from pipeline.analyse.filled_file import fill_file
 from pipeline.home.inputs import Options
 from pipeline.read.opening import grid_like
 from pipeline.stores.database import open_database
-from tests.support.files import DAY, dataset, day, field, geotiff, netcdf, read_gridded
+from tests.support.files import DAY, dataset, day, geotiff, netcdf, read_gridded
 from tests.support.jobs import ingest, measured
 from tests.support.service import command
+from tests.support.simulated import field
 
 TAGS = {"units": "molecules/cm2", "instrument": "TROPOMI"}
 

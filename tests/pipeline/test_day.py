@@ -19,9 +19,10 @@ from pipeline.home import priors
 from pipeline.prior.picture import install_prior
 from pipeline.publish import maps as publishing
 from pipeline.publish.encoding import encode_tiles
-from tests.support.files import DAY, SMALL, day, edited, field, geotiff, granules, netcdf, uniform
+from tests.support.files import DAY, SMALL, day, edited, geotiff, granules, netcdf, uniform
 from tests.support.jobs import ingest, measured, refill
 from tests.support.service import published, rows, snapshot
+from tests.support.simulated import field
 
 SIMULATED = "simulated GOME-2"
 

@@ -13,10 +13,11 @@ from pipeline.learn.series import of_home
 from pipeline.operate.rebuild import rebuild
 from pipeline.stores import catalogue
 from pipeline.stores.database import open_database
-from tests.support.files import DAY, day, field, granules, netcdf
+from tests.support.files import DAY, day, granules, netcdf
 from tests.support.jobs import ingest, measured, refill
 from tests.support.recovering import assert_same, maps_of, problems
 from tests.support.service import command, published, rows, snapshot
+from tests.support.simulated import field
 
 
 def interrupted(monkeypatch, home, *paths, **options):

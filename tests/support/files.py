@@ -15,25 +15,16 @@ from pipeline.home.inputs import Options
 from pipeline.read.opening import open_gridded
 from pipeline.regrid.cells import RegriddedFile
 from pipeline.simulator.gome2 import file_name, overpasses, simulate
+from tests.support.simulated import SHAPE
 
 # Around Casablanca; 2 x 2 tiles, of which three are cut short.
-SMALL = Grid(west=-12, north=36, lon_step=0.1, lat_step=0.1, columns=90, rows=70)
+SMALL = Grid(west=-12, north=36, lon_step=0.1, lat_step=0.1, columns=SHAPE[1], rows=SHAPE[0])
 DAY = date(2025, 6, 1)
 NOON = datetime(2025, 6, 1, 12, tzinfo=UTC)
 
 
 def day(offset):
     return DAY + timedelta(days=offset)
-
-
-def field(seed=0, shape=SMALL.shape, gaps=0.4):
-    random = np.random.default_rng(seed)
-    rows, columns = np.indices(shape)
-    values = 1e15 * (
-        1 + np.sin(rows / 9 + seed) * np.cos(columns / 7) + random.normal(0, 0.2, shape)
-    )
-    cloud = np.sin(rows / 6 + 2 * seed) + np.sin(columns / 8 + seed)
-    return np.where(cloud < np.quantile(cloud, gaps), np.nan, values).astype(np.float32)
 
 
 def dataset(fields, first=DAY, grid=SMALL, units="molecules cm-2", instrument="TROPOMI"):

@@ -8,7 +8,8 @@ from pipeline.home.journal import ModelAndPrior
 from pipeline.publish.maps import publish
 from pipeline.stores import catalogue
 from pipeline.stores.map_store import MapStore
-from tests.support.files import SMALL, field
+from tests.support.files import SMALL
+from tests.support.simulated import field
 
 
 def varied(seed=0, shape=SMALL.shape):

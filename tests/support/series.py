@@ -4,7 +4,7 @@ import numpy as np
 
 from models.training.checkpoint import Checkpoint
 from models.training.series import Series
-from tests.support.files import field
+from tests.support.simulated import field
 
 SHAPE = (64, 72)
 

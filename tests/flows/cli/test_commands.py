@@ -21,8 +21,9 @@ from pipeline.home import priors
 from pipeline.home.folder import Home
 from pipeline.prior.picture import install_prior
 from pipeline.stores.servers import Server
-from tests.support.files import DAY, SMALL, day, field, geotiff, netcdf
+from tests.support.files import DAY, SMALL, day, geotiff, netcdf
 from tests.support.service import COMMAND, command, eventually, program, rows, snapshot
+from tests.support.simulated import field
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ import shapely
 from pipeline.core import days
 from pipeline.core.grid import MOROCCO
 from pipeline.simulator.stand_in import Reply
-from tests.support.files import DAY, field, granules, netcdf
+from tests.support.files import DAY, granules, netcdf
 from tests.support.jobs import ingest
 from tests.support.service import command, rows
+from tests.support.simulated import field
 
 
 def states(result):

@@ -9,9 +9,10 @@ import pytest
 import xarray as xr
 
 from models import registry
-from tests.support.files import DAY, day, field, netcdf
+from tests.support.files import DAY, day, netcdf
 from tests.support.jobs import ingest
 from tests.support.service import command
+from tests.support.simulated import field
 
 pytestmark = pytest.mark.usefixtures("small_steps")
 

@@ -9,8 +9,8 @@ from models.errors import ModelError
 from models.paper.examples import Sampler
 from models.scoring import hide
 from models.training.series import Series, spool, training_part
-from tests.support.files import field
 from tests.support.series import SHAPE, series
+from tests.support.simulated import field
 
 MASKS = np.isnan(series().no2[:, :, :64])
 

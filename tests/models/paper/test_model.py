@@ -9,7 +9,7 @@ from torch import nn
 from models import registry
 from models.interface import Measurements, complete
 from models.paper.model import NO_PRIOR, PaperModel, PaperNetworks, scale
-from tests.support.files import field
+from tests.support.simulated import field
 
 TOLERANCE = 1e12
 

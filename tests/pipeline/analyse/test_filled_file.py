@@ -6,7 +6,8 @@ from models import registry
 from pipeline.analyse.filled_file import fill_file
 from pipeline.core.errors import NamedInputError
 from pipeline.home.inputs import Options
-from tests.support.files import dataset, field
+from tests.support.files import dataset
+from tests.support.simulated import field
 
 
 def fill(data, folder):

@@ -15,7 +15,8 @@ from pipeline.learn.series import DailySeries
 from pipeline.read.gome2 import read_granule
 from pipeline.read.granule import Footprints
 from pipeline.regrid.swath import regrid_footprints
-from tests.support.files import DAY, SMALL, day, edited, field, granules
+from tests.support.files import DAY, SMALL, day, edited, granules
+from tests.support.simulated import field
 
 ZERO = Candidate("zero", Filler(DayByDay(np.zeros_like), None))
 

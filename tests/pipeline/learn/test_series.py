@@ -7,8 +7,9 @@ from pipeline.core.errors import HomeError, NamedInputError
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.learn.series import of_file, of_home
-from tests.support.files import SMALL, dataset, day, field, netcdf
+from tests.support.files import SMALL, dataset, day, netcdf
 from tests.support.publishing import created
+from tests.support.simulated import field
 
 FIELDS = {day(x): field(x) for x in (0, 1, 2, 9, 10)}
 

@@ -6,10 +6,10 @@ from pipeline.learn import skill
 from pipeline.learn.series import of_home
 from pipeline.sync import open_stores
 from tests.support import jobs
-from tests.support.files import DAY, day, edited, field, granules, netcdf, uniform
+from tests.support.files import DAY, day, edited, granules, netcdf, uniform
 from tests.support.jobs import measured
 from tests.support.service import rows
-from tests.support.simulated import town_days
+from tests.support.simulated import field, town_days
 
 
 def ingest(home, *paths, **options):

@@ -14,10 +14,11 @@ from pipeline.prior.picture import install_prior
 from pipeline.publish import maps as publishing
 from pipeline.publish import zones
 from pipeline.stores.database import open_database
-from tests.support.files import DAY, day, field, granules, netcdf
+from tests.support.files import DAY, day, granules, netcdf
 from tests.support.jobs import ingest, refill
 from tests.support.recovering import assert_same, maps_of, problems
 from tests.support.service import command, rows
+from tests.support.simulated import field
 
 
 @pytest.fixture

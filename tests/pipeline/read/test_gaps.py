@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from pipeline.core.errors import BadInputError
 from pipeline.read.gaps import meaning_of_zeros
-from tests.support.files import dataset, field, geotiff, read_gridded
+from tests.support.files import dataset, geotiff, read_gridded
+from tests.support.simulated import field
 
 STEP = 5 * 6.02214076e13
 COUNTS = {"units": "umol/m2", "scale": 5}

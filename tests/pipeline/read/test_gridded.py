@@ -9,7 +9,8 @@ from affine import Affine
 from pipeline.core.errors import BadInputError, NamedInputError
 from pipeline.core.grid import MOROCCO, Grid
 from pipeline.read.opening import grid_like
-from tests.support.files import DAY, SMALL, dataset, field, geotiff, netcdf, read_gridded
+from tests.support.files import DAY, SMALL, dataset, geotiff, netcdf, read_gridded
+from tests.support.simulated import field
 
 MOL_M2 = 6.02214076e19
 TAGS = {"units": "molecules/cm2"}

@@ -10,7 +10,8 @@ from pipeline.core.grid import MOROCCO, Grid
 from pipeline.home.inputs import Options
 from pipeline.read.opening import open_gridded
 from pipeline.regrid.cells import RegriddedFile
-from tests.support.files import DAY, SMALL, field, geotiff, netcdf
+from tests.support.files import DAY, SMALL, geotiff, netcdf
+from tests.support.simulated import field
 
 
 def regrid(path, grid=SMALL):

@@ -10,9 +10,10 @@ from sqlalchemy import make_url
 from pipeline.core.errors import HomeError, No2fillError
 from pipeline.home.folder import Home
 from pipeline.stores.database import LATEST_REVISION, MIGRATIONS, engine_for
-from tests.support.files import DAY, field
+from tests.support.files import DAY
 from tests.support.publishing import put, varied
 from tests.support.service import rows
+from tests.support.simulated import field
 
 
 def test_the_stated_revision_is_alembics_head(home):

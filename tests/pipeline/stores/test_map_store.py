@@ -13,8 +13,9 @@ from pipeline.home.folder import Home
 from pipeline.read.opening import grid_like
 from pipeline.stores import zarr_store
 from pipeline.stores.map_store import MapStore
-from tests.support.files import SMALL, day, field
+from tests.support.files import SMALL, day
 from tests.support.publishing import created
+from tests.support.simulated import field
 
 
 def cells(seed):

@@ -11,9 +11,10 @@ from pipeline.core.grid import Grid
 from pipeline.home.folder import Home
 from pipeline.stores.database import as_reader
 from pipeline.sync import open_stores
-from tests.support.files import DAY, SMALL, day, field
+from tests.support.files import DAY, SMALL, day
 from tests.support.publishing import put
 from tests.support.service import published, rows
+from tests.support.simulated import field
 
 MAPS = Maps(field(gaps=0), abs(field(1)), np.isfinite(field(2)))
 
