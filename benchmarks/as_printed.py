@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from models import PRIOR_ZOOM, TILE_CELLS
 from models.device import best_device
-from models.interface import PRIOR_ZOOM, TILE_CELLS
 from models.paper.discriminator import resnet18
 from models.paper.examples import PaperRecipe
 from models.paper.model import PaperNetworks

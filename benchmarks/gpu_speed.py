@@ -15,8 +15,8 @@ from scipy import ndimage
 
 from benchmarks.as_printed import BATCH_TILES, AsPrinted
 from benchmarks.processes import Cost, in_turns, print_table, timed
-from models import registry
-from models.interface import UNIT_MOLECULES_CM2, Floats, Measurements, complete
+from models import UNIT_MOLECULES_CM2, registry
+from models.interface import Floats, Measurements, complete
 from models.training.checkpoint import Checkpoint
 from models.training.kind import TrainingRun
 from models.training.series import Series

@@ -11,7 +11,7 @@ from benchmarks.sites import Site, open_site
 from pipeline.core import days
 from pipeline.fill.filler import FilledDay
 from pipeline.publish.maps import mapped_days, publish_all, read_day
-from pipeline.read.gome2 import GOME2
+from pipeline.read.instruments import GOME2
 from pipeline.regrid.merge import regrid_days, regrid_in_workers
 from pipeline.stores import catalogue
 from pipeline.sync import open_stores

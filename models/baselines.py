@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from models.interface import Floats, Measurements
 
@@ -58,7 +58,9 @@ def _blur(field: Floats, scale_cells: float) -> Floats:
 @lru_cache(maxsize=8)
 def _gaussians(size: int, scale_cells: float) -> Floats:
     """The filter is a matrix, since multiplying is far quicker than a very wide convolution."""
-    return np.asarray(ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), scale_cells, 0))
+    return np.asarray(
+        scipy.ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), scale_cells, 0)
+    )
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,6 @@ Floats = NDArray[np.float32]
 # This callback takes a stage's name, its steps done and its total of steps.
 OnStep = Callable[[str, int, int], None]
 
-TILE_CELLS = 64
-PRIOR_ZOOM = 4
-# Networks compute in this unit, and errors are reported in it.
-UNIT_MOLECULES_CM2 = 1e15
-
 
 @dataclass(frozen=True)
 class Measurements:

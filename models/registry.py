@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import safetensors
 
 from models.errors import ModelError
-from models.interface import Model
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from models.interface import Model
     from models.training.kind import ModelKind
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -69,10 +69,10 @@ def training_data(path: Path) -> list[dict[str, Any]]:
     return [made["data"], *made.get("parent", {}).get("data", [])] if "data" in made else []
 
 
-def load_network(path: Path) -> nn.Module:
+def load_network(path: Path, kind: ModelKind | None = None) -> nn.Module:
     from safetensors.torch import load_file
 
-    network = kind_of(path).new_network()
+    network = (kind or kind_of(path)).new_network()
     try:
         network.load_state_dict(load_file(path))
     except RuntimeError as error:
@@ -85,7 +85,8 @@ def load_network(path: Path) -> nn.Module:
 def load(path: Path) -> Model:
     from models.device import on_best_device
 
-    return on_best_device(partial(kind_of(path).as_model, load_network(path)))
+    kind = kind_of(path)
+    return on_best_device(partial(kind.as_model, load_network(path, kind)))
 
 
 def _metadata(path: Path) -> dict[str, str]:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from models.interface import UNIT_MOLECULES_CM2, Floats, Maps, Measurements, Model, complete
+from models import UNIT_MOLECULES_CM2
+from models.interface import Floats, Maps, Measurements, Model, complete
 from models.windows import Box
 
 _SIGMAS_IN_90_PERCENT = 1.645
@@ -26,7 +27,7 @@ def hide(
     """
     seen = np.where(cover, np.float32("nan"), no2)
     size = [2 * cells + 1 for cells in footprint_cells]
-    given_away = ndimage.maximum_filter(np.isfinite(seen), size, axes=(-2, -1))
+    given_away = scipy.ndimage.maximum_filter(np.isfinite(seen), size, axes=(-2, -1))
     return seen, np.where(given_away, np.float32("nan"), no2)
 
 

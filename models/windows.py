@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from models.interface import TILE_CELLS
+from models import TILE_CELLS
 
 Box = tuple[slice, slice]
 
@@ -43,8 +43,8 @@ def damaged_windows(gaps: NDArray[np.bool_], margin_cells: int) -> Iterator[Wind
     height, width = gaps.shape
     for top, left in product(range(0, height, _BLOCK_CELLS), range(0, width, _BLOCK_CELLS)):
         damaged = _damaged_tiles(gaps[top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS])
-        groups, _ = ndimage.label(damaged, np.ones((3, 3)))
-        for rows, columns in ndimage.find_objects(groups):
+        groups, _ = scipy.ndimage.label(damaged, np.ones((3, 3)))
+        for rows, columns in scipy.ndimage.find_objects(groups):
             core, with_margin = (
                 (_cells(rows, top, margin, height), _cells(columns, left, margin, width))
                 for margin in (0, margin_cells)

@@ -24,7 +24,7 @@ from pipeline.home.folder import FORMAT, Home
 from pipeline.home.inputs import GRIDDED, Entry, Input, KeptInputs, Options, options_kept_beside
 from pipeline.read import instruments, labels
 from pipeline.read.formats import Format, detect, is_zip, refusing_damage, unzip
-from pipeline.read.granule import Instrument
+from pipeline.read.instruments import Instrument
 from pipeline.regrid.merge import open_kept_gridded
 
 LARGEST_MEMORY_BYTES = 2**32
@@ -163,7 +163,7 @@ def inspect_granule(
 ) -> tuple[str, Entry]:
     """Reads a granule through, and returns its instrument's name and its entry."""
     with refusing_damage():
-        granule = instrument.read_granule(path, home.settings.screening)
+        granule = instrument.reader.read_granule(path, home.settings.screening)
     # Screened-out pixels count too, since a better granule replaces a worse one even there.
     near = granule.footprints.reaching(home.grid).any(0)
     reached = np.unique(granule.footprints.day[near]).tolist()
@@ -180,12 +180,11 @@ def inspect_granule(
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
     """Reads a gridded file through, and returns its instrument's name and its entry."""
     # These take a second to import, which a home of granules never pays.
-    from pipeline.read.opening import check_blocks, open_gridded  # noqa: PLC0415
+    from pipeline.read.opening import open_gridded  # noqa: PLC0415
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
 
-    check_blocks(path)
     quantity = home.settings.quantity
-    with open_gridded(path, options, quantity) as source:
+    with open_gridded(path, options, quantity, is_new=True) as source:
         instrument = instruments.settle_name(source.instrument, options.instrument)
         if source.quantity not in (None, quantity):
             raise BadInputError(

@@ -61,6 +61,10 @@ class Stores:
     # A rebuild does all its work in this one transaction.
     rebuild_connection: Connection | None = None
 
+    @property
+    def is_rebuilding(self) -> bool:
+        return self.rebuild_connection is not None
+
     def transaction(self) -> AbstractContextManager[Connection]:
         return (
             self.engine.begin()

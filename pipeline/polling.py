@@ -22,8 +22,8 @@ from pipeline.read import instruments
 from pipeline.stores import catalogue
 from pipeline.sync import InputLog, synchronise, take_in
 
-# The keys are the values of `Instrument.source`.
-# Each makes a source from a home. They are imported on first use, since `ingest` needs none.
+# For each `Instrument.source`, this names the function that makes that source for a home. It is
+# imported on first use, since `ingest` needs no source.
 SOURCES = {"data-store": "pipeline.fetch.data_store:DataStore.of"}
 
 _WINDOW = timedelta(days=10)

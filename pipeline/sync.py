@@ -50,13 +50,13 @@ def synchronise(stores: Stores, executor: Executor) -> None:
     home = stores.home
     with home.writer_lock():
         stores.zarr.create()
-        if stores.rebuild_connection is None:
+        if not stores.is_rebuilding:
             _requeue_if_a_store_was_replaced(stores)
         with stores.transaction() as connection:
             record_inputs(connection, home, unrecorded_inputs(connection, home))
             for day, method in maps.days_unlike_journal(connection, home).items():
                 queue.pin(connection, day, method, "database restored")
-            zones.restore(connection, home, rewrite=stores.rebuild_connection is not None)
+            zones.restore(connection, home, rewrite=stores.is_rebuilding)
         if contents := home.record.contents:
             stores.zarr.describe(instruments.describe(contents))
         update_prior_store(home)
@@ -71,7 +71,7 @@ def synchronise(stores: Stores, executor: Executor) -> None:
 def _finish(stores: Stores) -> None:
     with stores.transaction() as connection:
         maps.finalise(connection, stores.home)
-        layers.refresh(connection, stores.home, rewrite=stores.rebuild_connection is not None)
+        layers.refresh(connection, stores.home, rewrite=stores.is_rebuilding)
 
 
 @contextmanager
@@ -167,9 +167,11 @@ def record_inputs(
         catalogue.record_contents(connection, contents)
 
 
-def queue_every_day(connection: Connection, home: Home, cause: str) -> None:
+def queue_every_day(
+    connection: Connection, home: Home, entries: Sequence[Entry], cause: str
+) -> None:
     """Queues each day to be made with the model and the prior that it had."""
-    record_inputs(connection, home, KeptInputs(home).entries(), cause)
+    record_inputs(connection, home, entries, cause)
     for day, method in journal.latest_methods(home).items():
         queue.pin(connection, day, method, cause)
 
@@ -182,6 +184,6 @@ def _requeue_if_a_store_was_replaced(stores: Stores) -> None:
         if len(found) == 1 and None not in found:
             return
         home.update(generation=generation)
-        queue_every_day(connection, home, "store replaced")
+        queue_every_day(connection, home, KeptInputs(home).entries(), "store replaced")
         catalogue.set_generation(connection, generation)
     stores.zarr.set_generation(generation)

@@ -12,13 +12,14 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from models import TILE_CELLS
 from models.device import best_device
 from models.errors import ModelError
 from models.history.features import HISTORY_DAYS, Features, Past
 from models.history.model import reduce_prior
 from models.history.recipe import HistoryRecipe
 from models.history.views import Views, shares
-from models.interface import TILE_CELLS, Floats
+from models.interface import Floats
 from models.training.series import Series
 from models.training.simulation import View
 from models.windows import Box

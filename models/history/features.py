@@ -24,7 +24,7 @@ HISTORY_DAYS = 90
 # The time scale of the first guess comes first.
 _MEMORIES_DAYS = (40, 10, 2.5)
 _WEEKDAY_MEMORY_DAYS = 60
-_WEEK_DAYS = 7
+WEEK_DAYS = 7
 
 ANOMALIES = 10
 CHANNELS = 25
@@ -88,7 +88,7 @@ class Past:
     def of(cls, maps: Tensor, ages_days: Tensor) -> Self:
         """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused."""
         waited = (ages_days - 1).clamp(min=0)
-        same_weekday = torch.exp(-waited / _WEEKDAY_MEMORY_DAYS) * (ages_days % _WEEK_DAYS == 0)
+        same_weekday = torch.exp(-waited / _WEEKDAY_MEMORY_DAYS) * (ages_days % WEEK_DAYS == 0)
         fading = [torch.exp(-waited / memory) for memory in _MEMORIES_DAYS]
         in_window = (ages_days > 0) & (ages_days <= HISTORY_DAYS)
         weights = torch.stack([*fading, waited == 0, same_weekday], 1) * in_window[:, None]

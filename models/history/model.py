@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models import PRIOR_ZOOM, UNIT_MOLECULES_CM2
 from models.device import as_tensor, best_device, exact_inference
 from models.history.features import ANOMALIES, CHANNELS, HISTORY_DAYS, Features, Past
-from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurements
+from models.interface import Floats, Measurements
 from models.windows import damaged_windows
 
 PRIOR_CHANNELS = 4

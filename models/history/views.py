@@ -12,6 +12,7 @@ from scipy import fft, ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from models.history.features import WEEK_DAYS
 from models.history.recipe import HistoryRecipe
 from models.interface import Floats, OnStep
 from models.training.series import Series, spool
@@ -28,7 +29,6 @@ from models.training.simulation import (
 ERA_DAYS = 120
 
 _SOURCES_PER_CELL = 0.01
-_WEEK_DAYS = 7
 
 # This is roughly OMI on a grid of 0.25 degrees. Its views are scored against their own noisy
 # values, in which neighbours share part of their noise, as in any gridded product.
@@ -61,7 +61,7 @@ def simulate_plumes(
         blend = (1 + np.tanh(_pattern(shape, 16, random))) / 2
         column = (blend * one + (1 - blend) * other).clip(0)
         column *= np.exp(0.35 * weather + random.normal(0, 0.12, shape))
-        yield np.asarray(column * (weekend if day % _WEEK_DAYS == 0 else 1), np.float32)
+        yield np.asarray(column * (weekend if day % WEEK_DAYS == 0 else 1), np.float32)
 
 
 def _sources(shape: tuple[int, int], random: np.random.Generator) -> NDArray[np.float64]:

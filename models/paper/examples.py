@@ -11,8 +11,9 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from models import PRIOR_ZOOM, TILE_CELLS
 from models.errors import ModelError
-from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
+from models.interface import Floats
 from models.paper.mask_kinds import Masks
 from models.scoring import hide
 from models.training.series import Series, moments

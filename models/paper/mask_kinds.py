@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, sparse
 
-from models.interface import TILE_CELLS
+from models import TILE_CELLS
 
 Masks = NDArray[np.bool_]
 

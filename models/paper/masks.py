@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.functional import avg_pool2d, normalize, softplus
 
+from models import TILE_CELLS
 from models.device import best_device, mixed_precision
 from models.errors import ModelError
-from models.interface import TILE_CELLS
 from models.paper.examples import PaperRecipe
 from models.paper.mask_kinds import MaskKind, Masks, are_damaged, describe, kinds_of
 from models.training.checkpoint import Checkpoint

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from models import PRIOR_ZOOM, UNIT_MOLECULES_CM2
 from models.device import as_tensor, best_device, exact_inference
-from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurements
+from models.interface import Floats, Measurements
 from models.windows import Window, damaged_windows
 
 STRIDE_CELLS = 4

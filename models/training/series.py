@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from models import PRIOR_ZOOM, TILE_CELLS
 from models.errors import ModelError
-from models.interface import PRIOR_ZOOM, TILE_CELLS, Floats
+from models.interface import Floats
 from models.scoring import first_later_day, held_out_ground
 from models.windows import Box
 

@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from models.interface import PRIOR_ZOOM, UNIT_MOLECULES_CM2, Floats, Measurements, Model
+from models import PRIOR_ZOOM, UNIT_MOLECULES_CM2
+from models.interface import Floats, Measurements, Model
 from models.scoring import Errors, Trial, first_later_day, held_out_ground
 from models.training.series import Series
 from models.training.simulation import GOME2, View, through_footprints, zoom_to_gome2

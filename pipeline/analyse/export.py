@@ -99,7 +99,7 @@ def create_netcdf(
             axis = file.createVariable(name, "f8", (name,))
             axis.setncatts(cf.AXES.get(name, time_attributes))
             axis[:] = values
-        file.createVariable("crs", "i4").setncatts(cf.GRID_MAPPING)
+        file.createVariable("crs", "i4").setncatts(cf.grid_mapping())
         for name, kind in _TYPES.items():
             file.createVariable(
                 name,

@@ -10,7 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from sqlalchemy import Connection
 
-from models.interface import UNIT_MOLECULES_CM2, Floats
+from models import UNIT_MOLECULES_CM2
+from models.interface import Floats
 from pipeline.core.files import replacing
 from pipeline.core.grid import TURNS_DEGREES, Grid
 from pipeline.home.folder import Home

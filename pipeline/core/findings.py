@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from models.interface import UNIT_MOLECULES_CM2
+from models import UNIT_MOLECULES_CM2
 from pipeline.core.errors import No2fillError
 
 # These bound a column's median and its median magnitude, in 1e15 molecules/cm2.

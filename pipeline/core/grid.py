@@ -1,20 +1,23 @@
-"""The regular latitude-longitude grid of a home, and its tiles."""
+"""The regular latitude-longitude grid of a home, and its tiles.
+
+Every command reads the grid, so libraries are imported only by the properties that need them.
+"""
 
 from itertools import product
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-from affine import Affine
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from models.interface import PRIOR_ZOOM, TILE_CELLS
+from models import PRIOR_ZOOM, TILE_CELLS
 
 if TYPE_CHECKING:
+    import numpy as np
+    from affine import Affine
+    from numpy.typing import NDArray
     from pyresample.geometry import AreaDefinition
 
-Doubles = NDArray[np.float64]
-Indices = NDArray[np.intp]
+type Doubles = NDArray[np.float64]
+type Indices = NDArray[np.intp]
 
 CRS = "EPSG:4326"
 # A longitude may need one of these shifts to fall in a grid's own range.
@@ -47,23 +50,24 @@ class Grid(BaseModel):
 
     @property
     def area(self) -> AreaDefinition:
-        # pyresample takes most of a second to import, which only the prior's build need pay.
-        from pyresample.geometry import AreaDefinition  # noqa: PLC0415
+        from pyresample.geometry import AreaDefinition
 
         extent = (self.west, self.south, self.east, self.north)
         return AreaDefinition("no2fill", str(self), "lonlat", CRS, self.columns, self.rows, extent)
 
     @property
     def transform(self) -> Affine:
+        from affine import Affine
+
         return Affine(self.lon_step, 0, self.west, 0, -self.lat_step, self.north)
 
     @property
     def lons(self) -> Doubles:
-        return (self.west + (np.arange(self.columns) + 0.5) * self.lon_step).round(10)
+        return _centres(self.west, self.lon_step, self.columns)
 
     @property
     def lats(self) -> Doubles:
-        return (self.north - (np.arange(self.rows) + 0.5) * self.lat_step).round(10)
+        return _centres(self.north, -self.lat_step, self.rows)
 
     @property
     def for_prior(self) -> Self:
@@ -101,6 +105,12 @@ class Grid(BaseModel):
             f"{self.columns} x {self.rows} cells of {self.lon_step:g} x {self.lat_step:g} degrees, "
             f"longitude {self.west:g} to {self.east:g}, latitude {self.south:g} to {self.north:g}"
         )
+
+
+def _centres(edge: float, step: float, count: int) -> Doubles:
+    import numpy as np
+
+    return (edge + (np.arange(count) + 0.5) * step).round(10)
 
 
 MOROCCO = Grid(west=-18, north=38.4, lon_step=0.1, lat_step=0.1, columns=192, rows=192)

@@ -118,7 +118,7 @@ class KeptInputs:
                     return Path(_fetched(path, status.as_info()["ETag"]).name, kept.name)
         except FileNotFoundError:
             raise BadInputError("it is missing") from None
-        return self.place(kept)
+        return cast("Path", path)
 
     def is_intact(self, kept: Input) -> bool:
         try:

@@ -3,12 +3,11 @@
 import hashlib
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import rasterio
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
-from rasterio.io import DatasetReader
 
 from models.interface import Floats
 from pipeline.core import days
@@ -16,6 +15,9 @@ from pipeline.core.errors import HomeError
 from pipeline.core.files import replacing
 from pipeline.core.grid import CRS
 from pipeline.home.folder import Home
+
+if TYPE_CHECKING:
+    from rasterio.io import DatasetReader
 
 # A younger mosaic is left alone, so that a restart does not download again.
 _FRESH = timedelta(days=20)
@@ -45,6 +47,8 @@ def name_of(picture: Picture) -> str:
 
 def keep(home: Home, picture: Picture, made: Origin) -> str:
     """Copies the picture into the home, and returns its name there."""
+    import rasterio  # noqa: PLC0415
+
     name, grid = name_of(picture), home.grid.for_prior
     size = {"count": 4, "height": grid.rows, "width": grid.columns, "dtype": "uint8"}
     with (
@@ -71,6 +75,8 @@ def origin(home: Home, name: str) -> Origin:
 
 
 def _open_kept(home: Home, name: str) -> DatasetReader:
+    import rasterio  # noqa: PLC0415
+
     if not _kept_path(home, name).exists():
         raise HomeError(f"{_kept_path(home, name)} is missing; restore it from a backup")
     return rasterio.open(_kept_path(home, name))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rasterio.fill import fillnodata
 
 from models import registry
 from models.baselines import Barnes, DayByDay
@@ -52,6 +51,8 @@ def has_learnt(learnt_from: Sequence[dict[str, Any]], grid: Grid, day: date) -> 
 
 
 def gdal_fill(day: Floats) -> Floats:
+    from rasterio.fill import fillnodata  # noqa: PLC0415
+
     # The search reaches across the whole map, so that no gap is left.
     return np.asarray(fillnodata(day.copy(), np.isfinite(day), max_search_distance=sum(day.shape)))
 

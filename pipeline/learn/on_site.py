@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from models import registry
-from models.interface import TILE_CELLS, OnStep
+from models import TILE_CELLS, registry
+from models.interface import OnStep
 from pipeline.core import days
 from pipeline.core.errors import NothingToLearnError
 from pipeline.home import kept_models

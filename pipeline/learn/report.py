@@ -8,9 +8,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from models import registry
+from models import UNIT_MOLECULES_CM2, registry
 from models.errors import ModelError
-from models.interface import UNIT_MOLECULES_CM2
 from pipeline.analyse.plot import UNIT_LABEL
 from pipeline.core.files import replacing, write_text
 from pipeline.home import kept_models

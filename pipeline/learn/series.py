@@ -18,7 +18,6 @@ from pipeline.home import priors
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.home.priors import as_rgb
-from pipeline.prior.picture import read_picture
 from pipeline.read import instruments
 from pipeline.read.formats import errors_naming
 from pipeline.stores.map_store import MapStore
@@ -33,6 +32,8 @@ class Prior:
 
     @classmethod
     def read(cls, path: Path, grid: Grid) -> Prior:
+        from pipeline.prior.picture import read_picture
+
         name = f"{path.name}, sha256 {checksum(path)}"
         return cls(name, as_rgb(read_picture(path, grid)))
 
@@ -79,8 +80,8 @@ class DailySeries:
 
 @contextmanager
 def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
-    from pipeline.read.opening import open_unchecked  # noqa: PLC0415
-    from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
+    from pipeline.read.opening import open_unchecked
+    from pipeline.regrid.cells import RegriddedFile
 
     with ExitStack() as stack:
         with errors_naming(path):

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 from sqlalchemy import text
 
-from models.interface import UNIT_MOLECULES_CM2, Measurements
+from models import UNIT_MOLECULES_CM2
+from models.interface import Measurements
 from models.scoring import Trial
 from pipeline.core import days
 from pipeline.day import Stores
@@ -112,7 +113,9 @@ def _clouds(
 ) -> NDArray[np.bool_]:
     """The clouds are synthetic, so that every day has some, and all days get the same kind."""
     cells = max(*footprint_cells, _LEAST_CLOUD_CELLS)
-    field = ndimage.gaussian_filter(random.normal(size=shown.no2.shape[1:]), cells, mode="wrap")
+    field = scipy.ndimage.gaussian_filter(
+        random.normal(size=shown.no2.shape[1:]), cells, mode="wrap"
+    )
     return np.asarray(field < np.quantile(field, _HIDDEN_SHARE))
 
 

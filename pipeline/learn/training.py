@@ -14,10 +14,10 @@ import torch
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from models import registry
+from models import UNIT_MOLECULES_CM2, registry
 from models.device import best_device, has_bfloat16
 from models.errors import ModelError
-from models.interface import UNIT_MOLECULES_CM2, Floats, OnStep
+from models.interface import Floats, OnStep
 from models.training.checkpoint import Checkpoint
 from models.training.kind import ModelKind, TrainingRun
 from models.training.series import Series, spool, training_part

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from sqlalchemy import text
 
-from models import registry
+from models import UNIT_MOLECULES_CM2, registry
 from models.device import best_device
-from models.interface import UNIT_MOLECULES_CM2, Measurements, complete
+from models.interface import Measurements, complete
 from pipeline.core import days
 from pipeline.core.errors import ProductError
 from pipeline.core.findings import Finding, Findings, attempt, plausible_columns
@@ -137,7 +137,7 @@ def _contents(home: Home, path: Path, options: Options) -> Findings:
         for each in unzip(path, folder) if is_zip(path) else [path]:
             yield Finding("ok", "file", ascii(each.name)[1:-1])
             if instrument := instruments.of_granule(each):
-                yield from instrument.examine(each, home.settings.screening)
+                yield from instrument.reader.examine(each, home.settings.screening)
             else:
                 yield from _gridded(home, each, options)
 

@@ -15,7 +15,7 @@ from pipeline.day import Executor, Stores
 from pipeline.fill.filler import load_filler
 from pipeline.home.folder import Contents, Home
 from pipeline.home.inputs import GRIDDED, Entry, KeptInputs
-from pipeline.operate.verify import damaged_files
+from pipeline.operate.verify import inspect_files
 from pipeline.publish.maps import Change, mapped_days
 from pipeline.read import instruments
 from pipeline.stores import catalogue, queue, zarr_store
@@ -63,14 +63,15 @@ def _queue_every_day(
 ) -> list[Entry]:
     """Returns the entries of the granules, if they had to be screened anew."""
     sync.prepare_home(connection, home)
-    if lost := list(damaged_files(connection, home)):
+    entries, lost = inspect_files(connection, home)
+    if lost:
         raise HomeError("\n".join(["nothing was replaced; restore these from a backup:", *lost]))
     cause = "rebuild" if contents == before else "rebuild with new screening"
-    sync.queue_every_day(connection, home, cause)
+    sync.queue_every_day(connection, home, entries, cause)
     queue.add(connection, [(day, cause) for day in mapped_days(connection, date.min, date.max)])
 
     kept, instrument, rescreened = KeptInputs(home), instruments.of_home(home), []
-    for each in [entry.input for entry in kept.entries()] if contents != before else ():
+    for each in [entry.input for entry in entries] if contents != before else ():
         if instrument and each.kind != GRIDDED:
             try:
                 rescreened.append(inspect_granule(home, kept.on_disk(each), each.id, instrument)[1])

@@ -9,7 +9,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from models.interface import UNIT_MOLECULES_CM2
+from models import UNIT_MOLECULES_CM2
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.files import write_text

@@ -16,7 +16,7 @@ from pipeline.core.errors import HomeError
 from pipeline.fill.filler import basis, daily_digests
 from pipeline.home import journal, kept_models, priors
 from pipeline.home.folder import Home
-from pipeline.home.inputs import KeptInputs
+from pipeline.home.inputs import Entry, KeptInputs
 from pipeline.home.journal import ModelAndPrior
 from pipeline.home.zone_file import read_zone_file
 from pipeline.publish.encoding import encode_blocks
@@ -30,20 +30,22 @@ from pipeline.sync import unrecorded_inputs
 _TOLERANCE_MOLECULES_CM2 = 1e12
 
 
-def damaged_files(connection: Connection, home: Home) -> Iterator[str]:
-    yield from _of_inputs(connection, home)
-    yield from _of_methods(home)
-    try:
-        read_zone_file(home)
-    except HomeError as error:
-        yield str(error)
-
-
-def _of_inputs(connection: Connection, home: Home) -> Iterator[str]:
+def inspect_files(connection: Connection, home: Home) -> tuple[list[Entry], list[str]]:
+    """Returns the entries of the home's inputs, and a line for each file that is lost."""
     # The database is read first, since an input that arrives meanwhile reaches the home first.
     accepted, kept = catalogue.accepted_names(connection), KeptInputs(home)
     kept.check_owner()
-    for entry in kept.entries():
+    entries = kept.entries()
+    lost = [*_of_inputs(kept, entries, accepted), *_of_methods(home)]
+    try:
+        read_zone_file(home)
+    except HomeError as error:
+        lost.append(str(error))
+    return entries, lost
+
+
+def _of_inputs(kept: KeptInputs, entries: list[Entry], accepted: dict[str, str]) -> Iterator[str]:
+    for entry in entries:
         accepted.pop(entry.input.id, None)
         if not kept.is_intact(entry.input):
             yield f"{kept.place(entry.input)} is missing or damaged"
@@ -77,8 +79,8 @@ class Verification:
 
 def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
     with engine.connect() as connection:
-        result = Verification(list(damaged_files(connection, home)))
-        known = {day for entry in KeptInputs(home).entries() for day in entry.days}
+        entries, lost = inspect_files(connection, home)
+        result, known = Verification(lost), {day for entry in entries for day in entry.days}
         known |= set(connection.scalars(text("select day from no2.days")))
     with home.writer_lock(), engine.connect() as connection:
         for entry in unrecorded_inputs(connection, home):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date
 from functools import partial
 from io import BytesIO, StringIO
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from sqlalchemy import Connection, Engine, Row, text
@@ -15,12 +15,14 @@ from models.interface import Maps, Measurements
 from pipeline.core import days
 from pipeline.core.errors import HomeError
 from pipeline.core.grid import Grid
-from pipeline.fill.filler import FilledDay
 from pipeline.home import journal
 from pipeline.home.folder import Home
 from pipeline.home.journal import ModelAndPrior
 from pipeline.publish.encoding import decode_tiles, encode_blocks, encode_tiles
 from pipeline.stores import catalogue, queue
+
+if TYPE_CHECKING:
+    from pipeline.fill.filler import FilledDay
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 

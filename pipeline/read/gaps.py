@@ -6,8 +6,8 @@ from datetime import date
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Doubles
@@ -182,7 +182,7 @@ def _clumping(values: Doubles) -> float:
 
 def _pattern(values: Doubles, step: float) -> str:
     zeros = values == 0
-    if ndimage.minimum_filter(zeros, _WIDE_PATCH_CELLS, mode="constant").any():
+    if scipy.ndimage.minimum_filter(zeros, _WIDE_PATCH_CELLS, mode="constant").any():
         return "wide patch"
     one_step_away = max((abs(values - x) < step / 2).sum() for x in (step, -step))
     return "oddly common" if zeros.sum() > _ODDLY_COMMON * (one_step_away + 1) else "ordinary"

@@ -10,18 +10,18 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from models.interface import UNIT_MOLECULES_CM2
+from models import UNIT_MOLECULES_CM2
 from pipeline.core import days, units
 from pipeline.core.errors import BadInputError
 from pipeline.core.findings import Finding, Findings, plausible_columns
 from pipeline.core.grid import Doubles
 from pipeline.core.settings import Screening
 from pipeline.read.formats import refusing_damage
-from pipeline.read.granule import Footprints, Granule, Instrument, usable_corners
+from pipeline.read.granule import Footprints, Granule, usable_corners
 from pipeline.read.hdf5 import Hdf5, open_hdf5
+from pipeline.read.instruments import GOME2
 
-_NAME = "GOME-2"
-SIMULATED_GOME2 = f"simulated {_NAME}"
+SIMULATED_GOME2 = f"simulated {GOME2.name}"
 EPOCH = np.datetime64("1950-01-01", "ms")
 MILLISECONDS_PER_DAY = 86_400_000
 # In the order A, B, C, D the corners would make a bow-tie.
@@ -66,7 +66,7 @@ def read_granule(path: Path, screening: Screening) -> Granule:
         return Granule(
             kind=kind,
             revision=int(revision) if re.fullmatch(r"[0-9]{1,15}", revision) else 0,
-            instrument=SIMULATED_GOME2 if file.text(HEADER, "Simulated") else _NAME,
+            instrument=SIMULATED_GOME2 if file.text(HEADER, "Simulated") else GOME2.name,
             satellite=satellite(path.name, file),
             footprints=footprints,
             counts=counts,
@@ -276,18 +276,3 @@ def _check_values(file: Hdf5, granule: Granule, screening: Screening) -> Finding
 def _commonest(values: NDArray[Any]) -> str:
     counts = Counter(values.ravel().tolist()).most_common(_COMMONEST)
     return ", ".join(f"{value:g} ({count / values.size:.0%})" for value, count in sorted(counts))
-
-
-GOME2 = Instrument(
-    name=_NAME,
-    spelling=r"GOME[-_ ]?2(?:[-_ /(]*(?:METOP[-_ ]?)?[ABC]\)?)?",
-    column="mid-morning column at about 80 x 40 km",
-    footprint_km=(65, 92),
-    satellites=("Metop-B", "Metop-C"),
-    retired_satellites=("Metop-A",),
-    source="data-store",
-    recognises=recognises,
-    read_granule=read_granule,
-    read_footprints=read_footprints,
-    examine=examine,
-)

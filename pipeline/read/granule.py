@@ -1,21 +1,17 @@
-"""The definitions of an instrument, its granules, and their pixels' footprints on the ground."""
+"""A granule, and its pixels' footprints on the ground."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.findings import Findings
 from pipeline.core.grid import TURNS_DEGREES, Doubles, Grid, Indices
-from pipeline.core.settings import Screening
 
 # Even a back-scan pixel at the swath's edge is smaller.
 _LARGEST_SIDE_DEGREES = 8
 _LARGEST_LONGITUDE_SPAN = 90
-_COARSE_KM = 20
 _TURNS = np.array(TURNS_DEGREES)
 _NEXT = [1, 2, 3, 0]
 
@@ -70,34 +66,6 @@ class Granule:
     footprints: Footprints
     # These count the pixels that passed, and those that each test was the first to reject.
     counts: dict[str, int]
-
-
-@dataclass(frozen=True)
-class Instrument:
-    """Holds all that differs between instruments, for the code outside `read/` and `fetch/`."""
-
-    name: str
-    # This regular expression matches the ways in which files spell the name, in capitals.
-    spelling: str
-    # Exports describe one of its measurements in these words.
-    column: str
-    # A footprint on its slanted track can reach this far, north-south and east-west.
-    footprint_km: tuple[float, float]
-    satellites: tuple[str, ...]
-    retired_satellites: tuple[str, ...]
-    # This is a key of `pipeline.polling.SOURCES`.
-    source: str
-    recognises: Callable[[Path], bool]
-    read_granule: Callable[[Path, Screening], Granule]
-    # This is a quicker read, for a granule that has been accepted before.
-    read_footprints: Callable[[Path, Screening], Footprints]
-    # This tests a granule against each thing that the reader assumes, for `no2fill check`.
-    examine: Callable[[Path, Screening], Findings]
-
-    @property
-    def is_coarse(self) -> bool:
-        """A coarse footprint is too wide to show a town's plume."""
-        return min(self.footprint_km) > _COARSE_KM
 
 
 def _extent(corners: Doubles) -> tuple[Doubles, Doubles]:

@@ -19,11 +19,19 @@ from pipeline.read.probing import probe
 
 
 @contextmanager
-def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Iterator[Gridded]:
-    """If the file holds both the tropospheric and the total column, `quantity` picks one."""
-    opener = open_geotiff if _gridded_format(path) is Format.GEOTIFF else open_netcdf
+def open_gridded(
+    path: Path, options: Options, quantity: Quantity | None, is_new: bool = False
+) -> Iterator[Gridded]:
+    """If the file holds both the tropospheric and the total column, `quantity` picks one.
+
+    A new file is first searched for damage that reading would not show.
+    """
+    is_geotiff = _gridded_format(path) is Format.GEOTIFF
+    opener = open_geotiff if is_geotiff else open_netcdf
     with ExitStack() as stack:
         with refusing_damage():
+            if is_new and is_geotiff:
+                refuse_damaged_blocks(path)
             gridded = stack.enter_context(opener(path, options, quantity))
         yield gridded.with_options(options)
 
@@ -32,16 +40,8 @@ def open_gridded(path: Path, options: Options, quantity: Quantity | None) -> Ite
 def open_unchecked(path: Path, options: Options) -> Iterator[Gridded]:
     """Opens a file that no home has accepted, after probing it in a worker process."""
     _probe(path)
-    check_blocks(path)
-    with open_gridded(path, options, None) as gridded:
+    with open_gridded(path, options, None, is_new=True) as gridded:
         yield gridded
-
-
-def check_blocks(path: Path) -> None:
-    """Looks for damage that reading would not show. A kept input needs this only once."""
-    if _gridded_format(path) is Format.GEOTIFF:
-        with refusing_damage():
-            refuse_damaged_blocks(path)
 
 
 def _probe(path: Path) -> None:

@@ -18,7 +18,8 @@ from pipeline.home.folder import Home
 from pipeline.home.inputs import GRIDDED, Input, KeptInputs
 from pipeline.read import instruments
 from pipeline.read.formats import refusing_damage
-from pipeline.read.granule import Footprints, Instrument
+from pipeline.read.granule import Footprints
+from pipeline.read.instruments import Instrument
 from pipeline.regrid.swath import regrid_footprints, without_repeats
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def _from_granules(
     parts = []
     for granule in best_first:
         with _kept(home, granule) as path, refusing_damage():
-            footprints = instrument.read_footprints(path, home.settings.screening)
+            footprints = instrument.reader.read_footprints(path, home.settings.screening)
         parts.append(footprints[footprints.day == np.datetime64(day)])
     parts = without_repeats(parts)
     satellites = {

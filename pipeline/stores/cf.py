@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pyproj import CRS
-
 from pipeline.core import days, grid
 
 Attributes = dict[str, Any]
@@ -11,7 +9,6 @@ Attributes = dict[str, Any]
 UNITS = "molecules cm-2"
 FIRST_DAY = "time_coverage_start"
 CONVENTIONS: Attributes = {"Conventions": "CF-1.10"}
-GRID_MAPPING: Attributes = CRS(grid.CRS).to_cf()
 TIME: Attributes = {
     "standard_name": "time",
     "units": f"days since {days.ORIGIN}",
@@ -39,3 +36,9 @@ PRIOR: Attributes = {
     "grid_mapping": "crs",
     "coordinates": "crs",
 }
+
+
+def grid_mapping() -> Attributes:
+    from pyproj import CRS  # noqa: PLC0415
+
+    return CRS(grid.CRS).to_cf()

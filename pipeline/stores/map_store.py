@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 import zarr
 
-from models.interface import TILE_CELLS, Maps, Measurements
+from models import TILE_CELLS
+from models.interface import Maps, Measurements
 from pipeline.core import days
 from pipeline.home.folder import Home
 from pipeline.stores import cf

@@ -35,10 +35,8 @@ def start(home: Home, database: str = "no2fill") -> URL:
     with home.lock(_NAME):
         if not server.running:
             _spawn(server)
-        administrator = _url(server, _ADMINISTRATOR)
-        server.wait_until(lambda: _accepts(administrator))
-        url = _url(server, database)
-        _ensure_database(administrator, url)
+        administrator, url = _url(server, _ADMINISTRATOR), _url(server, database)
+        server.wait_until(lambda: _has_database(administrator, url))
     return url
 
 
@@ -126,9 +124,10 @@ def _connect(url: URL) -> extensions.connection:
     return connection
 
 
-def _accepts(url: URL) -> bool:
+def _has_database(administrator: URL, url: URL) -> bool:
+    """Gives False while the server takes no logins. After that, it makes a missing database."""
     try:
-        _connect(url).close()
+        connection = _connect(administrator)
     except psycopg2.OperationalError as error:
         if "password authentication failed" in str(error):
             raise ServerError(
@@ -136,13 +135,15 @@ def _accepts(url: URL) -> bool:
                 "restore that file from a backup"
             ) from None
         return False
+    with closing(connection):
+        _ensure_database(connection, administrator, url)
     return True
 
 
-def _ensure_database(administrator: URL, url: URL) -> None:
+def _ensure_database(connection: extensions.connection, administrator: URL, url: URL) -> None:
     """Each database has an owner of the same name, who is no superuser and can use no other."""
     name = str(url.database)
-    with closing(_connect(administrator)) as connection, connection.cursor() as cursor:
+    with connection.cursor() as cursor:
         # The comment is the last step, so a set-up that was cut short is finished next time.
         cursor.execute(
             "select shobj_description(oid, 'pg_database') from pg_database where datname = %s",

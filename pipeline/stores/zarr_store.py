@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore
 
-from models.interface import PRIOR_ZOOM, TILE_CELLS
+from models import PRIOR_ZOOM, TILE_CELLS
 from pipeline.core.errors import HomeError, StorageError, UnreadableStoreError
 from pipeline.core.files import UNCACHED, is_remote, remote_files, storage_errors
 from pipeline.core.grid import Grid
@@ -139,7 +139,7 @@ def create_axes(group: zarr.Group, grid: Grid) -> None:
             name, data=values, dimension_names=[name], attributes=cf.AXES[name], overwrite=True
         )
     group.create_array(
-        "crs", data=np.array(0, np.int32), attributes=cf.GRID_MAPPING, overwrite=True
+        "crs", data=np.array(0, np.int32), attributes=cf.grid_mapping(), overwrite=True
     )
 
 

@@ -18,7 +18,7 @@ from pipeline.core.settings import Settings, load_settings
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.read import labels
-from pipeline.read.gome2 import GOME2
+from pipeline.read.instruments import GOME2
 from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.regrid.merge import regrid_days
 from tests.support.files import DAY, SMALL, dataset, geotiff, granules, zone_file

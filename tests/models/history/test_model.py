@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from models import registry, windows
-from models.history import features as smoothing
+from models.history import features
 from models.history.features import HISTORY_DAYS, Past
 from models.history.model import HistoryModel
 from models.interface import Measurements, complete
@@ -97,7 +97,7 @@ def test_a_large_grid_has_no_seam_even_where_nothing_was_measured(model, monkeyp
     _, seen = town_days(days, (32, 900))
     seen[:, :, 200:] = np.nan if days == 1 else seen[:, :, 200:]
     in_blocks = fill(model, seen)
-    for module in (windows, smoothing):
+    for module in (windows, features):
         monkeypatch.setattr(module, "_BLOCK_CELLS", 1024)
     whole = fill(model, seen)
     np.testing.assert_allclose(in_blocks.no2, whole.no2, rtol=0, atol=1e12)

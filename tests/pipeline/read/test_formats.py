@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.core.errors import BadInputError
-from pipeline.read import formats as discovery
+from pipeline.read import formats
 from pipeline.read.formats import find_files, unzip
 
 
@@ -68,6 +68,6 @@ def test_bad_archives_are_refused(tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes().replace(b"content", b"CONTENT"))
     with pytest.raises(BadInputError, match="damaged"):
         list(unzip(path, tmp_path))
-    monkeypatch.setattr(discovery, "LARGEST_UNZIPPED_BYTES", 6)
+    monkeypatch.setattr(formats, "LARGEST_UNZIPPED_BYTES", 6)
     with pytest.raises(BadInputError, match="unpacks to over 6 bytes"):
         list(unzip(path, tmp_path))
