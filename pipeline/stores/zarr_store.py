@@ -26,6 +26,9 @@ _ROOT = "zarr.json"
 
 PRIOR_STORE = "prior.zarr"
 
+# On small chunks, zarr's default pipeline spends half of its time on scheduling each one.
+zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"})
+
 
 @contextmanager
 def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator[zarr.Group]:
