@@ -14,6 +14,7 @@ from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.home.folder import Home
 from pipeline.publish.maps import Change
+from pipeline.read.granule import IMPOSSIBLE
 from pipeline.sync import InputLog
 
 _MOST_RUNS_LISTED = 6
@@ -34,7 +35,7 @@ class Report(InputLog):
 
     @property
     def is_idle(self) -> bool:
-        return not (self.inputs or self.changes or self.missed)
+        return not (self.inputs or self.removed or self.changes or self.missed)
 
     @property
     def mapped(self) -> list[date]:
@@ -54,20 +55,25 @@ class Report(InputLog):
     def summary(self) -> str:
         count = Counter(outcome.state for outcome in self.inputs)
         lines = [f"Inputs: {count['new']} new, {count['known']} known, {count['refused']} refused."]
+        if self.removed:
+            lines = [f"{len(self.removed)} input(s) removed. Ingest a file again to restore it."]
         if idle := sum(not x.new_entry.days for x in self.inputs if x.new_entry):
             lines.append(f"{idle} of the new inputs have nothing on the grid.")
-        if self.overlapping_files:
-            lines.append(
-                f"{self.overlapping_files} of the new files share days with another of the same "
-                "revision. Where both have a value the checksum decides; ingest with a higher "
-                "--revision to prefer one."
-            )
+        if impossible := self.pixels[IMPOSSIBLE]:
+            lines.append(f"{impossible} impossible value(s) were screened out.")
         for change, words in _CHANGES.items():
             if changed := [day for day, each in self.changes.items() if each == change]:
                 lines.append(f"{len(changed)} day(s) {words}: {_briefly(changed)}.")
         if set(self.changes.values()) <= {"empty"}:
             lines.append("No map changed.")
-        return "\n".join(lines)
+        return "\n".join(lines + self.warnings)
+
+    @property
+    def pixels(self) -> Counter[str]:
+        counts = Counter[str]()
+        for outcome in self.inputs:
+            counts.update(outcome.new_entry.pixels if outcome.new_entry else {})
+        return counts
 
     def raise_if_incomplete(self) -> None:
         refused = [f"refused {x.name}: {x.reason}" for x in self.inputs if x.state == "refused"]
@@ -127,9 +133,7 @@ def _sections(connection: Connection, report: Report) -> Iterator[str]:
     yield from _table("Refused", ["File", "Reason"], refused)
     missed = [(days.describe(each), why) for why, each in report.missed.items()]
     yield from _table("Could not be had", ["Days", "Reason"], missed)
-    pixels = Counter[str]()
-    for outcome in report.inputs:
-        pixels.update(outcome.new_entry.pixels if outcome.new_entry else {})
+    pixels = report.pixels
     screened = [(name, n, f"{n / (pixels.total() or 1):.1%}") for name, n in pixels.items()]
     yield from _table("Pixels", ["Passed, or first rejected for", "Count", "Share"], screened)
     coverage = connection.execute(

@@ -3,15 +3,18 @@
 Worker processes do the reading, because a damaged file can crash or hang a library.
 """
 
+import hashlib
 import os
 import resource
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Literal
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 from filelock import FileLock
@@ -19,13 +22,20 @@ from filelock import FileLock
 from pipeline.core import days, workers
 from pipeline.core.errors import BadInputError, HomeError, WorkerCrashedError, WorkerTimeoutError
 from pipeline.core.files import checksum
+from pipeline.core.settings import Quantity
+from pipeline.core.text import printable
 from pipeline.core.workers import Worker
 from pipeline.home.folder import FORMAT, Home
 from pipeline.home.inputs import GRIDDED, Entry, Input, KeptInputs, Options, options_kept_beside
-from pipeline.read import instruments, labels
+from pipeline.read import dating, instruments
 from pipeline.read.formats import Format, detect, is_zip, refusing_damage, unzip
+from pipeline.read.granule import IMPOSSIBLE
 from pipeline.read.instruments import Instrument
-from pipeline.regrid.merge import open_kept_gridded
+from pipeline.regrid.files import contradicts, read_in_step
+from pipeline.regrid.merge import open_kept_gridded, open_on_grid
+
+if TYPE_CHECKING:
+    from pipeline.regrid.cells import RegriddedFile
 
 LARGEST_MEMORY_BYTES = 2**32
 # The limit on processor time for reading a file: this base, and more for each byte.
@@ -45,21 +55,34 @@ class Outcome:
     id: str | None
     reason: str = ""
     new_entry: Entry | None = None
+    # A gridded file waits here until it has been compared with the others.
+    waiting_copy: Path | None = None
 
     @classmethod
     def refusal(cls, path: Path, input_id: str | None, reason: object) -> Outcome:
-        return cls(_printable(path.name), "refused", input_id, _printable(str(reason)))
+        return cls(printable(path.name), "refused", input_id, printable(str(reason)))
+
+
+@dataclass(frozen=True)
+class NewFiles:
+    """`gridded` lists the gridded files that the home holds. A poll sets `restores` to False."""
+
+    paths: Sequence[Path]
+    options: Options
+    gridded: Sequence[Entry]
+    restores: bool = True
 
 
 def accept_files(
-    home: Home, paths: Sequence[Path], options: Options, advance: Callable[[int], object]
+    home: Home, new: NewFiles, advance: Callable[[int], object]
 ) -> list[list[Outcome]]:
     """Gives one outcome for a file, or one for each data file in a zip archive.
 
     Call this under the writer lock. `advance` is told how many more paths are done.
     """
     with home.scratch() as scratch:
-        acceptor = Acceptor(home, options, scratch, BASE_SECONDS)
+        acceptor = Acceptor(home, new.options, scratch, BASE_SECONDS, new.restores)
+        paths, rivals = new.paths, _Rivals(home, new.gridded)
 
         def accept(worker: Worker, some: Sequence[Path]) -> list[list[Outcome]]:
             outcomes = acceptor.run_in(worker, some)
@@ -69,11 +92,64 @@ def accept_files(
         # Files go one at a time until the first has set the home's instrument.
         done: list[list[Outcome]] = []
         while len(done) < len(paths) and home.record.contents is None:
-            done += accept(workers.input_workers()[0], [paths[len(done)]])
+            done += map(rivals.settle, accept(workers.input_workers()[0], [paths[len(done)]]))
         rest = paths[len(done) :]
         size = max(min(len(rest) // workers.cores(), _FILES_PER_CALL), 1)
         shared = workers.share_among_workers(accept, days.batches(rest, size))
-    return done + [of_path for some in shared for of_path in some]
+        return done + [rivals.settle(of_path) for some in shared for of_path in some]
+
+
+class _Rivals:
+    """Keeps new gridded files in the order given, unless they contradict one that is kept."""
+
+    def __init__(self, home: Home, gridded: Sequence[Entry]) -> None:
+        self._home, self._held = home, {each.input.id: each for each in gridded}
+
+    def settle(self, outcomes: list[Outcome]) -> list[Outcome]:
+        return [
+            self._settle(x, x.new_entry, x.waiting_copy) if x.new_entry and x.waiting_copy else x
+            for x in outcomes
+        ]
+
+    def _settle(self, outcome: Outcome, entry: Entry, copy: Path) -> Outcome:
+        kept, inputs = entry.input, KeptInputs(self._home)
+        earlier = self._held.get(kept.id)
+        if earlier and earlier.input.options == kept.options and inputs.is_intact(earlier.input):
+            return Outcome(outcome.name, "known", kept.id)
+        own_days = set(entry.days)
+        shared = {
+            each.input: sorted(own_days.intersection(each.days))
+            for each in self._held.values()
+            if each.input.revision == kept.revision and not own_days.isdisjoint(each.days)
+            if each.input.id != kept.id
+        }
+        worker = workers.input_workers()[0]
+        if shared and (found := worker.call(_contradiction, self._home, copy, kept, shared)):
+            return Outcome(outcome.name, "refused", kept.id, found)
+        inputs.keep(entry, copy)
+        self._held[kept.id] = entry
+        return outcome
+
+
+def _contradiction(
+    home: Home, path: Path, new: Input, rivals: Mapping[Input, Sequence[date]]
+) -> str | None:
+    """Gives the reason to refuse the new file, if there is one."""
+
+    def open_file(kept: Input) -> AbstractContextManager[RegriddedFile]:
+        return (
+            open_on_grid(home, path, new.options) if kept is new else open_kept_gridded(home, kept)
+        )
+
+    days_of = {**rivals, new: sorted({day for each in rivals.values() for day in each})}
+    for day, files in read_in_step(days_of, open_file):
+        for rival in (x for x in files if x is not new and contradicts(files[new], files[x])):
+            return (
+                f"it contradicts {rival.name} for the same time of {day}, at the same revision. If "
+                f"this file is right, ingest it with --revision {new.revision + 1}, or first run "
+                f"`no2fill inputs remove {rival.short_id}`"
+            )
+    return None
 
 
 @dataclass(frozen=True)
@@ -82,6 +158,7 @@ class Acceptor:
     options: Options
     scratch: Path
     base_seconds: float
+    restores: bool = True
     # This maps the checksum of each file that has crashed or hung a worker to why it is refused.
     harmful: Mapping[str, str] = field(default_factory=dict)
 
@@ -114,22 +191,24 @@ class Acceptor:
                 yield Outcome.refusal(path, checksum(path), error)
 
     def _accept_file(self, path: Path, folder: Path) -> Outcome:
-        name, inputs = _printable(path.name), KeptInputs(self.home)
+        name, inputs = printable(path.name), KeptInputs(self.home)
         digest = input_id = checksum(path)
         try:
             with self._reading(path, digest, folder):
                 instrument = _instrument_of_granule(path)
-            if not instrument and len(dates := labels.days_in_name(name)) == 1:
+            if not instrument and len(dates := dating.days_in_name(name)) == 1:
                 input_id += f"-{dates[0]}"
             options = self.options.with_defaults_from(options_kept_beside(path, input_id))
             # Another worker may have the same content under another name.
             with FileLock(self.scratch / input_id):
-                if earlier := inputs.find(input_id):
+                held = inputs.find(input_id)
+                if earlier := held or inputs.removed.find(input_id):
                     kept = earlier.input
                     options = (
                         kept.options if instrument else options.with_defaults_from(kept.options)
                     )
-                    if options == kept.options and inputs.is_intact(kept):
+                    is_same = held and options == kept.options and inputs.is_intact(kept)
+                    if is_same or not (held or self.restores):
                         return Outcome(name, "known", input_id)
                 kept_name = earlier.input.name if earlier else name
                 with _copied(path, folder / "copy" / kept_name, digest) as copy:
@@ -140,10 +219,14 @@ class Acceptor:
                             else inspect_gridded(self.home, copy, input_id, options)
                         )
                     self.home.accept_instrument(instrument_name)
-                    inputs.keep(entry, copy)
+                    waiting = None
+                    if instrument:
+                        inputs.keep(entry, copy)
+                    else:
+                        waiting = copy.rename(Path(mkdtemp(dir=self.scratch), kept_name))
         except BadInputError as error:
             return Outcome.refusal(path, input_id, str(error).replace(f"{folder}/copy/", ""))
-        return Outcome(name, "new", input_id, new_entry=entry)
+        return Outcome(name, "new", input_id, new_entry=entry, waiting_copy=waiting)
 
     @contextmanager
     def _reading(self, path: Path, digest: str, folder: Path) -> Iterator[None]:
@@ -179,30 +262,56 @@ def inspect_granule(
 
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
     """Reads a gridded file through, and returns its instrument's name and its entry."""
-    # These take a second to import, which a home of granules never pays.
-    from pipeline.read.opening import open_gridded  # noqa: PLC0415
-    from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
+    from pipeline.read.gaps import likely_quantity  # noqa: PLC0415
 
-    quantity = home.settings.quantity
-    with open_gridded(path, options, quantity, is_new=True) as source:
+    digests, likely, cells = {}, Counter[str | None](), 0
+    with open_on_grid(home, path, options, is_new=True) as file:
+        source = file.source
         instrument = instruments.settle_name(source.instrument, options.instrument)
-        if source.quantity not in (None, quantity):
-            raise BadInputError(
-                f"it holds the {source.quantity} column, and this home the {quantity} one; "
-                "a home's `quantity` setting can be 'tropospheric' or 'total'"
-            )
-        file, measured = RegriddedFile(source, home.grid), []
+        _check_quantity(source.quantity, home.settings.quantity)
         for day in file.steps_by_day:
             workers.renew_processor_limit()
-            if np.isfinite(file.read(day).no2).any():
-                measured.append(day)
-    for day in measured:
-        if not days.ORIGIN <= day <= days.now().date() + days.ONE_DAY:
-            raise BadInputError(f"its day {day} is not between {days.ORIGIN} and today")
-    kept = Input(
-        id=input_id, name=path.name, kind=GRIDDED, revision=options.revision or 0, options=options
+            no2 = file.read(day).no2
+            if (values := no2[np.isfinite(no2)]).size:
+                digests[day], cells = hashlib.sha256(no2).hexdigest()[:16], cells + values.size
+                likely[None if source.quantity else likely_quantity(values)] += 1
+    _check_likely_quantity(likely, home.settings.quantity)
+    last = days.now().date() + days.ONE_DAY
+    for day in (x for x in digests if not days.ORIGIN <= x <= last):
+        raise BadInputError(f"its day {day} is not between {days.ORIGIN} and today")
+    # A revision also replaces a day on which it has only gaps.
+    covered = [x for x in file.steps_by_day if options.revision and days.ORIGIN <= x <= last]
+    impossible = sum(source.impossible.values())
+    return instrument, Entry(
+        input=Input(
+            id=input_id,
+            name=path.name,
+            kind=GRIDDED,
+            revision=options.revision or 0,
+            options=options,
+        ),
+        days=covered or list(digests),
+        pixels={"passed": cells, IMPOSSIBLE: impossible} if impossible else {},
+        source_cells=file.source_cells,
+        digests=digests,
     )
-    return instrument, Entry(input=kept, days=measured, source_cells=file.source_cells)
+
+
+def _check_quantity(stated: str | None, wanted: str) -> None:
+    if stated not in (None, wanted):
+        advice = f"; it needs a home with quantity = {stated!r}" * (stated in get_args(Quantity))
+        raise BadInputError(f"it holds the {stated} column, and this home the {wanted} one{advice}")
+
+
+def _check_likely_quantity(days_like: Counter[str | None], wanted: str) -> None:
+    """`days_like` counts the days whose values look like each quantity."""
+    other = next(each for each in get_args(Quantity) if each != wanted)
+    if days_like[other] > max(days_like[wanted], days_like.total() / 4):
+        raise BadInputError(
+            f"it does not say which column it holds, and its cleanest cells look like the {other} "
+            f"one, which needs a home with quantity = {other!r}. Only if its maker says that it is "
+            f"the {wanted} column, pass --quantity {wanted}"
+        )
 
 
 def migrate_home(home: Home) -> None:
@@ -256,8 +365,3 @@ def _memory_capped() -> Iterator[None]:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
-
-
-def _printable(text: str) -> str:
-    """Names and headers can hold bytes that a database or a terminal would not take as text."""
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -16,7 +16,7 @@ from pipeline.core.workers import start_input_workers
 from pipeline.day import Executor, Stores
 from pipeline.fetch.source import Fetcher, Product, Source
 from pipeline.home.folder import Home
-from pipeline.home.inputs import KeptInputs, Options
+from pipeline.home.inputs import KeptInputs
 from pipeline.publish.maps import mapped_days
 from pipeline.read import instruments
 from pipeline.stores import catalogue
@@ -147,7 +147,7 @@ class Poller:
         return files, failures
 
     def _take_in(self, files: Mapping[Product, Path]) -> None:
-        found = take_in(self.stores, self.log, list(files.values()), Options())
+        found = take_in(self.stores, self.log, list(files.values()), None)
         self.log.fetched += len(files)
         with self.stores.transaction() as connection:
             for (product, path), outcomes in zip(files.items(), found, strict=True):

@@ -9,15 +9,15 @@ from uuid import uuid4
 
 from sqlalchemy import Connection
 
-from pipeline import accept
-from pipeline.accept import Outcome
+from pipeline import accept, suspicion
+from pipeline.accept import NewFiles, Outcome
 from pipeline.core import days
 from pipeline.core.errors import HomeError, No2fillError
 from pipeline.day import Executor, Stores, make_maps
 from pipeline.fill.filler import current_method
 from pipeline.home import journal
 from pipeline.home.folder import Home
-from pipeline.home.inputs import Entry, KeptInputs, Options
+from pipeline.home.inputs import GRIDDED, Entry, KeptInputs, Options
 from pipeline.publish import maps, zones
 from pipeline.read import instruments
 from pipeline.stores import catalogue, layers, queue
@@ -35,8 +35,9 @@ class InputLog:
 
     inputs: list[Outcome] = field(default_factory=list)
     missed: dict[str, set[date]] = field(default_factory=dict)
-    # This counts the new gridded files that share days with another of the same revision.
-    overlapping_files: int = 0
+    removed: list[str] = field(default_factory=list)
+    # Each of these lines says why a new file may be a mistake.
+    warnings: list[str] = field(default_factory=list)
     fetched: int = 0
     already_downloaded: int = 0
 
@@ -53,12 +54,14 @@ def synchronise(stores: Stores, executor: Executor) -> None:
         if not stores.is_rebuilding:
             _requeue_if_a_store_was_replaced(stores)
         with stores.transaction() as connection:
+            _record_removals(connection, home)
             record_inputs(connection, home, unrecorded_inputs(connection, home))
             for day, method in maps.days_unlike_journal(connection, home).items():
                 queue.pin(connection, day, method, "database restored")
             zones.restore(connection, home, rewrite=stores.is_rebuilding)
-        if contents := home.record.contents:
-            stores.zarr.describe(instruments.describe(contents))
+            if contents := home.record.contents:
+                screening = catalogue.applied_screening(connection, contents)
+                stores.zarr.describe(instruments.describe(contents, screening))
         update_prior_store(home)
         try:
             make_maps(stores, executor)
@@ -91,7 +94,8 @@ def prepare_home(connection: Connection, home: Home) -> None:
     kept.claim()
     if record.inputs_url != home.settings.inputs_url:
         there = {each.input.id for each in kept.entries() if kept.is_intact(each.input)}
-        if catalogue.accepted_names(connection).keys() - there or (record.contents and not there):
+        wanted = catalogue.accepted_names(connection).keys() - kept.removed.ids()
+        if wanted - there or (record.contents and not there):
             raise HomeError(
                 f"{kept.folder} lacks inputs of this home; copy all of "
                 f"{record.inputs_url or home.path / 'inputs'} there, or set inputs_url back"
@@ -112,6 +116,53 @@ def ingest_files(
     for batch in days.batches(paths, _FILES_AT_ONCE):
         executor.run("read", take_in, stores, log, batch, options, advance)
     synchronise(stores, executor)
+    new = [each.new_entry for each in log.inputs if each.new_entry and each.new_entry.digests]
+    if new:
+        with stores.transaction() as connection:
+            held = _gridded_entries(connection, stores.home)
+            mapped = maps.mapped_days(connection, date.min, date.max)
+        log.warnings += suspicion.describe(new, held, mapped, stores.zarr)
+
+
+def remove_inputs(stores: Stores, executor: Executor, log: InputLog, names: Sequence[str]) -> None:
+    """Sets the inputs aside, and makes their days again without them."""
+    home, kept = stores.home, KeptInputs(stores.home)
+    with home.writer_lock():
+        for entry in kept.named(names):
+            kept.set_aside(entry)
+            log.removed.append(entry.input.name)
+        synchronise(stores, executor)
+
+
+def unrecorded_removals(connection: Connection, home: Home) -> dict[str, str]:
+    """Gives the id and the name of each removed input that the database still has as accepted."""
+    kept = KeptInputs(home)
+    if not (removed := kept.removed.ids()):
+        return {}
+    accepted = catalogue.accepted_names(connection)
+    return {each: accepted[each] for each in (removed & accepted.keys()) if not kept.find(each)}
+
+
+def _record_removals(connection: Connection, home: Home) -> None:
+    """A home whose inputs are all removed is free to take another instrument."""
+    if removed := unrecorded_removals(connection, home):
+        catalogue.unregister(connection, removed)
+        home.update(source_cells=(0, 0))
+        home.widen_source_cells([x.source_cells for x in _gridded_entries(connection, home)])
+        if not KeptInputs(home).ids():
+            home.update(contents=None)
+
+
+def _gridded_entries(connection: Connection, home: Home) -> list[Entry]:
+    kept = KeptInputs(home)
+    return [
+        x for x in kept.entries(kept.ids() - _granule_ids(connection)) if x.input.kind == GRIDDED
+    ]
+
+
+def _granule_ids(connection: Connection) -> set[str]:
+    gridded = {each.id for each in catalogue.gridded_inputs(connection)}
+    return catalogue.accepted_names(connection).keys() - gridded
 
 
 def refill_days(stores: Stores, executor: Executor, first: date, last: date) -> None:
@@ -126,22 +177,25 @@ def take_in(
     stores: Stores,
     log: InputLog,
     paths: Sequence[Path],
-    options: Options,
+    options: Options | None,
     advance: Callable[[int], object] = lambda _: None,
 ) -> list[list[Outcome]]:
-    """Keeps the acceptable files in the home, and records each outcome in the database."""
+    """Keeps the acceptable files in the home, and records each outcome in the database.
+
+    Downloads have no `options`, and do not bring back an input that was removed.
+    """
     home = stores.home
     with home.writer_lock():
         home.check_screening()
-        outcomes = accept.accept_files(home, paths, options, advance)
+        with stores.transaction() as connection:
+            gridded = _gridded_entries(connection, home) if options else []
+        files = NewFiles(paths, options or Options(), gridded, restores=options is not None)
+        outcomes = accept.accept_files(home, files, advance)
         every = [each for of_path in outcomes for each in of_path]
         with stores.transaction() as connection:
             new = [each.new_entry for each in every if each.new_entry]
             record_inputs(connection, home, new)
             log.inputs += every
-            log.overlapping_files += sum(
-                catalogue.has_equal_rival(connection, entry) for entry in new
-            )
             for each in every:
                 if each.state == "refused" and each.id:
                     catalogue.refuse(connection, each.id, each.name, each.reason)
@@ -152,8 +206,8 @@ def unrecorded_inputs(connection: Connection, home: Home) -> list[Entry]:
     """Lists the inputs that the home keeps and the database lacks, or has with other options."""
     kept, gridded = KeptInputs(home), catalogue.gridded_inputs(connection)
     # A granule has no options, so its entry need not be read again.
-    granules = catalogue.accepted_names(connection).keys() - {each.id for each in gridded}
-    return [each for each in kept.entries(kept.ids() - granules) if each.input not in gridded]
+    others = kept.entries(kept.ids() - _granule_ids(connection))
+    return [each for each in others if each.input not in gridded]
 
 
 def record_inputs(
@@ -163,8 +217,7 @@ def record_inputs(
     home.widen_source_cells([entry.source_cells for entry in entries])
     for some in days.batches(entries, _ENTRIES_AT_ONCE):
         catalogue.register(connection, some, cause)
-    if contents := home.record.contents:
-        catalogue.record_contents(connection, contents)
+    catalogue.record_contents(connection, home.record.contents)
 
 
 def queue_every_day(

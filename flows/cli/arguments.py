@@ -64,6 +64,12 @@ def parse_nodata(text: str) -> str:
     raise typer.BadParameter(f"{text!r} is neither a number nor `none`; NaN is always a gap")
 
 
+def parse_quantity(text: str) -> str:
+    if text not in ("tropospheric", "total"):
+        raise typer.BadParameter(f"{text!r} is neither `tropospheric` nor `total`")
+    return text
+
+
 def check_period(first: date, last: date) -> None:
     if first > last:
         raise typer.BadParameter(f"the first day, {first}, is after the last, {last}")
@@ -97,6 +103,11 @@ _FILE_OPTIONS = {
         help="A stored value that marks gaps, or `none` if every 0 is a measurement.",
     ),
     "variable": typer.Option(help="The variable or band that holds NO2, where that is unclear."),
+    "quantity": typer.Option(
+        parser=parse_quantity,
+        metavar="COLUMN",
+        help="For files that do not say: tropospheric or total.",
+    ),
     "instrument": typer.Option(help="For gridded files that name none, such as TROPOMI."),
 }
 

@@ -31,7 +31,9 @@ def ingest(
     paths: Annotated[list[Path], typer.Argument(exists=True, readable=False)],
     revision: Annotated[
         int | None,
-        typer.Option(min=0, max=10**15, help="Where gridded files overlap, the highest wins."),
+        typer.Option(
+            min=0, max=10**15, help="A higher one replaces the gridded files that it covers."
+        ),
     ] = None,
     *,
     options: Options,
@@ -80,14 +82,16 @@ def refill(first: Day, last: Day) -> None:
 @app.command()
 @with_file_options
 def fill(
-    source: InputFile,
+    source: Annotated[Path, typer.Argument(exists=True)],
     target: Path,
     prior: PriorFile = None,
     model: Annotated[str, typer.Option(help="A shipped model, or a weights file.")] = "history",
     *,
     options: Options,
 ) -> None:
-    """Fill a gridded file into a netCDF file. Needs no servers and no home."""
+    """Fill a gridded file, or a folder of them, into a netCDF file. Needs no home."""
+    if source.is_dir() and target.resolve().is_relative_to(source.resolve()):
+        raise typer.BadParameter(f"{target} would become an input; write it outside {source}")
     check_output(target, (".nc", ".nc4"), source)
 
     from flows.progress import stage_bars

@@ -19,6 +19,7 @@ from pipeline.home.folder import Home
 from pipeline.publish.maps import mapped_days, no_map, read_day
 from pipeline.read import instruments
 from pipeline.stores import cf
+from pipeline.stores.catalogue import applied_screening
 
 _TYPES = {"no2": "f4", "no2_sigma": "f4", "observed": "i1"}
 
@@ -49,7 +50,7 @@ def export_geotiff(connection: Connection, home: Home, day: date, path: Path) ->
             provisional=str(published.provisional).lower(),
             model=published.method.model,
             prior=published.method.prior or "none",
-            **_description(home),
+            **_description(connection, home, day, day),
         )
 
 
@@ -63,7 +64,9 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
     period, grid = days.between(first, last), home.grid
     nothing = Measurements.empty(grid.shape).no2
     times = [days.midnight(day) for day in period]
-    with create_netcdf(path, times, grid.lats, grid.lons, _description(home)) as file:
+    with create_netcdf(
+        path, times, grid.lats, grid.lons, _description(connection, home, first, last)
+    ) as file:
         provisional = file.createVariable("provisional", "i1", ("time",))
         provisional.long_name = "1 while late granules may still change the day's map"
         provisional[:] = 0
@@ -79,9 +82,10 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
             model[step], prior[step] = published.method.model, published.method.prior or ""
 
 
-def _description(home: Home) -> cf.Attributes:
-    contents = home.record.contents
-    return instruments.describe(contents) if contents else {}
+def _description(connection: Connection, home: Home, first: date, last: date) -> cf.Attributes:
+    if (contents := home.record.contents) is None:
+        return {}
+    return instruments.describe(contents, applied_screening(connection, contents, first, last))
 
 
 @contextmanager

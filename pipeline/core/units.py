@@ -1,15 +1,20 @@
 """Converts column units, as files spell them, to molecules/cm2."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
 
 from pipeline.core.errors import BadInputError
 
-# This is sixty times the highest column that a satellite pixel plausibly holds.
-LARGEST_MOLECULES_CM2 = 1e19
+# No atmosphere gives a column outside this range. Its top is three times the highest that a pixel
+# over a fire or a city has held, and its bottom five times the worst noise.
+LOWEST_MOLECULES_CM2, HIGHEST_MOLECULES_CM2 = -5e16, 5e17
+# An error above this is a gap marker.
+LARGEST_ERROR_MOLECULES_CM2 = 1e19
 
 _AVOGADRO = 6.02214076e23
+_KG_PER_MOLE = 0.0460055
 _DOBSON_UNIT = 2.6867e16
 _FACTORS = {
     "molec/cm2": 1.0,
@@ -20,9 +25,16 @@ _FACTORS = {
     "mol/m2": _AVOGADRO * 1e-4,
     "mmol/m2": _AVOGADRO * 1e-7,
     "umol/m2": _AVOGADRO * 1e-10,
+    "kg/m2": _AVOGADRO * 1e-4 / _KG_PER_MOLE,
     "DU": _DOBSON_UNIT,
 }
-_FACTORS_BY_SPELLING = {"/cm2": 1.0} | {unit.casefold(): x for unit, x in _FACTORS.items()}
+_FACTORS_BY_SPELLING = (
+    {"/cm2": 1.0, "/m2": 1e-4}
+    | {unit.casefold(): x for unit, x in _FACTORS.items()}
+    | {f"{x}/m2": _FACTORS["kg/m2"] / 1000**power for power, x in enumerate(("g", "mg", "ug"), 1)}
+)
+# Files put these where they have no unit to state.
+_NO_UNIT = re.compile(r"|1|-+|n/?a|none|no ?units?|unitless|dimensionless|unknown|dn|counts?")
 ACCEPTED = (
     f"{', '.join(_FACTORS)}, or one of these after a power of ten, as in '1e15 molec/cm2'"
 ).replace("mol/cm2", "mol/cm2 (meaning molecules)")
@@ -32,6 +44,10 @@ _POWER_OF_TEN = re.compile(
 )
 _SPELLINGS = (
     (r"\u03bc|micro", "u"),
+    (r"centimet(re|er)s?", "cm"),
+    (r"met(re|er)s?", "m"),
+    (r"(?:square|sq\.?)\s*(c?m)", r"\g<1>2"),
+    (r"\bno2\b", ""),
     (r"(?<=[a-z])\.|\.(?=[a-z])|[\s^*{}()\u00b7]", ""),
     (r"molecules?|molecs|^[#1](?=/)", "molec"),
     (r"moles?(?!c)", "mol"),
@@ -56,18 +72,18 @@ def factor(unit: str) -> float | None:
 
 def settle(stated: str | None, given: str | None) -> float:
     """Gives the factor to molecules/cm2 from the file's unit and the user's, which must agree."""
-    own = factor(stated) if stated else None
-    if given is None:
-        if own is None:
-            problem = f"its unit {stated!r} is not a column unit" if stated else "it states no unit"
-            raise BadInputError(
-                f"{problem}; pass --units with {ACCEPTED}, and --scale if each stored 1 stands "
-                "for more or less than one of that unit"
-            )
-        return own
-    chosen = factor(given)
-    if chosen is None:
+    chosen = factor(given) if given else None
+    if given is not None and chosen is None:
         raise BadInputError(f"--units {given!r} is unknown; use {ACCEPTED}")
-    if own not in (None, chosen):
+    if stated is None or _NO_UNIT.fullmatch(stated.strip().casefold()):
+        if chosen is None:
+            raise BadInputError(
+                f"it states no unit; pass --units with the one that its maker gives ({ACCEPTED}), "
+                "and --scale if each stored 1 stands for more or less than one of that unit"
+            )
+        return chosen
+    if (own := factor(stated)) is None:
+        raise BadInputError(f"its unit {stated!r} is not a column unit; those are {ACCEPTED}")
+    if chosen and not math.isclose(own, chosen):
         raise BadInputError(f"it states the unit {stated!r}, which --units {given!r} contradicts")
-    return chosen
+    return own

@@ -174,7 +174,8 @@ class Home:
         if contents.instrument != instrument:
             raise BadInputError(
                 f"it is from {instrument}, and this home holds {contents.instrument}; "
-                "use a separate home for each instrument"
+                "use a separate home for each instrument. If the home's was a mistake, take its "
+                "inputs out with `no2fill inputs remove`"
             )
         return contents
 

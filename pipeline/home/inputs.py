@@ -1,8 +1,9 @@
 """The home's own copy of every accepted input, with all that is needed to read it again."""
 
+import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, lru_cache
@@ -12,19 +13,23 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, field_validator
 
+from pipeline.core import units
 from pipeline.core.errors import BadInputError, HomeError
-from pipeline.core.files import UNCACHED, checksum, move, storage_errors, write_text
+from pipeline.core.files import UNCACHED, checksum, move, replacing, storage_errors, write_text
+from pipeline.core.settings import Quantity
 from pipeline.home.folder import FORMAT, Home
 
 # These are versions of the rules for reading a file. A home reads each input by the version that
 # accepted it, so that `rebuild` gives the same maps. In the first version, every zero is a
-# measurement, and a GeoTIFF's name gives its day.
+# measurement, a map with no time axis is dated by its name, bounds and quality flags are not read,
+# `--units` overrides any unit that was not known, and a file fills the gaps of a better one.
 FIRST_RULES, CURRENT_RULES = 1, 2
 
 GRIDDED = "gridded"
 
 _READS_AT_ONCE = 16
 _OWNER = "owner.json"
+_REMOVED = ".removed"
 _KINDS_WORST_FIRST = (GRIDDED, "near-real-time", "offline")
 
 
@@ -36,8 +41,18 @@ class Options(BaseModel):
     nodata: FiniteFloat | Literal["none"] | None = None
     instrument: str | None = None
     variable: str | None = None
+    quantity: Quantity | None = None
     revision: int | None = None
     rules: int = CURRENT_RULES
+
+    @property
+    def has_first_rules(self) -> bool:
+        return self.rules == FIRST_RULES
+
+    def factor(self, stated_unit: str | None) -> float:
+        """Gives the factor from a file's values to molecules/cm2."""
+        is_overridden = self.has_first_rules and self.units
+        return units.settle(None if is_overridden else stated_unit, self.units)
 
     def with_defaults_from(self, earlier: Options) -> Options:
         return earlier.model_copy(update=self.model_dump(exclude_none=True))
@@ -60,6 +75,11 @@ class Input(BaseModel):
         return {"rules": FIRST_RULES} | stored if isinstance(stored, dict) else stored
 
     @property
+    def short_id(self) -> str:
+        """This names the input in lists and messages."""
+        return self.id[:12] + self.id[64:]
+
+    @property
     def precedence(self) -> tuple[int, int, str]:
         return _KINDS_WORST_FIRST.index(self.kind), self.revision, self.id
 
@@ -72,6 +92,8 @@ class Entry(BaseModel):
     pixels: dict[str, int] = Field(default_factory=dict)
     # How many rows and columns apart two cells of the grid can share a cell of this input.
     source_cells: tuple[int, int] = (0, 0)
+    # A gridded file has a checksum of the values of each day that it measured.
+    digests: dict[date, str] = Field(default_factory=dict)
 
 
 class _Owner(BaseModel):
@@ -92,9 +114,17 @@ def options_kept_beside(path: Path, input_id: str) -> Options:
 
 @dataclass(frozen=True)
 class KeptInputs:
-    """Each input has an entry in `XX/ID.json`, and its file in the folder `XX/ID/`."""
+    """Each input has an entry in `XX/ID.json`, and its file in the folder `XX/ID/`.
+
+    Removed inputs have `.removed` in place of `XX`. Being hidden, it is skipped by `ingest`.
+    """
 
     home: Home
+    are_removed: bool = False
+
+    @property
+    def removed(self) -> KeptInputs:
+        return KeptInputs(self.home, are_removed=True)
 
     @cached_property
     def folder(self) -> Path:
@@ -106,7 +136,7 @@ class KeptInputs:
             return cast("Path", UPath(url.rstrip("/"), protocol="s3", **UNCACHED))
 
     def place(self, kept: Input) -> Path:
-        return self.folder / kept.id[:2] / kept.id / kept.name
+        return self._entry_file(kept.id).parent / kept.id / kept.name
 
     def on_disk(self, kept: Input) -> Path:
         """An input in a bucket is downloaded, and the last eight downloads are cached."""
@@ -128,12 +158,36 @@ class KeptInputs:
 
     def ids(self) -> set[str]:
         with self._storage_errors():
-            return {path.stem for path in self.folder.glob("*/[!.]*.json")}
+            found = self.folder.glob(f"{_REMOVED if self.are_removed else '??'}/[!.]*.json")
+            return {path.stem for path in found}
 
     def entries(self, ids: Iterable[str] | None = None) -> list[Entry]:
         """Reads the entries with these ids, or all of them."""
         with ThreadPoolExecutor(_READS_AT_ONCE if self.home.settings.inputs_url else 1) as threads:
             return list(threads.map(self._read, sorted(self.ids() if ids is None else ids)))
+
+    def named(self, names: Iterable[str]) -> list[Entry]:
+        """Finds the input that each file's path, name or start of an id stands for."""
+        entries, found = self.entries(), {}
+        by_key: dict[str, list[Entry]] = {}
+        for entry in entries:
+            kept = entry.input
+            for key in {kept.name, kept.id, kept.short_id, kept.id.partition("-")[0]}:
+                by_key.setdefault(key, []).append(entry)
+        for name in names:
+            path = Path(name)
+            same_file = by_key.get(checksum(path), []) if path.is_file() else []
+            same_name = by_key.get(name if name in by_key else path.name, [])
+            matches = [x for x in same_file if x in same_name] or same_file or same_name
+            if len(matches) != 1:
+                ids = ", ".join(each.input.short_id for each in matches)
+                raise HomeError(
+                    f"nothing was removed: {name} stands for several inputs; give one id of {ids}"
+                    if matches
+                    else f"nothing was removed: `no2fill inputs list` has no input {name}"
+                )
+            found[matches[0].input.id] = matches[0]
+        return list(found.values())
 
     def find(self, input_id: str) -> Entry | None:
         """A damaged entry counts as none, so that ingesting its file again repairs it."""
@@ -151,6 +205,27 @@ class KeptInputs:
             else:
                 move(copy, target)
         self.record(entry)
+        if earlier := self.removed.find(entry.input.id):
+            self.removed._discard(earlier.input)
+
+    def set_aside(self, entry: Entry) -> None:
+        """Removes an input. Its copy is made first, so that no crash can lose the file."""
+        source, target = self.place(entry.input), self.removed.place(entry.input)
+        with self._storage_errors(), suppress(FileNotFoundError):
+            if self.home.settings.inputs_url:
+                cast("Any", source).fs.cp_file(str(source), str(target))
+            else:
+                with replacing(target) as partial:
+                    shutil.copyfile(source, partial)
+        self.removed.record(entry)
+        self._discard(entry.input)
+
+    def _discard(self, kept: Input) -> None:
+        with self._storage_errors():
+            self._entry_file(kept.id).unlink()
+            self.place(kept).unlink(missing_ok=True)
+            if not self.home.settings.inputs_url:
+                shutil.rmtree(self.place(kept).parent, ignore_errors=True)
 
     def record(self, entry: Entry) -> None:
         self._write(self._entry_file(entry.input.id), entry)
@@ -181,7 +256,7 @@ class KeptInputs:
             self._write(self.folder / _OWNER, _Owner(home=self.home.id, format=FORMAT))
 
     def _entry_file(self, input_id: str) -> Path:
-        return self.folder / input_id[:2] / f"{input_id}.json"
+        return self.folder / (_REMOVED if self.are_removed else input_id[:2]) / f"{input_id}.json"
 
     def _read(self, input_id: str) -> Entry:
         try:

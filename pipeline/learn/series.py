@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -19,7 +19,6 @@ from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.home.priors import as_rgb
 from pipeline.read import instruments
-from pipeline.read.formats import errors_naming
 from pipeline.stores.map_store import MapStore
 
 _KM_PER_DEGREE = 111.2
@@ -80,21 +79,16 @@ class DailySeries:
 
 @contextmanager
 def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
-    from pipeline.read.opening import open_unchecked
-    from pipeline.regrid.cells import RegriddedFile
+    from pipeline.regrid.user_files import open_user_files
 
-    with ExitStack() as stack:
-        with errors_naming(path):
-            source = stack.enter_context(open_unchecked(path, options))
-            grid = source.axes.as_grid()
-            file = RegriddedFile(source, grid)
-            named = source.instrument or options.instrument
-            instrument = (
-                instruments.settle_name(source.instrument, options.instrument) if named else None
-            )
-        held, read = list(file.steps_by_day), errors_naming(path)(file.read_days)
+    with open_user_files(path, options) as files:
         yield DailySeries(
-            path.resolve().name, grid, instrument, held, read, quantity=source.quantity
+            path.resolve().name,
+            files.grid,
+            files.instrument,
+            list(files.times),
+            files.read,
+            quantity=files.quantity,
         )
 
 

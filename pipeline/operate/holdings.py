@@ -67,13 +67,8 @@ class Holdings(BaseModel):
     @classmethod
     def read(cls, connection: Connection) -> Self:
         connection.execute(text("set local timezone = 'UTC'"))
-        refusals = connection.execute(
-            text("""
-                select name, reason, count(*) over () as total from no2.granules
-                where state = 'refused' and seen_at > :since order by seen_at desc, name limit :most
-            """),
-            {"since": days.now() - timedelta(REFUSAL_SPAN_DAYS), "most": _REFUSALS_LISTED},
-        ).all()
+        since = days.now() - timedelta(REFUSAL_SPAN_DAYS)
+        refusals = [row for row in catalogue.refusals(connection) if row.seen_at > since]
         return cls(
             first_day=connection.scalar(text("select min(day) from no2.days")),
             newest_map=_newest_map(connection),
@@ -84,8 +79,8 @@ class Holdings(BaseModel):
             last_input_at=connection.scalar(
                 text("select max(seen_at) from no2.granules where state = 'accepted'")
             ),
-            refusals=refusals[0].total if refusals else 0,
-            latest_refusals=[Refusal(**row._asdict()) for row in refusals],
+            refusals=len(refusals),
+            latest_refusals=[Refusal(**row._asdict()) for row in refusals[:_REFUSALS_LISTED]],
             skill=_skill(connection, 0, _RECENT_SCORES),
             earlier_skill=_skill(connection, _RECENT_SCORES, _EARLIER_SCORES),
         )

@@ -42,6 +42,7 @@ def rebuild(engine: Engine, home: Home, on_step: OnStep) -> Counter[Change]:
                 zarr_store.delete(home, zarr_store.PRIOR_STORE)
                 sync.synchronise(Stores(home, engine, new_maps, connection), executor)
                 catalogue.record_contents(connection, contents)
+                screening = catalogue.applied_screening(connection, contents)
                 catalogue.set_generation(connection, generation)
         except BaseException:
             zarr_store.delete(home, _NEW_STORE)
@@ -52,7 +53,7 @@ def rebuild(engine: Engine, home: Home, on_step: OnStep) -> Counter[Change]:
         home.update(contents=contents, generation=generation)
         for entry in rescreened:
             KeptInputs(home).record(entry)
-        new_maps.describe(instruments.describe(contents))
+        new_maps.describe(instruments.describe(contents, screening))
         zarr_store.replace(home, _NEW_STORE, MAP_STORE)
         MapStore(home).set_generation(generation)
     return Counter(executor.changes.values())

@@ -24,7 +24,7 @@ from pipeline.publish.maps import agree, read_day
 from pipeline.regrid.merge import regrid_in_workers
 from pipeline.stores import catalogue
 from pipeline.stores.map_store import MapStore
-from pipeline.sync import unrecorded_inputs
+from pipeline.sync import unrecorded_inputs, unrecorded_removals
 
 # Rounding differs between processors, so a moved home is not held to the last bit.
 _TOLERANCE_MOLECULES_CM2 = 1e12
@@ -35,7 +35,8 @@ def inspect_files(connection: Connection, home: Home) -> tuple[list[Entry], list
     # The database is read first, since an input that arrives meanwhile reaches the home first.
     accepted, kept = catalogue.accepted_names(connection), KeptInputs(home)
     kept.check_owner()
-    entries = kept.entries()
+    entries, removed = kept.entries(), kept.removed.ids()
+    accepted = {key: name for key, name in accepted.items() if key not in removed}
     lost = [*_of_inputs(kept, entries, accepted), *_of_methods(home)]
     try:
         read_zone_file(home)
@@ -85,7 +86,9 @@ def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
     with home.writer_lock(), engine.connect() as connection:
         for entry in unrecorded_inputs(connection, home):
             result.faults[f"the database has not recorded {entry.input.name}"] = entry.days
-    period = days.between(min(known), max(known)) if known and not result.lost else []
+        for name in (removals := unrecorded_removals(connection, home)).values():
+            result.faults[f"the database still has the removed input {name}"] = []
+    period = days.between(min(known), max(known)) if known and not (result.lost or removals) else []
     audit = _Audit(home, MapStore(home), journal.latest_methods(home), result)
     for batch in days.batches(period, home.grid.days_per_batch):
         # The lock is taken for a batch at a time, so that the service can go on in between.

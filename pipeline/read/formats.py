@@ -16,7 +16,7 @@ from pipeline.core.files import ZIP_FAILURES
 
 LARGEST_UNZIPPED_BYTES = 2**32
 
-_SUFFIXES = (".hdf5", ".h5", ".nc", ".nc4", ".tif", ".tiff", ".zip")
+_SUFFIXES = (".hdf5", ".h5", ".he5", ".nc", ".nc4", ".tif", ".tiff", ".zip")
 
 
 class Format(Enum):

@@ -1,4 +1,4 @@
-"""Finds the gaps that a gridded file marks without declaring how, and checks its unit."""
+"""Finds the gaps that a gridded file marks without declaring how, and judges its other values."""
 
 import math
 from dataclasses import dataclass
@@ -11,19 +11,23 @@ from numpy.typing import NDArray
 
 from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Doubles
-from pipeline.core.units import LARGEST_MOLECULES_CM2
+from pipeline.core.settings import Quantity
+from pipeline.core.units import HIGHEST_MOLECULES_CM2, LOWEST_MOLECULES_CM2
 
-_USUAL_MARKERS = (-999, -9999, -99999)
+_USUAL_MARKERS = (-999, -9999, -99999, 9999, 99999, 65535, 32767, -32767, -32768)
 _HUGE_MARKER = 1e29
 _FLOAT32_PRECISION = 1e-6
-_PLAUSIBLE_TYPICAL_MOLECULES_CM2 = (1e12, 1e18)
-_LOWEST_MOLECULES_CM2 = -1e17
+_PLAUSIBLE_TYPICAL_MOLECULES_CM2 = (1e12, 1e17)
 # Noise gives values below this now and then, but not over a whole patch of the map.
 _RARELY_BELOW_MOLECULES_CM2 = -1e16
-# A marker such as -1 lies between this and zero, where real values hardly ever fall.
-_NEAR_ZERO_MOLECULES_CM2 = -1e10
+# A marker such as -1 or 255 is nearer to zero than this, where real values hardly ever fall.
+_NEAR_ZERO_MOLECULES_CM2 = 1e8
 _SUSPECT_SHARE = 0.05
 _CELLS_TO_JUDGE = 20
+# The stratosphere adds a column in this range to every cell, however clean.
+_STRATOSPHERE_MOLECULES_CM2 = (1.8e15, 6.5e15)
+_CLEAN_TOTAL_MOLECULES_CM2 = 0.7e15
+_MOST_CONTRAST_OF_TOTAL = 1.5
 
 type ZeroMeaning = Literal["measurements", "gaps", "unclear"]
 # A step between stored values is judged as a share of the map's median value.
@@ -103,41 +107,57 @@ def without_zero_gaps(values: Doubles, packing: Packing, day: date) -> Doubles:
 
 def check_markers(values: Doubles, factor: float, packing: Packing, day: date) -> None:
     """Refuses markers that would pass for measurements. `factor` gives molecules/cm2."""
-    no2 = values * factor
-    marked = (no2 < _LOWEST_MOLECULES_CM2) | (no2 > LARGEST_MOLECULES_CM2)
-    suspect = _is_suspect(no2)
-    least = max(_SUSPECT_SHARE * no2.size, _CELLS_TO_JUDGE, int(np.isnan(no2).sum()))
-    if marked.any():
-        problem = f"it holds {no2[marked][0]:.1e} molecules/cm2 on {day}"
-    elif not packing.declares_gaps and suspect.sum() > least:
-        marked = suspect
-        problem = (
-            f"{suspect.mean():.0%} of its cells on {day} hold values such as "
-            f"{no2[suspect][0]:g} molecules/cm2"
-        )
-    else:
-        return
-    raise BadInputError(
-        f"{problem}; if that marks gaps, pass --nodata {packing.stored(values[marked])[0]:.7g}"
-    )
+    suspect = values * factor < _RARELY_BELOW_MOLECULES_CM2
+    least = max(_SUSPECT_SHARE * values.size, _CELLS_TO_JUDGE, int(np.isnan(values).sum()))
+    if not packing.declares_gaps and suspect.sum() > least:
+        found, counts = np.unique(packing.stored(values[suspect]), return_counts=True)
+        problem = f"{suspect.mean():.0%} of its cells on {day} are far below zero"
+        if counts.max() > least:
+            problem += f"; if those are gaps, pass --nodata {found[counts.argmax()]:.7g}"
+        raise BadInputError(problem)
 
 
-def _is_suspect(no2: Doubles) -> NDArray[np.bool_]:
-    return (no2 < _RARELY_BELOW_MOLECULES_CM2) | ((no2 < 0) & (no2 > _NEAR_ZERO_MOLECULES_CM2))
+def are_impossible(no2: Doubles) -> NDArray[np.bool_]:
+    return (no2 < LOWEST_MOLECULES_CM2) | (no2 > HIGHEST_MOLECULES_CM2)
+
+
+def are_near_zero(no2: Doubles) -> NDArray[np.bool_]:
+    return (no2 != 0) & (abs(no2) < _NEAR_ZERO_MOLECULES_CM2)
+
+
+def likely_quantity(no2: NDArray[np.floating]) -> Quantity | None:
+    """Judges measured values by their cleanest part, and gives None if that leaves it open."""
+    if no2.size < _CELLS_TO_JUDGE or no2.min() == no2.max():
+        return None
+    (floor, median), (least, most) = np.percentile(no2, [5, 50]), _STRATOSPHERE_MOLECULES_CM2
+    if floor < _CLEAN_TOTAL_MOLECULES_CM2:
+        return "tropospheric"
+    return "total" if least < floor < most and median < _MOST_CONTRAST_OF_TOTAL * floor else None
 
 
 def check_unit(no2: Doubles, day: date) -> None:
-    sizes = abs(no2[np.isfinite(no2) & (no2 != 0) & ~_is_suspect(no2)])
-    if not sizes.size:
-        return
+    """The commonest value is left out if it fills most of the map, since it then marks gaps."""
+    known = no2[np.isfinite(no2) & (no2 != 0)]
+    if known.size and _is_no_column(known):
+        values, counts = np.unique(known, return_counts=True)
+        rest = known[known != values[counts.argmax()]]
+        is_marker = 2 * counts.max() >= known.size >= _CELLS_TO_JUDGE
+        # A wrong unit could also give one value everywhere, but hardly a whole number.
+        is_empty = not rest.size and (known[0] < 0 or known[0].is_integer())
+        if not (is_marker and (is_empty or (rest.size and not _is_no_column(rest)))):
+            raise BadInputError(
+                f"its values on {day} come to about {np.median(abs(known)):.1e} molecules/cm2, "
+                "which is no NO2 column; check the unit and the scale"
+            )
+
+
+def _is_no_column(no2: Doubles) -> bool:
     least, most = _PLAUSIBLE_TYPICAL_MOLECULES_CM2
-    typical = np.median(sizes[:: sizes.size // 1000 + 1])
-    # A few cells can all be near zero by chance, so their minimum is a million times lower.
-    if not least * (1 if sizes.size >= _CELLS_TO_JUDGE else 1e-6) <= typical <= most:
-        raise BadInputError(
-            f"its values on {day} come to about {typical:.1e} molecules/cm2, which is no NO2 "
-            "column; check the unit and the scale"
-        )
+    typical = np.median(abs(no2[:: no2.size // 1000 + 1]))
+    # A few cells can all be near zero by chance, so their minimum is lower.
+    return (
+        not (least if no2.size >= _CELLS_TO_JUDGE else _NEAR_ZERO_MOLECULES_CM2) <= typical <= most
+    )
 
 
 def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> ZeroMeaning:

@@ -1,9 +1,11 @@
-"""Gridded NO2 in a GeoTIFF, dated by its name unless no2fill exported it."""
+"""Gridded NO2 in a GeoTIFF, whose bands are quantities of one day or have dates in their names."""
 
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +16,17 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from pipeline.core import days, units
+from pipeline.core import units
 from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Doubles
 from pipeline.core.settings import Quantity
-from pipeline.home.inputs import FIRST_RULES, Options
-from pipeline.read import labels
+from pipeline.home.inputs import Options
+from pipeline.read import dating, labels
 from pipeline.read.axes import Axes, check_size
 from pipeline.read.gaps import Packing
 from pipeline.read.gridded import Band, Gridded
+
+_DATES = re.compile(r"(?<!\d)(19|20)\d\d[-_.]?\d\d[-_.]?\d\d([T_]?\d{4}(\d\d)?(?!\d))?")
 
 
 @contextmanager
@@ -36,32 +40,65 @@ def open_georeferenced(path: Path) -> Iterator[DatasetReader]:
 @contextmanager
 def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Iterator[Gridded]:
     with open_georeferenced(path) as raster:
-        bands = {name or f"band{i}": i for i, name in enumerate(raster.descriptions, 1)}
-        descriptions = {name: _tag(raster, i, "long_name") or "" for name, i in bands.items()}
-        name = labels.choose_variable(descriptions, options.variable, quantity)
-        band = bands[name]
-        factor = units.settle(
-            raster.units[band - 1] or _tag(raster, band, "units", "unit"), options.units
-        )
-        is_export = "observed" in bands and options.rules != FIRST_RULES
-        if not (day := _tag(raster, band, "day") if is_export else None):
-            labels.refuse_long_mean(path.name, descriptions[name])
-        sigma = next((bands[x] for x in ("sigma", *labels.sigma_names(name)) if x in bands), None)
-        sigma_unit = raster.units[sigma - 1] if sigma else None
+        series = _series(raster, options)
+        descriptions = {x: _tag(raster, bands[0], "long_name") or "" for x, bands in series.items()}
+        wanted = options.variable
+        if wanted and wanted not in series and wanted in raster.descriptions:
+            series[wanted], descriptions[wanted] = [raster.descriptions.index(wanted) + 1], ""
+        name = labels.choose_variable(descriptions, wanted, quantity)
+        bands = series[name]
+        band = bands[0]
+        factor = options.factor(raster.units[band - 1] or _tag(raster, band, "units", "unit"))
+        alike = {x: others for x, others in series.items() if len(others) == len(bands)}
+        sigma = next((alike[x] for x in ("sigma", *labels.sigma_names(name)) if x in alike), None)
+        sigma_unit = raster.units[sigma[0] - 1] if sigma else None
         sigma_factor = units.factor(sigma_unit) if sigma_unit else factor
         yield Gridded(
             axes=_axes(raster),
-            times=[days.midnight(labels.day_from_name(day or path.name))],
+            times=_times(raster, bands, path.name, options),
             instrument=_tag(raster, band, "instrument"),
             quantity=labels.stated_quantity(
                 f"{name} {descriptions[name]}", _tag(raster, band, "quantity"), path.name
             ),
-            no2=_layer(raster, band),
+            no2=_layer(raster, bands),
             factor=factor,
             sigma=_layer(raster, sigma) if sigma and sigma_factor else None,
             sigma_factor=sigma_factor or 1.0,
-            observed=_layer(raster, bands["observed"]) if "observed" in bands else None,
+            observed=_layer(raster, alike["observed"]) if "observed" in alike else None,
         )
+
+
+def _series(raster: DatasetReader, options: Options) -> dict[str, list[int]]:
+    """Groups the numbers of the bands whose names differ only in their dates."""
+    series: dict[str, list[int]] = {}
+    for number, stored in enumerate(raster.descriptions, 1):
+        name = stored or f"band{number}"
+        if options.has_first_rules or not dating.days_in_name(name):
+            series[name] = [number]
+        else:
+            series.setdefault(_DATES.sub("", name).strip("_-. ") or "data", []).append(number)
+    return series
+
+
+def _times(
+    raster: DatasetReader, bands: list[int], file_name: str, options: Options
+) -> list[datetime]:
+    if options.has_first_rules:
+        return [dating.day_from_name(file_name)]
+    names = [raster.descriptions[band - 1] or "" for band in bands]
+    if dating.days_in_name(names[0]):
+        times = [dating.day_from_name(name) for name in names]
+        dating.refuse_long_means(_tags(raster, bands[0]) | {"title": names[0]}, times, file_name)
+        return times
+    # Earth Engine numbers the images of a collection, and GDAL the steps of a netCDF file.
+    numbered = re.fullmatch(r"\d+(_.+)", names[0])
+    stacked = numbered and sum(str(x).endswith(numbered[1]) for x in raster.descriptions) > 1
+    if stacked or (raster.count > 1 and _tag(raster, bands[0], "netcdf_dim_time")):
+        raise BadInputError(
+            "its bands are time steps with no dates; start each band's name with its day, as "
+            "YYYYMMDD, or use the netCDF file that it was made from"
+        )
+    return [dating.time_of_single_map(_tags(raster, bands[0]), file_name)]
 
 
 def refuse_needed_sidecars(path: Path) -> None:
@@ -118,11 +155,13 @@ def _axes(raster: DatasetReader) -> Axes:
     return Axes.of(x, y, CRS.from_user_input(raster.crs))
 
 
-def _layer(raster: DatasetReader, band: int) -> Band:
-    packing = _packing(raster, band)
+def _layer(raster: DatasetReader, bands: list[int]) -> Band:
+    packing = _packing(raster, bands[0])
+    if len({repr(_packing(raster, band)) for band in bands}) > 1:
+        raise BadInputError("its days have different scales or offsets; save it as floats")
 
-    def read(_step: int, rows: slice, columns: slice) -> Doubles:
-        stored = raster.read(band, window=Window.from_slices(rows, columns), masked=True)
+    def read(step: int, rows: slice, columns: slice) -> Doubles:
+        stored = raster.read(bands[step], window=Window.from_slices(rows, columns), masked=True)
         values: Doubles = stored.astype(np.float64).filled(np.nan)
         return values * packing.scale + packing.offset
 
@@ -135,5 +174,11 @@ def _packing(raster: DatasetReader, band: int) -> Packing:
 
 
 def _tag(raster: DatasetReader, band: int, *keys: str) -> str | None:
-    tags = {key.casefold(): value for key, value in (raster.tags() | raster.tags(band)).items()}
+    tags = _tags(raster, band)
     return next((tags[key] for key in keys if key in tags), None)
+
+
+def _tags(raster: DatasetReader, band: int) -> dict[str, str]:
+    """GDAL puts a prefix on the attributes that it copies from a netCDF file."""
+    tags = raster.tags() | raster.tags(band)
+    return {key.casefold().removeprefix("nc_global#"): value for key, value in tags.items()}

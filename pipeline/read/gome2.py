@@ -17,7 +17,7 @@ from pipeline.core.findings import Finding, Findings, plausible_columns
 from pipeline.core.grid import Doubles
 from pipeline.core.settings import Screening
 from pipeline.read.formats import refusing_damage
-from pipeline.read.granule import Footprints, Granule, usable_corners
+from pipeline.read.granule import IMPOSSIBLE, Footprints, Granule, usable_corners
 from pipeline.read.hdf5 import Hdf5, open_hdf5
 from pipeline.read.instruments import GOME2
 
@@ -111,7 +111,8 @@ def _read_footprints(file: Hdf5, screening: Screening) -> tuple[Footprints, dict
         "bad corners": has_corners,
         "back scan": (scan >= 0) & (scan < BACK_SCAN),
         "cloud": (cloud >= 0) & (cloud <= screening.max_cloud_fraction),
-        "no value": abs(no2) <= units.LARGEST_MOLECULES_CM2,
+        "no value": np.isfinite(no2),
+        IMPOSSIBLE: (no2 >= units.LOWEST_MOLECULES_CM2) & (no2 <= units.HIGHEST_MOLECULES_CM2),
         "quality flags": _unflagged(no2_quality_flags(file), screening.quality_flags_mask),
     }
     if screening.tropo_flag_mask:
@@ -153,7 +154,7 @@ def _read_column(file: Hdf5, name: str, version: int) -> tuple[Doubles, Doubles]
     percent = version < _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS and name.startswith("TOTAL_COLUMNS")
     if percent or error_unit == "%":
         error = error * no2 / 100
-    return no2, np.where(abs(error) <= units.LARGEST_MOLECULES_CM2, abs(error), np.nan)
+    return no2, np.where(abs(error) <= units.LARGEST_ERROR_MOLECULES_CM2, abs(error), np.nan)
 
 
 def _read_measured(file: Hdf5, name: str) -> tuple[Doubles, str]:

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from pipeline.core.grid import TURNS_DEGREES, Doubles, Grid, Indices
 
+# Pixels and cells that no atmosphere could give are counted under this name.
+IMPOSSIBLE = "impossible value"
+
 # Even a back-scan pixel at the swath's edge is smaller.
 _LARGEST_SIDE_DEGREES = 8
 _LARGEST_LONGITUDE_SPAN = 90

@@ -1,15 +1,16 @@
 """What a gridded file offers, whatever its format, and its days as clean measurements."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
 import numpy as np
 
 from models.interface import Measurements
+from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Doubles, Indices
-from pipeline.core.units import LARGEST_MOLECULES_CM2
-from pipeline.home.inputs import FIRST_RULES, Options
+from pipeline.core.units import LARGEST_ERROR_MOLECULES_CM2
+from pipeline.home.inputs import Options
 from pipeline.read import gaps
 from pipeline.read.axes import Axes
 from pipeline.read.gaps import Packing
@@ -37,9 +38,18 @@ class Gridded:
     observed: Band | None = None
     given_marker: float | None = None
     zeros_are_measured: bool = False
+    # This is a quality flag, with its values that mark good cells.
+    quality: tuple[Band, list[float]] | None = None
+    # This counts the impossible values that were screened out of each step that has been read.
+    impossible: dict[int, int] = field(default_factory=dict)
 
     def with_options(self, options: Options) -> Gridded:
-        """Applies `--scale` and `--nodata`."""
+        """Applies `--scale`, `--nodata` and `--quantity`."""
+        if len({self.quantity, options.quantity} - {None}) > 1:
+            raise BadInputError(
+                f"it holds the {self.quantity} column, which --quantity {options.quantity} "
+                "contradicts"
+            )
         scale = self.no2.packing.scale_to_apply(options.scale)
         sigma_is_stored_alike = (
             self.sigma and not self.sigma.packing.is_scaled and self.sigma_factor == self.factor
@@ -49,7 +59,8 @@ class Gridded:
             factor=self.factor * scale,
             sigma_factor=self.sigma_factor * (scale if sigma_is_stored_alike else 1),
             given_marker=None if options.nodata == "none" else options.nodata,
-            zeros_are_measured=options.nodata == "none" or options.rules == FIRST_RULES,
+            zeros_are_measured=options.nodata == "none" or options.has_first_rules,
+            quantity=self.quantity or options.quantity,
         )
 
     @property
@@ -70,7 +81,9 @@ class Gridded:
         values = window(self.no2, self.given_marker)
         if self.observed is not None:
             values[window(self.observed) != 1] = np.nan
-        no2 = self._checked(values, self.times[step].date())
+        if self.quality is not None:
+            values[~np.isin(window(self.quality[0]), self.quality[1])] = np.nan
+        no2 = self._screened(values, step)
         sigma = (
             np.nan
             if self.sigma is None
@@ -78,24 +91,28 @@ class Gridded:
         )
         weight = 1.0 if self.weight is None else np.nan_to_num(window(self.weight), nan=1.0)
         measured = np.isfinite(no2)
-        has_sigma = measured & (sigma >= 0) & (sigma <= LARGEST_MOLECULES_CM2)
+        has_sigma = measured & (sigma >= 0) & (sigma <= LARGEST_ERROR_MOLECULES_CM2)
         return Measurements(
             no2.astype(np.float32),
             np.where(has_sigma, sigma, np.nan).astype(np.float32),
             np.where(measured, weight, 0).astype(np.float32),
         )
 
-    def _checked(self, values: Doubles, day: date) -> Doubles:
-        """Converts a map to molecules/cm2, checks its unit, and turns undeclared gaps into NaN."""
-        no2 = values * self.factor
+    def _screened(self, values: Doubles, step: int) -> Doubles:
+        """Converts a map to molecules/cm2, with NaN for impossible values and undeclared gaps."""
+        no2, packing, day = values * self.factor, self.no2.packing, self.times[step].date()
         gaps.check_unit(no2, day)
+        impossible = gaps.are_impossible(no2)
+        self.impossible[step] = int(impossible.sum())
+        values[impossible] = np.nan
         # A file that says which cells are measured leaves no marker to look for.
-        if self.observed and not (abs(no2) > LARGEST_MOLECULES_CM2).any():
-            return no2
-        gaps.check_markers(values, self.factor, self.no2.packing, day)
-        if self.zeros_are_measured:
-            return no2
-        return gaps.without_zero_gaps(values, self.no2.packing, day) * self.factor
+        if self.observed is None:
+            # With an offset, rounding leaves a measured zero near zero.
+            values[gaps.are_near_zero(no2) & (not packing.offset)] = np.nan
+            gaps.check_markers(values, self.factor, packing, day)
+            if not self.zeros_are_measured:
+                values = gaps.without_zero_gaps(values, packing, day)
+        return values * self.factor
 
 
 def _span(indices: Indices) -> slice:

@@ -120,7 +120,7 @@ def _usual_spelling(name: str) -> str:
     return text.replace("SIMULATED", "simulated")
 
 
-def describe(contents: Contents) -> dict[str, str]:
+def describe(contents: Contents, screening: str) -> dict[str, str]:
     """Gives the attributes that say what a home's maps are, for its stores and exports."""
     quantity, instrument = contents.screening.quantity, named(contents.instrument)
     column = instrument.column if instrument else "column"
@@ -129,5 +129,5 @@ def describe(contents: Contents) -> dict[str, str]:
         "comment": f"A satellite {column}, not a surface concentration.",
         "instrument": contents.instrument,
         "quantity": quantity,
-        "screening": contents.screening.model_dump_json(),
+        "screening": screening,
     }

@@ -1,13 +1,10 @@
 """Gridded NO2 in a netCDF file or a Zarr store: its variables, axes and days."""
 
-import re
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,31 +12,26 @@ import numpy as np
 import xarray as xr
 from pyproj import CRS
 
-from pipeline.core import days, units
+from pipeline.core import units
 from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Doubles
 from pipeline.core.settings import Quantity
 from pipeline.home.inputs import Options
-from pipeline.read import labels
-from pipeline.read.axes import Axes, check_length
+from pipeline.read import dating, labels
+from pipeline.read.axes import SAME_EDGE_CELLS, Axes, check_length
 from pipeline.read.gaps import Packing
 from pipeline.read.gridded import Band, Gridded
+from pipeline.read.netcdf_groups import open_groups, with_coordinates
 
 _AXIS_WORDS = {
     "x": {"lon", "longitude", "x", "degrees_east", "projection_x_coordinate", "grid_longitude"},
     "y": {"lat", "latitude", "y", "degrees_north", "projection_y_coordinate", "grid_latitude"},
 }
 _BLOCK_VALUES = 2**24
+_GOOD = ("normal", "good", "best")
 
 _TIME_NAMES = ("time", "t", "date", "day", "datetime", "valid_time")
-# Products made of whole orbits reach a little into the days on either side.
-_LONGEST_STEP = timedelta(hours=36)
-_SHORTEST_MONTH = timedelta(days=28)
-_ISO_DURATION_OVER_A_DAY = re.compile(r"P(\d+[YMW]|[2-9]D|[1-9]\d+D)")
-
-
-# scipy gives this warning for a truncated file, which is refused anyway.
-warnings.filterwarnings("ignore", "Cannot close a netcdf_file opened with mmap")
+_HARP_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 @contextmanager
@@ -49,8 +41,8 @@ def open_netcdf(path: Path, options: Options, quantity: Quantity | None) -> Iter
         name = labels.choose_variable(descriptions, options.variable, quantity)
         group = maps[name]
         no2 = group[name]
-        factor = units.settle(_text(no2, "units", "unit", "Units"), options.units)
-        time = TimeAxis.of(group, name, path.name)
+        factor = options.factor(_text(no2, "units", "unit", "Units"))
+        time = TimeAxis.of(group, name, path.name, options)
         sigma, sigma_factor = _sigma(group, name, factor)
 
         def layer(variable: str | None) -> Band | None:
@@ -58,9 +50,10 @@ def open_netcdf(path: Path, options: Options, quantity: Quantity | None) -> Iter
             return _layer(group[variable], time) if fits else None
 
         yield Gridded(
-            axes=_axes(group, no2),
+            axes=_axes(group, no2, uses_bounds=not options.has_first_rules),
             times=time.times,
-            instrument=_text(group, "instrument", "sensor") or _text(no2, "instrument"),
+            instrument=_text(group, "instrument", "sensor", "InstrumentName")
+            or _text(no2, "instrument"),
             quantity=labels.stated_quantity(
                 f"{name} {descriptions[name]}", _text(group, "quantity"), path.name
             ),
@@ -70,6 +63,7 @@ def open_netcdf(path: Path, options: Options, quantity: Quantity | None) -> Iter
             sigma_factor=sigma_factor,
             weight=layer("weight"),
             observed=layer("observed"),
+            quality=None if options.has_first_rules else _quality(group, layer),
         )
 
 
@@ -83,48 +77,17 @@ def netcdf_axes(path: Path) -> Axes:
 def _open_maps(path: Path) -> Iterator[Mapping[str, xr.Dataset]]:
     """Yields the name of each variable that lies on two map axes, with the group that holds it."""
     with ExitStack() as stack:
-        groups, maps = _open_groups(path), {}
+        groups, maps = open_groups(path), {}
         for opened in groups.values():
             check_length(max(stack.enter_context(opened).sizes.values(), default=0))
-        for opened in groups.values():
-            group = _with_coordinates(opened, groups["/"])
+        for key in groups:
+            group = with_coordinates(groups, key)
             for name, variable in group.data_vars.items():
                 if all(_axis(variable, axis) is not None for axis in "xy"):
                     maps[str(name)] = group
         if not maps:
             raise BadInputError("it has no variable on one-dimensional latitude and longitude axes")
         yield maps
-
-
-def _open_groups(path: Path) -> dict[str, xr.Dataset]:
-    if path.is_dir():
-        from zarr.storage import LocalStore  # noqa: PLC0415
-
-        # xarray would pass the path on as a URL, which ends at a # or a ?.
-        store: Any = LocalStore(path, read_only=True)
-        groups = xr.open_groups(store, engine="zarr", consolidated=False, decode_timedelta=False)
-        root = groups["/"]
-        # A home's time axis starts decades before its first measurement.
-        first = root.attrs.get("time_coverage_start") if "home" in root.attrs else None
-        return {"/": root.sel(time=slice(first, None))} if first else groups
-    with path.open("rb") as file:
-        # The netCDF library reads the missing end of a truncated classic file as zeros.
-        if file.read(4) in (b"CDF\x01", b"CDF\x02"):
-            return {"/": xr.open_dataset(path, engine="scipy", mmap=True, decode_timedelta=False)}
-    # An index would load its axis, however long that claims to be.
-    return xr.open_groups(
-        path, engine="netcdf4", decode_timedelta=False, create_default_indexes=False
-    )
-
-
-def _with_coordinates(group: xr.Dataset, root: xr.Dataset) -> xr.Dataset:
-    inherited = {
-        name: variable
-        for source in (root, group)
-        for name, variable in source.variables.items()
-        if variable.ndim <= 1 and all(group.sizes.get(d) == n for d, n in variable.sizes.items())
-    }
-    return group.assign_coords(inherited).assign_attrs(root.attrs | group.attrs)
 
 
 def _axis(variable: xr.DataArray, axis: str) -> xr.DataArray | None:
@@ -142,14 +105,46 @@ def _map_axes(variable: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     return x, y
 
 
-def _axes(group: xr.Dataset, variable: xr.DataArray) -> Axes:
+def _axes(group: xr.Dataset, variable: xr.DataArray, uses_bounds: bool = True) -> Axes:
     x, y = _map_axes(variable)
     mapping = _text(variable, "grid_mapping")
     crs = CRS.from_cf(dict(group[mapping].attrs)) if mapping in group else None
+    # Xee names the system in an attribute.
+    if crs is None and x.name in ("x", "X") and (named := _text(variable, "crs")):
+        crs = CRS.from_user_input(named)
     if crs is None and x.name == "x" and "degree" not in (_text(x, "units") or ""):
         raise BadInputError("its x and y are not in degrees, and it names no projection")
     metres = 1000 if _text(x, "units") == "km" else 1
-    return Axes.of(x.values.astype(np.float64) * metres, y.values.astype(np.float64) * metres, crs)
+    across, down = (
+        (axis.values.astype(np.float64) + (_to_centres(group, axis) if uses_bounds else 0)) * metres
+        for axis in (x, y)
+    )
+    return Axes.of(across, down, crs)
+
+
+def _to_centres(group: xr.Dataset, axis: xr.DataArray) -> float:
+    """Gives the shift from the coordinates to their cells' centres. Some files give corners."""
+    names = (axis.attrs.get("bounds"), f"{axis.name}_bounds", f"{axis.name}_bnds")
+    bounds = next((group[name] for name in names if name in group), None)
+    if bounds is None or axis.dims[0] not in bounds.dims or bounds.size != 2 * axis.size:
+        return 0
+    first, last = bounds.transpose(axis.dims[0], ...).values.astype(np.float64).T
+    # The median passes over half cells at the poles, and a cell whose longitude wraps.
+    shift = float(np.median((first + last) / 2 - axis.values))
+    return shift if abs(shift) > SAME_EDGE_CELLS * np.median(abs(last - first)) else 0
+
+
+def _quality(
+    group: xr.Dataset, layer: Callable[[str], Band | None]
+) -> tuple[Band, list[float]] | None:
+    """Finds a CF quality flag, such as TEMPO's, and its values that mark good cells."""
+    for name, variable in group.data_vars.items():
+        meanings = str(variable.attrs.get("flag_meanings", "")).casefold().split()
+        values = np.ravel(variable.attrs.get("flag_values", [])).tolist()
+        good = [x for x, word in zip(values, meanings, strict=False) if word.startswith(_GOOD)]
+        if "quality" in str(name).casefold() and good and (band := layer(str(name))):
+            return band, good
+    return None
 
 
 def _sigma(group: xr.Dataset, name: str, factor: float) -> tuple[str | None, float]:
@@ -168,7 +163,8 @@ def _layer(variable: xr.DataArray, time: TimeAxis) -> Band:
             raise BadInputError(f"its dimension {dimension!r} is neither a CF time nor a map axis")
     packing = _packing(variable)
     least, most = _valid_range(variable, packing)
-    stored = variable.variable
+    # xarray does not know the attributes that HDF-EOS has for gaps and packing.
+    stored, eos = variable.variable, variable.attrs
     along = [each for each in stored.dims if each in time.dimensions]
     chunk_steps = max(
         (stored.encoding.get("preferred_chunks", {}).get(x, 1) for x in along), default=1
@@ -187,7 +183,9 @@ def _layer(variable: xr.DataArray, time: TimeAxis) -> Band:
         steps = block(step - step % block_steps, rows.start, rows.stop, columns.start, columns.stop)
         window = steps.isel(dict.fromkeys(along, step % block_steps)).transpose(y, x)
         values = window.values.astype(np.float64)
-        return np.where((values < least) | (values > most), np.nan, values)
+        is_gap = (values < least) | (values > most) | (values == eos.get("MissingValue", np.nan))
+        values[is_gap] = np.nan
+        return np.asarray(values * eos.get("ScaleFactor", 1) + eos.get("Offset", 0))
 
     return Band(read, packing)
 
@@ -231,7 +229,7 @@ class TimeAxis:
     times: list[datetime]
 
     @classmethod
-    def of(cls, group: xr.Dataset, name: str, file_name: str) -> Self:
+    def of(cls, group: xr.Dataset, name: str, file_name: str, options: Options) -> Self:
         dated = {
             str(key): each
             for key, each in group[name].coords.items()
@@ -240,16 +238,21 @@ class TimeAxis:
         time = next((each for key, each in dated.items() if _is_time(key, each)), None)
         if time is not None and time.attrs.get("bounds") in group:
             bounds = group[time.attrs["bounds"]]
-            axis = cls(time.dims, _within(_stamps(time), bounds[..., 0], bounds[..., -1]))
-        elif span := _start_and_stop(dated):
-            axis = cls(span[0].dims, _within(_stamps(span[0] if time is None else time), *span))
-        elif time is not None:
-            axis = cls(time.dims, _stamps(time))
-            _refuse_long_means(group, name, axis.times, file_name)
-        else:
-            axis = cls((), [days.midnight(labels.day_from_name(file_name))])
-            _refuse_long_means(group, name, axis.times, file_name)
-        return axis
+            return cls(time.dims, _within(_stamps(time), bounds[..., 0], bounds[..., -1]))
+        if span := _start_and_stop(dated):
+            return cls(span[0].dims, _within(_stamps(span[0] if time is None else time), *span))
+        if options.has_first_rules and time is None:
+            return cls((), [dating.day_from_name(file_name)])
+        if time is None:
+            time = next((dated[f"{x}_start"] for x in _TIME_NAMES if f"{x}_start" in dated), None)
+        attributes = _attributes(group, name)
+        if time is None:
+            return cls((), [dating.time_of_single_map(attributes, file_name)])
+        # no2fill's own files flag each measured cell. A mean of those flags is not an integer.
+        is_own = "observed" in group and group["observed"].dtype.kind in "iub"
+        if not (is_own or options.has_first_rules):
+            dating.refuse_long_means(attributes, _stamps(time), file_name)
+        return cls(time.dims, _stamps(time))
 
 
 def _is_time(name: str, coordinate: xr.DataArray) -> bool:
@@ -267,35 +270,17 @@ def _start_and_stop(dated: dict[str, xr.DataArray]) -> tuple[xr.DataArray, xr.Da
 
 
 def _within(stamps: list[datetime], starts: xr.DataArray, stops: xr.DataArray) -> list[datetime]:
-    """A step belongs to the day of its middle, whichever end its stamp marks."""
-    times = []
-    for stamp, start, stop in zip(stamps, _stamps(starts), _stamps(stops), strict=True):
-        if abs(stop - start) > _LONGEST_STEP:
-            raise labels.not_daily("its time bounds")
-        middle = start + (stop - start) / 2
-        times.append(stamp if stamp.date() == middle.date() else middle)
-    return times
+    steps = zip(stamps, _stamps(starts), _stamps(stops), strict=True)
+    return [dating.time_within(*step, "its time bounds") for step in steps]
 
 
-def _refuse_long_means(group: xr.Dataset, name: str, times: list[datetime], file_name: str) -> None:
-    """Without bounds, a monthly mean looks like a map of the month's first day."""
-    gaps = [later - earlier for earlier, later in pairwise(sorted(times))]
-    resolution = str(group.attrs.get("time_coverage_resolution", ""))
-    # no2fill's own files flag each measured cell. A mean of those flags is no longer an integer.
-    is_own = "observed" in group and group["observed"].dtype.kind in "iub"
-    if is_own or (gaps and min(gaps) <= _LONGEST_STEP):
-        return
-    if _ISO_DURATION_OVER_A_DAY.match(resolution):
-        raise labels.not_daily("its time_coverage_resolution")
-    if resolution:
-        return
-    labels.refuse_long_mean(file_name, group.attrs.get("title"), group[name].attrs.get("long_name"))
-    if gaps[1:] and min(gaps) >= _SHORTEST_MONTH:
-        raise labels.not_daily("its time steps, a month or more apart,")
-    ends = (str(group.attrs.get(f"time_coverage_{end}", "")) for end in ("start", "end"))
-    covered = labels.days_in_name(" ".join(ends))
-    if not gaps and covered and covered[-1] - covered[0] > 2 * days.ONE_DAY:
-        raise labels.not_daily("its time_coverage_start and time_coverage_end")
+def _attributes(group: xr.Dataset, name: str) -> dating.Attributes:
+    merged = {str(key).lower(): x for key, x in (group[name].attrs | group.attrs).items()}
+    # HARP also gives a product's period in two attributes, as days since 2000.
+    for key, usual in (("datetime_start", "start_time"), ("datetime_stop", "end_time")):
+        if isinstance(merged.get(key), float):
+            merged[usual] = _HARP_EPOCH + timedelta(merged[key])
+    return {key: str(value) for key, value in merged.items()}
 
 
 def _stamps(time: xr.DataArray) -> list[datetime]:

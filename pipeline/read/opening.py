@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import h5py
-
 from pipeline.core.errors import BadInputError
 from pipeline.core.grid import Grid
 from pipeline.core.settings import Quantity
@@ -36,29 +34,20 @@ def open_gridded(
         yield gridded.with_options(options)
 
 
-@contextmanager
-def open_unchecked(path: Path, options: Options) -> Iterator[Gridded]:
-    """Opens a file that no home has accepted, after probing it in a worker process."""
-    _probe(path)
-    with open_gridded(path, options, None, is_new=True) as gridded:
-        yield gridded
-
-
-def _probe(path: Path) -> None:
-    if path.is_file() and h5py.is_hdf5(path):
-        probe(path)
-
-
 def grid_like(path: Path) -> Grid:
+    probe([path])
     with errors_naming(path), refusing_damage():
-        _probe(path)
         read_axes = geotiff_axes if _gridded_format(path) is Format.GEOTIFF else netcdf_axes
         return read_axes(path).as_grid()
 
 
+def is_zarr(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("zarr.json", ".zgroup"))
+
+
 def _gridded_format(path: Path) -> Format:
     if path.is_dir():
-        if not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+        if not is_zarr(path):
             raise BadInputError("it is a folder, but not a Zarr store")
         return Format.ZARR
     found = detect(path)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,6 @@ from pyproj import Transformer
 from scipy import sparse
 
 from models.interface import Measurements
-from pipeline.core import days
 from pipeline.core.errors import BadInputError
 from pipeline.core.grid import CRS, TURNS_DEGREES, Doubles, Grid
 from pipeline.read.axes import SAME_EDGE_CELLS, Axes
@@ -56,14 +56,22 @@ class RegriddedFile:
         )
         return rows, columns
 
+    @cached_property
+    def coverage(self) -> Doubles:
+        """Gives the share of each cell of the grid that the file spans, gaps included."""
+        rows, columns = self._mapping.rows, self._mapping.columns
+        whole = np.ones((1, rows.stop - rows.start, columns.stop - columns.start))
+        return np.asarray(self._mapping.sums(whole)[0])
+
+    def steps(self, day: date) -> list[tuple[datetime, Doubles]]:
+        """Gives the time and the overlap sums of each of the day's steps."""
+        return [(self.source.times[x], self._sums(x)) for x in self.steps_by_day.get(day, ())]
+
     def read(self, day: date) -> Measurements:
         """Several time steps in one day are averaged."""
         if day not in self.steps_by_day:
             return Measurements.empty(self._grid.shape)
-        return means(np.sum([self._sums(step) for step in self.steps_by_day[day]], axis=0))
-
-    def read_days(self, first: date, last: date) -> Measurements:
-        return Measurements.stack([self.read(day) for day in days.between(first, last)])
+        return means(np.sum([sums for _, sums in self.steps(day)], axis=0))
 
     def _sums(self, step: int) -> Doubles:
         with refusing_damage():

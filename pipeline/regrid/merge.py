@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
+from itertools import groupby
 from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,11 +17,12 @@ from pipeline.core import days
 from pipeline.core.errors import BadInputError, HomeError
 from pipeline.core.workers import Worker, cores, share_among_workers
 from pipeline.home.folder import Home
-from pipeline.home.inputs import GRIDDED, Input, KeptInputs
+from pipeline.home.inputs import GRIDDED, Input, KeptInputs, Options
 from pipeline.read import instruments
 from pipeline.read.formats import refusing_damage
 from pipeline.read.granule import Footprints
 from pipeline.read.instruments import Instrument
+from pipeline.regrid.files import FileDay, average, covered, read_in_step
 from pipeline.regrid.swath import regrid_footprints, without_repeats
 
 if TYPE_CHECKING:
@@ -38,7 +41,7 @@ class RegriddedDays:
 
 
 def regrid_days(home: Home, inputs: Inputs, instrument: Instrument | None) -> RegriddedDays:
-    """Granules come first. Each gridded file then supplies the cells that are still unobserved."""
+    """Granules come first. Gridded files then supply the cells that are still unobserved."""
     measured, days_of_gridded = RegriddedDays({}, {}), dict[Input, list[date]]()
     for day, of_day in inputs.items():
         granules = _best_first(each for each in of_day if each.kind != GRIDDED)
@@ -50,13 +53,25 @@ def regrid_days(home: Home, inputs: Inputs, instrument: Instrument | None) -> Re
         for each in {*of_day} - {*granules}:
             days_of_gridded.setdefault(each, []).append(day)
 
-    for kept in _best_first(days_of_gridded):
-        with open_kept_gridded(home, kept) as file:
-            for day in days_of_gridded[kept]:
-                gaps, more = np.isnan(measured.cells[day].no2), file.read(day)
-                for name, own in vars(measured.cells[day]).items():
-                    np.copyto(own, getattr(more, name), where=gaps)
+    for day, files in read_in_step(days_of_gridded, partial(open_kept_gridded, home)):
+        _add_gridded(measured.cells[day], files)
     return measured
+
+
+def _add_gridded(cells: Measurements, files: Mapping[Input, FileDay]) -> None:
+    """The files of a revision are averaged, and hide lower revisions on all the ground they span.
+
+    A day whose files were all accepted by the first rules keeps those: each file in turn fills the
+    gaps that the better ones leave.
+    """
+    is_first = all(each.options.has_first_rules for each in files)
+    is_hidden = np.zeros(cells.no2.shape, bool)
+    for _, group in groupby(_best_first(files), lambda x: x.id if is_first else x.revision):
+        equals = [files[each] for each in group]
+        gaps, more = np.isnan(cells.no2) & ~is_hidden, average(equals)
+        for name, own in vars(cells).items():
+            np.copyto(own, getattr(more, name), where=gaps)
+        is_hidden |= not is_first and covered(equals)
 
 
 def regrid_in_workers(home: Home, inputs: Inputs) -> RegriddedDays:
@@ -93,14 +108,21 @@ def _from_granules(
 
 
 @contextmanager
-def open_kept_gridded(home: Home, kept: Input) -> Iterator[RegriddedFile]:
+def open_on_grid(
+    home: Home, path: Path, options: Options, is_new: bool = False
+) -> Iterator[RegriddedFile]:
     # These take a second to import, which a home of granules never pays.
     from pipeline.read.opening import open_gridded  # noqa: PLC0415
     from pipeline.regrid.cells import RegriddedFile  # noqa: PLC0415
 
-    quantity = home.settings.quantity
-    with _kept(home, kept) as path, open_gridded(path, kept.options, quantity) as source:
+    with open_gridded(path, options, home.settings.quantity, is_new) as source:
         yield RegriddedFile(source, home.grid)
+
+
+@contextmanager
+def open_kept_gridded(home: Home, kept: Input) -> Iterator[RegriddedFile]:
+    with _kept(home, kept) as path, open_on_grid(home, path, kept.options) as file:
+        yield file
 
 
 def _best_first(inputs: Iterable[Input]) -> list[Input]:
@@ -114,5 +136,5 @@ def _kept(home: Home, kept: Input) -> Iterator[Path]:
     except BadInputError as error:
         raise HomeError(
             f"the home's copy {KeptInputs(home).place(kept)} is unusable: {error}; ingest that "
-            "file again, or restore it from a backup"
+            "file again, restore it from a backup, or take it out with `no2fill inputs remove`"
         ) from error

@@ -9,7 +9,7 @@ from pipeline.core.grid import Doubles, Indices
 _POLYGONS_AT_ONCE = 20_000
 
 # A cell is observed where the overlaps sum to half of it, give or take rounding.
-_LEAST_OVERLAP = 0.5 - 1e-9
+LEAST_OVERLAP = 0.5 - 1e-9
 _ROUNDING = 1e-6
 
 
@@ -76,7 +76,7 @@ def terms(
 
 def means(sums: Doubles) -> Measurements:
     overlap, sigma_overlap, no2, sigma, weight = sums
-    observed = overlap >= _LEAST_OVERLAP
+    observed = overlap >= LEAST_OVERLAP
     result = Measurements.empty(overlap.shape)
     np.divide(no2, overlap, out=result.no2, where=observed)
     np.divide(sigma, sigma_overlap, out=result.sigma, where=observed & (sigma_overlap > _ROUNDING))

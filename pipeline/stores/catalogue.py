@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
+from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, Row, text
 
 from pipeline.home.folder import Contents
-from pipeline.home.inputs import GRIDDED, Entry, Input
+from pipeline.home.inputs import Entry, Input
 from pipeline.stores import queue
 
 
@@ -66,16 +67,54 @@ def register(connection: Connection, entries: Sequence[Entry], cause: str | None
     queue.add(connection, [(day, cause or f"input {name}") for day, name in affected])
 
 
-def has_equal_rival(connection: Connection, entry: Entry) -> bool:
+def unregister(connection: Connection, ids: Iterable[str]) -> None:
+    """Marks those of the inputs that are still accepted as removed, and queues their days."""
+    affected = connection.execute(
+        text("""
+            with removed as (
+                update no2.granules set state = 'removed'
+                where id = any(:ids) and state = 'accepted' returning id, name
+            )
+            delete from no2.granule_days using removed where granule = id returning day, name
+        """),
+        {"ids": list(ids)},
+    )
+    queue.add(connection, [(day, f"removed {name}") for day, name in affected])
+
+
+def refusals(connection: Connection) -> Sequence[Row[Any]]:
+    """Lists the refused files, latest first, except those that were since loaded after all."""
+    query = text("""
+        select id, name, reason, seen_at from no2.granules r
+        where state = 'refused' and not exists (
+            select from no2.granules where state <> 'refused' and checksum = r.checksum
+        ) and not exists (
+            select from no2.granules
+            where state <> 'refused' and name = r.name and seen_at > r.seen_at
+        )
+        order by seen_at desc, name
+    """)
+    return connection.execute(query).all()
+
+
+def applied_screening(
+    connection: Connection, contents: Contents, first: date = date.min, last: date = date.max
+) -> str:
+    """Describes as JSON what a period's inputs were screened by. Only granules have flags."""
     query = text("""
         select exists (
             select from no2.granule_days d join no2.granules g on g.id = d.granule
-            where d.day = any(cast(:days as date[])) and g.id <> :id
-                and (g.kind, g.revision) = (:kind, :revision)
+            where (kind = 'gridded') = :is_gridded and day between :first and :last
         )
     """)
-    values = entry.input.model_dump() | {"days": entry.days}
-    return entry.input.kind == GRIDDED and bool(connection.scalar(query, values))
+    has_gridded, has_granules = (
+        connection.scalar(query, {"is_gridded": x, "first": first, "last": last})
+        for x in (True, False)
+    )
+    applied = contents.screening.model_dump(include=None if has_granules else {"quantity"})
+    if has_granules and has_gridded:
+        applied["applies_to"] = "granules, not gridded files"
+    return json.dumps(applied, separators=(",", ":"))
 
 
 def refuse(connection: Connection, input_id: str, name: str, reason: str) -> None:
@@ -84,25 +123,25 @@ def refuse(connection: Connection, input_id: str, name: str, reason: str) -> Non
         text("""
             insert into no2.granules as g (id, name, state, reason)
             values (:id, :name, 'refused', :reason)
-            on conflict (id) do update set reason = :reason
+            on conflict (id) do update set (reason, seen_at) = (:reason, now())
             where g.state = 'refused' and g.reason <> :reason
         """),
         {"id": input_id, "name": name, "reason": reason},
     )
 
 
-def record_contents(connection: Connection, contents: Contents) -> None:
+def record_contents(connection: Connection, contents: Contents | None) -> None:
     connection.execute(
         text("""
             update no2.home set (instrument, quantity, simulated, screening) =
                 (:instrument, :quantity, :simulated, :screening)
-            where screening is distinct from cast(:screening as jsonb)
+            where (instrument, screening) is distinct from (:instrument, cast(:screening as jsonb))
         """),
         {
-            "instrument": contents.instrument,
-            "quantity": contents.screening.quantity,
-            "simulated": contents.simulated,
-            "screening": contents.screening.model_dump_json(),
+            "instrument": contents and contents.instrument,
+            "quantity": contents and contents.screening.quantity,
+            "simulated": contents and contents.simulated,
+            "screening": contents and applied_screening(connection, contents),
         },
     )
 
