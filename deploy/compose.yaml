@@ -42,6 +42,7 @@ services:
     volumes:
       - database:/var/lib/postgresql
       - ./databases.sql:/docker-entrypoint-initdb.d/90-databases.sql:ro
+      - ../pipeline/stores/restrict.sql:/pipeline/stores/restrict.sql:ro
     healthcheck:
       # Over TCP, which the server opens only once it is set up.
       test: [CMD, pg_isready, --host, 127.0.0.1]

@@ -17,7 +17,6 @@ from pipeline.fill.filler import FilledDay, PackedFillers, SlidingReader, fill_d
 from pipeline.home.folder import Home
 from pipeline.read import instruments
 from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_days
-from pipeline.stores.map_store import MapStore
 from pipeline.stores.queue import Pending
 
 try:
@@ -49,7 +48,7 @@ class Cluster(Executor):
         home: Home,
         batches: Sequence[Sequence[Pending]],
         measured: Sequence[RegriddedDays],
-        history: SlidingReader,  # noqa: ARG002
+        history: SlidingReader,
     ) -> Iterator[list[FilledDay]]:
         """Each worker reads the earlier days from Zarr by itself."""
         calls = [
@@ -57,7 +56,7 @@ class Cluster(Executor):
                 "batch": batch,
                 "satellites": own.satellites,
                 "fillers": PackedFillers(home, {each.method for each in batch}),
-                "read": MapStore(home.without_secrets()).read_measured,
+                "read": history.source,
             }
             for batch, own in zip(batches, measured, strict=True)
         ]

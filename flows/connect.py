@@ -1,15 +1,44 @@
-"""Connects this process to its Prefect server, which is either embedded or external."""
+"""Connects this process to its Prefect server, embedded or external, and runs a command's flow."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pkgutil import resolve_name
+from typing import Self
+
+from pydantic import BaseModel, Field
 
 from pipeline.core.errors import ServerError
 from pipeline.home.folder import Home
 from pipeline.stores import prefect_server
 from pipeline.stores.prefect_server import NO_ANALYTICS, Access
-from pipeline.stores.servers import LOOPBACK
+from pipeline.stores.servers import LOOPBACK, as_command
+
+# A command's calls to Prefect give up in seconds. By default each would take a minute.
+_COMMAND_RETRIES = "2"
+
+
+class Many[Item](BaseModel):
+    """Prefect records only the count of the items, because it refuses parameters over 512 KiB."""
+
+    count: int
+    items: list[Item] = Field(exclude=True)
+
+    @classmethod
+    def of(cls, items: list[Item]) -> Self:
+        return cls(count=len(items), items=items)
+
+
+def run_command(home: Home, flow: str, *arguments: object) -> str:
+    """Runs the flow named `MODULE:FUNCTION`, and gives its summary. `no2fill stop` ends it."""
+    os.environ.setdefault("PREFECT_CLIENT_MAX_RETRIES", _COMMAND_RETRIES)
+    with as_command(home):
+        with connecting(home):
+            from flows.run import run_flow  # noqa: PLC0415
+
+            function = resolve_name(flow)
+        return run_flow(function, home, *arguments)
 
 
 @contextmanager

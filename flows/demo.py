@@ -39,14 +39,15 @@ def run_demo(path: Path, keep_serving: bool) -> None:
             with connecting(home, "WARNING") as access:
                 from flows.maps import backfill  # noqa: PLC0415
                 from flows.prior import build_prior  # noqa: PLC0415
+                from flows.run import run_flow  # noqa: PLC0415
                 from flows.serve import serve_flows  # noqa: PLC0415
-            print(build_prior(home.path, last))
-            print(backfill(home.path, first, last))
+            print(run_flow(build_prior, home, last))
+            print(run_flow(backfill, home, first, last))
             _show(home, last, access)
             if keep_serving:
                 print("The service keeps polling the stand-in Data Store. Ctrl-C stops it.")
                 sys.stdout.flush()
-                serve_flows(home)
+                serve_flows(home, is_embedded=True)
             else:
                 print("The servers stop now. Without --exit they stay up, and the UI with them.")
 

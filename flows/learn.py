@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
-from prefect import flow, get_run_logger
+from prefect import get_run_logger
 
 from flows.progress import stage_bars
-from flows.run import IDLE, begin_run, name_run, stage
+from flows.run import begin_run, home_flow, name_idle_run, name_run, stage
 from pipeline.core import days
 from pipeline.core.errors import NothingToLearnError
 from pipeline.home.folder import Home
@@ -20,10 +19,10 @@ from pipeline.operate.concerns import counting_failures
 _FRESH = timedelta(days=6)
 
 
-@flow(persist_result=False, flow_run_name="learn")
-def learn(home: Path, steps: int | None = None) -> str:
+@home_flow("learn")
+def learn(steps: int | None = None) -> str:
     """Fine-tune a candidate, score it on the latest days, and promote it if it clearly wins."""
-    return _learn(begin_run(home), steps)
+    return _learn(begin_run(), steps)
 
 
 def _learn(opened: Home, steps: int | None = None) -> str:
@@ -49,10 +48,10 @@ def _learn(opened: Home, steps: int | None = None) -> str:
     return summary
 
 
-@flow(persist_result=False, flow_run_name="weekly-learning")
-def weekly_learning(home: Path) -> str:
+@home_flow("weekly-learning")
+def weekly_learning() -> str:
     """Learn, unless a candidate was judged this week or there is nothing new to learn from."""
-    opened = begin_run(home)
+    opened = begin_run()
     with opened.lock("learning"), counting_failures(opened, "learning"):
         try:
             if past := read_verdicts(opened):
@@ -60,7 +59,7 @@ def weekly_learning(home: Path) -> str:
             return _learn(opened)
         except NothingToLearnError as error:
             summary = f"The model stays: {error}."
-    name_run(IDLE)
+    name_idle_run(opened)
     get_run_logger().info(summary)
     return summary
 

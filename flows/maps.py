@@ -1,21 +1,23 @@
 """The flows that make maps: from files, from a source, or again with another model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Self
+from typing import Annotated
 
 from filelock import Timeout
-from prefect import flow, get_run_logger
-from pydantic import BaseModel, Field
+from prefect import get_run_logger
+from prefect.runtime import flow_run
+from pydantic import Field
 
+from flows.connect import Many
 from flows.progress import stage_bars
 from flows.report import Report, attach
-from flows.run import FAILED, IDLE, begin_run, name_run, stage, timing
+from flows.run import begin_run, home_flow, name_idle_run, name_run, stage, timing
 from pipeline.core import days
-from pipeline.core.errors import No2fillError
+from pipeline.core.errors import No2fillError, SkippedError
 from pipeline.day import Executor, Stores
 from pipeline.fetch.source import Fetcher
 from pipeline.home.folder import Home
@@ -24,48 +26,50 @@ from pipeline.learn import skill
 from pipeline.operate.concerns import counting_failures
 from pipeline.polling import Poller, source_of
 from pipeline.read.formats import find_files
-from pipeline.sync import ingest_files, open_stores, refill_days
+from pipeline.sync import ingest_files, open_stores, refill_days, remove_inputs
+
+_PICK = "A UTC day. Pick it from the calendar, since Prefect turns a typed date into today."
+FormDay = Annotated[date, Field(description=_PICK)]
 
 
-class Files(BaseModel):
-    """Prefect records only the count of the files, because it refuses parameters over 512 KiB."""
-
-    count: int
-    paths: list[Path] = Field(exclude=True)
-
-    @classmethod
-    def under(cls, paths: Iterable[Path]) -> Self:
-        found = find_files(path.absolute() for path in paths)
-        return cls(count=len(found), paths=found)
-
-
-@flow(persist_result=False, flow_run_name="ingest")
-def ingest(home: Path, files: Files, options: Options) -> str:
+@home_flow("ingest")
+def ingest(paths: Many[Path], options: Options) -> str:
     """Take in granules and gridded files, and publish the days that they affect."""
-    report = Report()
-    with _map_run(begin_run(home), report) as (stores, executor):
-        ingest_files(stores, executor, report, files.paths, options)
+    home, files, report = begin_run(), find_files(paths.items), Report()
+    with _map_run(home, report) as (stores, executor):
+        ingest_files(stores, executor, report, files, options)
     return report.summary
 
 
-@flow(persist_result=False, flow_run_name="{first} to {last}")
-def refill(home: Path, first: date, last: date) -> str:
+@home_flow("remove")
+def remove(ids: Many[str]) -> str:
+    """Set inputs aside, and make their days again without them."""
+    report = Report()
+    with _map_run(begin_run(), report) as (stores, executor):
+        remove_inputs(stores, executor, report, ids.items)
+    return report.summary
+
+
+@home_flow("{first} to {last}")
+def refill(first: date, last: date) -> str:
     """Make a period's maps again with the current model and prior."""
     report = Report()
-    with _map_run(begin_run(home), report, keeps_name=True) as (stores, executor):
+    with _map_run(begin_run(), report) as (stores, executor):
         refill_days(stores, executor, first, last)
     return report.summary
 
 
-@flow(persist_result=False, flow_run_name="poll")
-def poll(home: Path) -> str:
+@home_flow("poll")
+def poll() -> str:
     """Fetch what has appeared since the last complete search, and look back for late granules."""
-    opened, report = begin_run(home), Report()
+    opened, report = begin_run(), Report()
     try:
         poll_lock = opened.lock("poll").acquire(blocking=False)
     except Timeout:
-        name_run(IDLE)
-        return "An earlier poll is still running."
+        name_idle_run(opened, "skipped, as another poll is running")
+        raise SkippedError(
+            "An earlier poll is still running, so this one did not search."
+        ) from None
     with (
         poll_lock,
         counting_failures(opened, "poll"),
@@ -76,14 +80,14 @@ def poll(home: Path) -> str:
     return report.summary
 
 
-@flow(persist_result=False, flow_run_name="{first} to {last}")
-def backfill(home: Path, first: date, last: date) -> str:
+@home_flow("{first} to {last}")
+def backfill(first: FormDay, last: FormDay) -> str:
     """Fetch a period, both days included, and name the days that could not be had."""
     if first > last:
-        raise No2fillError(f"the first day, {first}, is after the last, {last}")
-    opened, report = begin_run(home), Report()
+        raise No2fillError(f"the first day, {first}, is after the last, {last}; swap them")
+    opened, report = begin_run(), Report()
     with (
-        _map_run(opened, report, keeps_name=True) as (stores, executor),
+        _map_run(opened, report) as (stores, executor),
         Fetcher.of(source_of(opened), opened.settings) as fetcher,
     ):
         Poller(stores, fetcher, executor, report).backfill(first, last)
@@ -109,7 +113,7 @@ class TaskExecutor(Executor):
 
 @contextmanager
 def _map_run(
-    home: Home, report: Report, is_scheduled: bool = False, keeps_name: bool = False
+    home: Home, report: Report, is_scheduled: bool = False
 ) -> Iterator[tuple[Stores, Executor]]:
     """Opens the stores, and afterwards scores and reports what was published, even on a failure."""
     with (
@@ -122,13 +126,18 @@ def _map_run(
 
         def conclude(succeeded: bool) -> None:
             report.note(executor.changes)
-            if not keeps_name:
-                name_run((IDLE if succeeded else FAILED) if report.is_idle else report.title)
+            if not report.is_idle:
+                name_run(report.title)
+            elif succeeded:
+                name_idle_run(home, report.why_idle)
+            else:
+                name_run(f"{flow_run.flow_name}: failed")
             # After a failure that published nothing, a second error would only hide the first.
             if executor.changes or succeeded:
                 _score(stores, executor)
-            if not report.is_idle:
+            if succeeded or not report.is_idle:
                 get_run_logger().info(report.summary)
+            if not report.is_idle:
                 with stores.transaction() as connection:
                     attach(connection, home, report)
 

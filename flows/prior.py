@@ -3,10 +3,10 @@
 from datetime import date, datetime
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+from prefect import get_run_logger
 
 from flows.progress import stage_bars
-from flows.run import IDLE, begin_run, name_run, stage
+from flows.run import begin_run, home_flow, name_idle_run, name_run, stage
 from pipeline.core.errors import BadInputError, No2fillError, ProductError
 from pipeline.home import priors
 from pipeline.home.folder import Home
@@ -24,10 +24,10 @@ from pipeline.prior.scenes import (
 _MOST_UNUSABLE = 4
 
 
-@flow(persist_result=False, flow_run_name="build-prior")
-def build_prior(home: Path, last: date | None = None, scenes: int | None = None) -> str:
+@home_flow("build-prior")
+def build_prior(last: date | None = None, scenes: int | None = None) -> str:
     """Make the prior from the clear pixels of midday scenes of the days up to `last`."""
-    return _build(begin_run(home), last, scenes)
+    return _build(begin_run(), last, scenes)
 
 
 def _build(opened: Home, last: date | None = None, scenes: int | None = None) -> str:
@@ -59,14 +59,14 @@ def _build(opened: Home, last: date | None = None, scenes: int | None = None) ->
     return summary
 
 
-@flow(persist_result=False, flow_run_name="monthly-prior")
-def monthly_prior(home: Path) -> str:
+@home_flow("monthly-prior")
+def monthly_prior() -> str:
     """Build a new prior, unless the current one is recent or was imported."""
-    opened = begin_run(home)
+    opened = begin_run()
     origin = priors.origin(opened, name) if (name := opened.record.prior) else None
     if origin and not origin.is_due:
         summary = f"The prior stays: {origin.source}."
-        name_run(IDLE)
+        name_idle_run(opened)
         get_run_logger().info(summary)
         forget_failures(opened, "prior")
         return summary

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from statistics import fmean
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from sqlalchemy import Connection, text
 
+from flows.run import IDLE
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.home.folder import Home
@@ -43,10 +45,16 @@ class Report(InputLog):
 
     @property
     def title(self) -> str:
-        if concerned := [*self.changes] or [day for x in self.missed.values() for day in x]:
-            first, last = min(concerned), max(concerned)
-            return str(first) if first == last else f"{first} to {last}"
-        return "no map changed"
+        if not self.changes:
+            missed = [day for each in self.missed.values() for day in each]
+            return f"could not get {days.span(missed)}" if missed else "no map changed"
+        return days.span(self.changes) + f", without {len(self.removed)} input(s)" * bool(
+            self.removed
+        )
+
+    @property
+    def why_idle(self) -> str:
+        return f"{self.already_held} already held" if self.already_held else IDLE
 
     def note(self, changes: Mapping[date, Change]) -> None:
         self.changes |= {day: each for day, each in changes.items() if each != "unchanged"}
@@ -66,6 +74,11 @@ class Report(InputLog):
                 lines.append(f"{len(changed)} day(s) {words}: {_briefly(changed)}.")
         if set(self.changes.values()) <= {"empty"}:
             lines.append("No map changed.")
+        if self.already_held and self.is_idle:
+            lines.append(
+                f"The home already has all that is listed for {self.already_held}. To make those "
+                "maps again, run `no2fill refill`."
+            )
         return "\n".join(lines + self.warnings)
 
     @property
@@ -102,7 +115,7 @@ def attach(connection: Connection, home: Home, report: Report) -> None:
         from pipeline.analyse.plot import plot_day  # noqa: PLC0415
 
         with home.scratch() as folder:
-            plot_day(connection, home, mapped[-1], folder / "day.png")
+            plot_day(connection, home, mapped[-1], folder / "day.png", is_small=True)
             picture = base64.b64encode((folder / "day.png").read_bytes()).decode()
         # The picture is embedded in the artifact, since the browser cannot reach the home's files.
         create_image_artifact(
@@ -111,11 +124,26 @@ def attach(connection: Connection, home: Home, report: Report) -> None:
             description=f"{mapped[-1]}, before and after filling",
         )
     create_markdown_artifact(
-        "\n\n".join(_sections(connection, report)), key="report", description="Inputs and coverage"
+        "\n\n".join(_sections(connection, report)),
+        key="report",
+        description="Days, measured share and inputs",
     )
 
 
 def _sections(connection: Connection, report: Report) -> Iterator[str]:
+    coverage = connection.execute(
+        text("""
+            select day, observed_share, array_to_string(satellites, ', '),
+                case when provisional then 'provisional' else 'final' end
+            from no2.days where day = any(cast(:days as date[])) order by day desc
+        """),
+        {"days": report.mapped},
+    ).all()
+    if coverage:
+        share = fmean(row.observed_share for row in coverage)
+        yield f"**{days.span(report.mapped)}: {len(coverage)} map(s), {share:.0%} measured**"
+    by_day = [(day, f"{measured:.0%}", *rest) for day, measured, *rest in coverage]
+    yield from _table("Coverage", ["Day", "Measured", "Satellites", "State"], by_day)
     yield from map(_as_text, report.summary.splitlines())
     states = Counter(outcome.state for outcome in report.inputs)
     yield from _table(
@@ -136,15 +164,6 @@ def _sections(connection: Connection, report: Report) -> Iterator[str]:
     pixels = report.pixels
     screened = [(name, n, f"{n / (pixels.total() or 1):.1%}") for name, n in pixels.items()]
     yield from _table("Pixels", ["Passed, or first rejected for", "Count", "Share"], screened)
-    coverage = connection.execute(
-        text("""
-            select day, round(100 * observed_share) || '%', array_to_string(satellites, ', '),
-                case when provisional then 'provisional' else 'final' end
-            from no2.days where day = any(cast(:days as date[])) order by day desc
-        """),
-        {"days": report.mapped},
-    ).all()
-    yield from _table("Coverage", ["Day", "Measured", "Satellites", "State"], coverage)
     timings = [(stage, f"{seconds:.2f}") for stage, seconds in report.seconds.items()]
     yield from _table("Timings", ["Stage", "Seconds"], timings)
 

@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,71 +14,134 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect import Task, get_client, task
+import httpx
+from prefect import Flow, Task, flow, get_client, get_run_logger, tags, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run, task_run
-from prefect.states import Crashed
+from prefect.states import Cancelled, Crashed, Failed
 
 from flows import reuse_freed_memory
 from pipeline.core import days
-from pipeline.core.errors import No2fillError
-from pipeline.home.folder import Home
+from pipeline.core.errors import HomeError, No2fillError, ServerError, SkippedError
+from pipeline.home.folder import Home, default_path
+from pipeline.publish.maps import newest_day
+from pipeline.stores.database import open_database
 from pipeline.stores.servers import try_lock
 
-IDLE, FAILED = "nothing new", "failed"
+IDLE = "nothing new"
+# A run with this tag changed nothing, and is deleted after a day.
+IDLE_TAG = "idle"
 
+_TAG_PREFIX = "no2fill-"
 _PREFECT_LOGGERS = ("prefect.flow_runs", "prefect.task_runs", "prefect.engine")
 _IDLE_KEPT = timedelta(days=1)
 _ENDED = ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 
+_home_path: ContextVar[Path] = ContextVar("home_path")
 _seconds: ContextVar[dict[str, float]] = ContextVar("seconds")
 
 # A run marks itself as alive as it starts, so one that is unmarked for this long was killed.
 _UNMARKED = timedelta(minutes=10)
-_UNFINISHED = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+_UNFINISHED: dict[str, Any] = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
 
 
 def home_tag(home: Home) -> str:
     """The tag tells apart the runs of homes that share a Prefect server."""
-    return f"no2fill-{home.id[:8]}"
+    return f"{_TAG_PREFIX}{home.id[:8]}"
 
 
-def begin_run(path: Path) -> Home:
+def home_flow[**Arguments](
+    run_name: str,
+) -> Callable[[Callable[Arguments, str]], Flow[Arguments, str]]:
+    """Makes a flow whose expected failures show as one plain reason, and not as a crash."""
+
+    def decorate(function: Callable[Arguments, str]) -> Flow[Arguments, str]:
+        @wraps(function)
+        def explained(*arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
+            for name in _PREFECT_LOGGERS:
+                logging.getLogger(name).addFilter(_is_not_expected_failure)
+            try:
+                return function(*arguments, **options)
+            except SkippedError as error:
+                return Cancelled(name="Skipped", message=str(error), data=error)
+            except (No2fillError, OSError) as error:
+                get_run_logger().error("%s", error)
+                return Failed(message=str(error), data=error)
+
+        return flow(persist_result=False, flow_run_name=run_name)(explained)
+
+    return decorate
+
+
+def run_flow(function: Flow[..., str], home: Home, *arguments: object) -> str:
+    """Runs a flow in this process. A scheduled run finds its home in `NO2FILL_HOME` instead."""
+    try:
+        with _home_path.set(home.path), tags(home_tag(home)):
+            return function(*arguments)
+    except httpx.TransportError as error:
+        raise ServerError(
+            f"Prefect stopped answering ({type(error).__name__}). Nothing is lost; run the command "
+            "again to finish it"
+        ) from None
+
+
+def home_path() -> Path:
+    """The home is no parameter, since a typing mistake in a run's form would choose another."""
+    return _home_path.get(None) or default_path()
+
+
+def begin_run() -> Home:
     """Tags this run and marks it as alive, closes the runs that have died, and opens the home."""
     reuse_freed_memory()
-    for name in _PREFECT_LOGGERS:
-        logging.getLogger(name).addFilter(_without_own_tracebacks)
-    home = Home.if_present(path) or Home.open(path)
+    home = Home.existing(home_path())
+    if home_tag(home) not in flow_run.tags:
+        if any(re.fullmatch(f"{_TAG_PREFIX}[0-9a-f]{{8}}", each) for each in flow_run.tags):
+            raise HomeError(f"this run is not for {home.path}; give each home its own work pool")
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, tags={*flow_run.tags, home_tag(home)})
     _mark_alive(home, UUID(flow_run.id))
-    with get_client(sync_client=True) as client:
-        client.update_flow_run(flow_run.id, tags={*flow_run.tags, home_tag(home)})
     _close_marked(home)
-    return Home.open(path)
+    return Home.open(home.path)
 
 
-def _without_own_tracebacks(record: logging.LogRecord) -> bool:
-    """Logs this project's errors once and without a traceback, since their message says enough."""
-    if record.exc_info and isinstance(record.exc_info[1], No2fillError):
-        record.exc_info = None
-        return record.name == _PREFECT_LOGGERS[0]
-    return True
+def _is_not_expected_failure(record: logging.LogRecord) -> bool:
+    """Drops Prefect's tracebacks and repeats of an error that `home_flow` logs in plain words."""
+    if record.exc_info:
+        return not isinstance(record.exc_info[1], No2fillError | OSError)
+    return not record.getMessage().startswith("Finished in state Failed")
 
 
 def name_run(name: str) -> None:
-    """An idle or failed run's name includes its flow, which the UI's list of runs does not show."""
-    whole = f"{flow_run.flow_name}: {name}" if name in (IDLE, FAILED) else name
     with get_client(sync_client=True) as client:
-        client.set_flow_run_name(flow_run.id, whole)
+        client.set_flow_run_name(flow_run.id, name)
+
+
+def name_idle_run(home: Home, what_happened: str = IDLE) -> None:
+    """The name has the flow, which the UI's list lacks, and the map that idle runs would bury."""
+    name = f"{flow_run.flow_name}: {what_happened}"
+    with (
+        suppress(No2fillError),
+        open_database(Home.open(home.path)) as engine,
+        engine.connect() as connection,
+    ):
+        newest = newest_day(connection)
+        name += f"; newest map {newest}" if newest else "; no map yet"
+    with get_client(sync_client=True) as client:
+        own_tags = {*flow_run.tags, home_tag(home), IDLE_TAG}
+        client.update_flow_run(flow_run.id, name=name, tags=own_tags)
 
 
 def prune_runs(home: Home) -> None:
     _close_unmarked(home)
     kept = timedelta(days=home.settings.keep_runs_days)
     own: dict[str, Any] = {"tags": {"all_": [home_tag(home)]}, "state": {"type": {"any_": _ENDED}}}
-    for age, which in ((kept, own), (_IDLE_KEPT, own | {"name": {"like_": IDLE}})):
+    for age, which in (
+        (kept, own),
+        (_IDLE_KEPT, own | {"tags": {"all_": [home_tag(home), IDLE_TAG]}}),
+    ):
         delete_runs(which | {"expected_start_time": {"before_": days.now() - age}})
 
 
@@ -147,16 +211,13 @@ def _close_marked(home: Home) -> None:
 def _close_unmarked(home: Home) -> None:
     """Closes the flow runs that were killed before they could mark themselves as alive."""
     unfinished: list[FlowRun] = []
-    which = FlowRunFilter.model_validate(_UNFINISHED)
+    which = FlowRunFilter.model_validate(_UNFINISHED | {"tags": {"all_": [home_tag(home)]}})
     with get_client(sync_client=True) as client:
         while page := client.read_flow_runs(flow_run_filter=which, offset=len(unfinished)):
             unfinished += page
     for run in unfinished:
-        is_own = home_tag(home) in run.tags or (
-            not run.tags and run.parameters.get("home") == str(home.path)
-        )
         is_old = run.state is not None and days.now() - run.state.timestamp > _UNMARKED
-        if is_own and is_old and not (_folder(home) / str(run.id)).exists():
+        if is_old and not (_folder(home) / str(run.id)).exists():
             _close(run.id)
 
 

@@ -2,17 +2,24 @@
 
 import asyncio
 import gc
+import logging
+import os
+import re
 import signal
 import tempfile
 from contextlib import chdir, suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import cast
 from uuid import UUID
 
+import httpx
 from prefect import Flow, get_client, serve
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import DeploymentFilter
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
@@ -25,7 +32,10 @@ from flows.watchdog import watchdog
 from pipeline.core import days
 from pipeline.core.errors import ServerError
 from pipeline.home.folder import Home
+from pipeline.operate.concerns import note_paused_flows, paused_flows
 from pipeline.prior.scenes import is_in_view
+from pipeline.stores import prefect_server
+from pipeline.stores.servers import supervising
 
 # This allows a poll, a prior's build, the learning, the watchdog, and a backfill from the UI.
 _RUNS_AT_ONCE = 5
@@ -34,17 +44,21 @@ _MONTHLY = "0 3 1-5 * *"
 _WEEKLY = "0 1 * * 0"
 _USUAL_THRESHOLD = 700
 
+logger = logging.getLogger(__name__)
 
-def serve_flows(home: Home, pool: str | None = None) -> None:
-    """Schedules the flows, starts all scheduled ones but the watchdog, and serves until stopped."""
-    deployments = _deployments(home, pool)
-    if pool:
-        _ensure_pool(pool)
-    for flow, deployment in deployments.items():
-        applied = cast("UUID", deployment.apply())
-        if deployment.schedules:
-            # The watchdog waits, so that the first poll can catch up before it is judged.
-            _replace_overdue_runs(applied, run_now=flow is not watchdog)
+
+def serve_flows(home: Home, is_embedded: bool, pool: str | None = None) -> None:
+    """Schedules the flows, and runs them until stopped."""
+    os.environ["NO2FILL_HOME"] = str(home.path)
+    deployments = schedule_flows(home, pool)
+
+    def look_after() -> None:
+        # Only Prefect needs reviving, since each run starts the embedded database itself.
+        if is_embedded:
+            prefect_server.revive(home)
+        with suppress(httpx.HTTPError, ObjectNotFound):
+            _note_pauses(home, pool)
+
     # Prefect's runner makes runner_storage/ in the temporary folder. In /tmp, the first user to
     # do so would lock out all others.
     tempfile.tempdir = str(home.servers)
@@ -52,39 +66,109 @@ def serve_flows(home: Home, pool: str | None = None) -> None:
     gc.freeze()
     gc.set_threshold(_USUAL_THRESHOLD)
     # Runs import `models` and `pipeline`, which a user's working folder could shadow.
-    with chdir(home.servers):
+    with chdir(home.servers), supervising(look_after):
         if pool:
             _work_in_pool(pool, _RUNS_AT_ONCE)
         else:
-            serve(*deployments.values(), print_starting_message=False, limit=_RUNS_AT_ONCE)
+            # If stopping paused the flows, that could not be told from an operator's pause.
+            serve(
+                *deployments,
+                pause_on_shutdown=False,
+                print_starting_message=False,
+                limit=_RUNS_AT_ONCE,
+            )
 
 
-def _deployments(home: Home, pool: str | None) -> dict[Flow[..., str], RunnerDeployment]:
+def schedule_flows(home: Home, pool: str | None) -> list[RunnerDeployment]:
+    """Deploys the flows, and asks those that are not paused to run at once."""
+    if pool:
+        _ensure_pool(pool)
+    deployments = _deploy(home, pool)
+    note_paused_flows(home, [])
+    _note_pauses(home, pool)
+    for deployment in _read_deployments(home):
+        if deployment.schedules:
+            # The watchdog waits, so that the first poll can catch up before it is judged.
+            waits = _flow_name(deployment) in (watchdog.name, *paused_flows(home))
+            _replace_overdue_runs(deployment.id, run_now=not waits)
+    if poll.name not in paused_flows(home):
+        logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
+    return deployments
+
+
+def _deploy(home: Home, pool: str | None) -> list[RunnerDeployment]:
+    """Creates or updates the deployments, and leaves each as paused as it was."""
+    earlier, made = _read_deployments(home), []
+    for flow, schedule in _schedules(home).items():
+        own = [each for each in earlier if _flow_name(each) == flow.name]
+        name = f"{flow.name}-{home.id[:8]}"
+        is_active = not any(map(_has_schedule_off, own))
+        deployment = flow.to_deployment(
+            name,
+            tags=[home_tag(home)],
+            schedules=[replace(schedule, active=is_active)] if schedule else [],
+            parameters={"spare_block": home.settings.alert_block} if flow is watchdog else {},
+            paused=any(each.paused for each in own if each.name == name),
+            work_pool_name=pool,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        made.append(cast("RunnerDeployment", deployment))
+        made[-1].apply()
+    # Version 0.1.0 gave all of a home's deployments one name.
+    with get_client(sync_client=True) as client:
+        for outdated in (each for each in earlier if each.name == home_tag(home)):
+            client.delete_deployment(outdated.id)
+    return made
+
+
+def _schedules(home: Home) -> dict[Flow[..., str], Schedule | None]:
     monthly = home.settings.prior_monthly and is_in_view(home.grid)
     every = timedelta(minutes=home.settings.poll_minutes)
-    schedules: dict[Flow[..., str], list[Schedule]] = {
-        poll: [Interval(every)],
-        watchdog: [Interval(every, anchor_date=days.now() + every / 2)],
-        monthly_prior: [Cron(_MONTHLY, timezone="UTC")] if monthly else [],
-        weekly_learning: [Cron(_WEEKLY, timezone="UTC")] if home.settings.learning_weekly else [],
-        backfill: [],
-    }
-    spare = {"spare_block": home.settings.alert_block}
     return {
-        flow: cast(
-            "RunnerDeployment",
-            flow.to_deployment(
-                home_tag(home),
-                tags=[home_tag(home)],
-                schedules=list(schedule),
-                parameters={"home": str(home.path)} | (spare if flow is watchdog else {}),
-                paused=False,
-                work_pool_name=pool,
-                entrypoint_type=EntrypointType.MODULE_PATH,
-            ),
-        )
-        for flow, schedule in schedules.items()
+        poll: Interval(every),
+        watchdog: Interval(every, anchor_date=days.now() + every / 2),
+        monthly_prior: Cron(_MONTHLY, timezone="UTC") if monthly else None,
+        weekly_learning: Cron(_WEEKLY, timezone="UTC") if home.settings.learning_weekly else None,
+        backfill: None,
     }
+
+
+def _read_deployments(home: Home) -> list[DeploymentResponse]:
+    own = DeploymentFilter.model_validate({"tags": {"all_": [home_tag(home)]}})
+    with get_client(sync_client=True) as client:
+        return client.read_deployments(deployment_filter=own)
+
+
+def _flow_name(deployment: DeploymentResponse) -> str:
+    """The entry point ends in the name of the flow's function."""
+    return re.split("[.:]", str(deployment.entrypoint))[-1].replace("_", "-")
+
+
+def _has_schedule_off(deployment: DeploymentResponse) -> bool:
+    return bool(deployment.schedules) and not any(each.active for each in deployment.schedules)
+
+
+def _note_pauses(home: Home, pool: str | None) -> None:
+    """The UI can pause a deployment, its schedule or its pool. This logs each change of that."""
+    with get_client(sync_client=True) as client:
+        is_pool_paused = pool and client.read_work_pool(pool).is_paused
+    before, paused = (
+        paused_flows(home),
+        sorted(
+            _flow_name(each)
+            for each in _read_deployments(home)
+            if each.schedules and (is_pool_paused or each.paused or _has_schedule_off(each))
+        ),
+    )
+    if paused != before:
+        note_paused_flows(home, paused)
+    for name in sorted({*paused} ^ {*before}):
+        state = (
+            "paused in Prefect, and will not run until it is switched on there"
+            if name in paused
+            else "switched on again"
+        )
+        logger.warning("The %s flow is %s.", name, state)
 
 
 def _replace_overdue_runs(deployment: UUID, run_now: bool) -> None:

@@ -5,27 +5,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+from prefect import get_run_logger
 from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 
-from flows.run import IDLE, begin_run, name_run, prune_runs
-from pipeline.core.errors import ServerError, SettingsError
+from flows.run import IDLE, begin_run, home_flow, home_path, name_idle_run, name_run, prune_runs
+from pipeline.core.errors import ServerError, SettingsError, SkippedError
+from pipeline.home.folder import Home
 from pipeline.operate.status import announce
 
 
-@flow(persist_result=False, flow_run_name="watchdog")
-def watchdog(home: Path, spare_block: str | None = None) -> str:
+@home_flow("watchdog")
+def watchdog(spare_block: str | None = None) -> str:
     """Alert once when the home turns stale or degraded, and once when that clears.
 
     `spare_block` is the one to use while the settings cannot be read.
     """
     try:
-        opened = begin_run(home)
+        opened = begin_run()
     except SettingsError:
-        return _announce(home, spare_block)
+        return _announce(home_path(), spare_block)
     try:
-        return _announce(home, opened.settings.alert_block)
+        return _announce(opened.path, opened.settings.alert_block)
     finally:
         prune_runs(opened)
 
@@ -37,9 +38,16 @@ def _announce(home: Path, block: str | None) -> str:
         if block:
             notify(block, subject, body)
 
-    if (subject := announce(home, block or "log", send)) is None:
-        name_run(IDLE)
-    return subject or IDLE
+    subject, standing = announce(home, block or "log", send)
+    if subject:
+        return subject
+    outcome = f"alert stands: {', '.join(standing)}" if standing else IDLE
+    name_idle_run(Home.existing(home), outcome)
+    if standing:
+        raise SkippedError(
+            f"Nothing new was sent, and this is still so: {' '.join(standing.values())}"
+        )
+    return outcome
 
 
 def notify(block_name: str, subject: str, body: str) -> None:

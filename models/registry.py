@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 SHIPPED = Path(__file__).with_name("shipped")
 SUFFIX = ".safetensors"
 # Each kind, by the architecture that its weights files name. Only the one in use is imported.
-_KINDS = {"history-1": "models.history.training:HISTORY", "paper-1": "models.paper.training:PAPER"}
+_KINDS = {
+    "history-1": "models.history.training:HISTORY",
+    "history-2": "models.history.training:HISTORY",
+    "paper-1": "models.paper.training:PAPER",
+}
 
 
 def kinds() -> dict[str, ModelKind]:

@@ -25,8 +25,12 @@ def make_maps(stores: Stores, executor: Executor) -> None:
     home = stores.home
     with stores.transaction() as connection:
         batches = queue.batches(connection, home.grid.days_per_batch, partial(current_method, home))
+        shares = maps.settled_shares(connection) if batches else {}
     done, total = 0, sum(map(len, batches))
-    history = SlidingReader(stores.zarr.read_measured)
+    # A cluster is sent this reader, so it must hold no secret.
+    history = SlidingReader(
+        partial(MapStore(home.without_secrets(), stores.zarr.name).read_whole, shares)
+    )
 
     with executor.for_batches(home, len(batches)) as batch_executor:
         for concurrent in days.batches(batches, batch_executor.batches_at_once):

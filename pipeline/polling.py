@@ -1,7 +1,7 @@
 """Fetches the granules that a home lacks, in a poll or a backfill, and then makes their maps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
@@ -10,7 +10,14 @@ from pkgutil import resolve_name
 from pydantic import BaseModel, ValidationError
 
 from pipeline.core import days
-from pipeline.core.errors import AccountError, FetchError, HomeError, ProductError, UnavailableError
+from pipeline.core.errors import (
+    AccountError,
+    FetchError,
+    HomeError,
+    No2fillError,
+    ProductError,
+    UnavailableError,
+)
 from pipeline.core.files import write_text
 from pipeline.core.workers import start_input_workers
 from pipeline.day import Executor, Stores
@@ -68,20 +75,45 @@ class Poller:
 
     def backfill(self, first: date, last: date) -> None:
         """Fetches a period, both days included, and logs the days that could not be had."""
-        unlisted, source = set(days.between(first, last)), self.fetcher.source
+        today = days.now().date()
+        if first > today:
+            raise No2fillError(f"{first} is in the future; choose days up to {today}")
+        future = days.between(today + days.ONE_DAY, last)
+        self.log.miss("that is in the future; `no2fill serve` fetches days as they come", future)
+        last = min(last, today)
+        unlisted = set(days.between(first, last))
         with self._making_maps_afterwards():
             for start, end in _windows(days.midnight(first), days.midnight(last + days.ONE_DAY)):
                 try:
                     listed, _ = self._fetch(start, end, retry_refused=True)
                 except UnavailableError as error:
-                    self.log.miss(str(error), rest := days.between(start.date(), last))
+                    self.log.miss(
+                        f"{error}; try again later", rest := days.between(start.date(), last)
+                    )
                     unlisted -= set(rest)
                     break
                 unlisted -= {product.start.date() for product in listed}
                 self.executor.on_step("Period", (end.date() - first).days, (last - first).days + 1)
         with self.stores.transaction() as connection:
             unlisted -= set(mapped_days(connection, first, last))
-        self.log.miss(f"{source.name} lists no granule ({source.retention})", unlisted)
+        self._explain_unlisted(unlisted, today)
+        self.log.already_held = days.span([first, last])
+
+    def _explain_unlisted(self, unlisted: set[date], today: date) -> None:
+        source, oldest = self.fetcher.source, None
+        with suppress(FetchError):
+            oldest = self.fetcher.oldest() if unlisted - {today} else None
+        for day in sorted(unlisted):
+            if day == today:
+                reason = "lists no granule of today yet; try again later, or leave it to the poll"
+            elif oldest and day < oldest.date():
+                reason = (
+                    f"has nothing before {oldest:%F} ({source.retention}); ingest gridded files "
+                    "for older days"
+                )
+            else:
+                reason = "lists no granule over the grid; try again later, in case it is late"
+            self.log.miss(f"{source.name} {reason}", [day])
 
     @contextmanager
     def _making_maps_afterwards(self) -> Iterator[None]:

@@ -40,6 +40,8 @@ class InputLog:
     warnings: list[str] = field(default_factory=list)
     fetched: int = 0
     already_downloaded: int = 0
+    # A backfill notes its period here, for the case that it has nothing else to say.
+    already_held: str = ""
 
     def miss(self, reason: str, missed: Iterable[date]) -> None:
         for day in missed:

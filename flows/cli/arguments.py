@@ -32,6 +32,12 @@ def open_home() -> Home:
     return Home.open(default_path())
 
 
+def existing_home() -> Home:
+    from pipeline.home.folder import Home, default_path
+
+    return Home.open(Home.existing(default_path()).path)
+
+
 def parse_day(text: str) -> date:
     try:
         day = date.fromisoformat(text)

@@ -196,9 +196,6 @@ def learn(
     ] = None,
 ) -> None:
     """Do the weekly learning now: fine-tune, score, and promote a clear winner."""
-    from flows.connect import connecting
+    from flows.connect import run_command
 
-    home = open_home()
-    with connecting(home):
-        from flows.learn import learn
-    print(learn(home.path, steps))
+    print(run_command(open_home(), "flows.learn:learn", steps))

@@ -2,12 +2,15 @@
 
 import logging
 import sys
+from contextlib import redirect_stderr, redirect_stdout, suppress
 
 import typer
 
 from flows import reuse_freed_memory
 from flows.cli import learning, making, operating, reading, serving
 from pipeline.core.errors import No2fillError
+from pipeline.core.files import MAKE_ROOM, NO_ROOM
+from pipeline.core.text import EscapingStream, escape_controls
 
 # Typer's own tracebacks can print local variables, and with them passwords.
 app = typer.Typer(
@@ -20,6 +23,7 @@ app = typer.Typer(
 for commands in (serving, making, reading, learning, operating):
     app.add_typer(commands.app)
 app.add_typer(learning.models, name="models")
+app.add_typer(making.inputs, name="inputs")
 app.add_typer(making.prior, name="prior")
 app.add_typer(reading.zones, name="zones")
 app.add_typer(reading.layers, name="layers")
@@ -29,17 +33,28 @@ def main() -> None:
     reuse_freed_memory()
     for package in ("flows", "models", "pipeline"):
         logger = logging.getLogger(package)
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(logging.StreamHandler(EscapingStream(sys.stderr)))
         logger.setLevel(logging.INFO)
         logger.propagate = False
-    run(sys.argv[1:])
+    try:
+        run(sys.argv[1:])
+    finally:
+        # Python would try once more to write what a full disk has refused.
+        with suppress(OSError):
+            sys.stdout.close()
 
 
 def run(arguments: list[str]) -> None:
     """Runs one command and exits. An expected failure is reported in a line, with status 1."""
-    try:
-        app(arguments, prog_name="no2fill")
-    except (No2fillError, OSError) as error:
-        if summary := getattr(error, "summary", ""):
-            print(summary)
-        sys.exit(f"no2fill: {error}")
+    with redirect_stdout(EscapingStream(sys.stdout)), redirect_stderr(EscapingStream(sys.stderr)):
+        try:
+            try:
+                app(arguments, prog_name="no2fill")
+            finally:
+                with suppress(BrokenPipeError):
+                    sys.stdout.flush()
+        except (No2fillError, OSError) as error:
+            if summary := getattr(error, "summary", ""):
+                print(summary)
+            advice = f"; {MAKE_ROOM}" * (getattr(error, "errno", None) in NO_ROOM)
+            sys.exit(escape_controls(f"no2fill: {error}{advice}"))

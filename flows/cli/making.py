@@ -13,6 +13,7 @@ from flows.cli.arguments import (
     PriorFile,
     check_output,
     check_period,
+    existing_home,
     open_home,
     with_file_options,
 )
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+inputs = typer.Typer(help="The files that the maps are made from.", no_args_is_help=True)
 prior = typer.Typer(help="The picture of the ground that guides filling.", no_args_is_help=True)
 
 
@@ -39,44 +41,57 @@ def ingest(
     options: Options,
 ) -> None:
     """Publish granules, gridded files, or folders or zips of them."""
-    from flows.connect import connecting
+    from flows.connect import Many, run_command
     from pipeline.core.workers import start_input_workers
 
-    home = open_home()
-    with connecting(home):
-        start_input_workers()
-        from flows import maps
-    print(
-        maps.ingest(
-            home.path, maps.Files.under(paths), options.model_copy(update={"revision": revision})
-        )
-    )
+    home, given = open_home(), options.model_copy(update={"revision": revision})
+    start_input_workers()
+    files = [path.absolute() for path in paths]
+    print(run_command(home, "flows.maps:ingest", Many.of(files), given))
+
+
+@inputs.command("list")
+def list_inputs() -> None:
+    """Show each input's id, state, days and name, and why any file was refused."""
+    from pipeline.operate.listing import input_lines
+
+    print(*input_lines(existing_home()), sep="\n")
+
+
+@inputs.command()
+def remove(
+    names: Annotated[
+        list[str], typer.Argument(help="Each is a name or an id, or the file itself.")
+    ],
+) -> None:
+    """Take inputs out of the maps. They are set aside, and `ingest` restores them."""
+    from flows.connect import Many, run_command
+    from pipeline.home.inputs import KeptInputs
+
+    home = existing_home()
+    ids = [entry.input.id for entry in KeptInputs(home).named(names)]
+    print(run_command(home, "flows.maps:remove", Many.of(ids)))
 
 
 @app.command()
 def backfill(first: Day, last: Day) -> None:
     """Publish a period from the Data Store, both days included."""
-    from flows.connect import connecting
+    from flows.connect import run_command
     from pipeline.polling import source_of
 
     check_period(first, last)
     home = open_home()
     source_of(home)
-    with connecting(home):
-        from flows.maps import backfill
-    print(backfill(home.path, first, last))
+    print(run_command(home, "flows.maps:backfill", first, last))
 
 
 @app.command()
 def refill(first: Day, last: Day) -> None:
     """Make a period's maps again with the current model and prior."""
-    from flows.connect import connecting
+    from flows.connect import run_command
 
     check_period(first, last)
-    home = open_home()
-    with connecting(home):
-        from flows import maps
-    print(maps.refill(home.path, first, last))
+    print(run_command(open_home(), "flows.maps:refill", first, last))
 
 
 @app.command()
@@ -111,16 +126,14 @@ def build(
     ] = None,
 ) -> None:
     """Build the prior from midday SEVIRI scenes of the days up to --last, by default today."""
-    from flows.connect import connecting
+    from flows.connect import run_command
     from pipeline.fetch.eumetsat_login import find_login
     from pipeline.prior.scenes import check_in_view
 
     home = open_home()
     check_in_view(home.grid)
     find_login(home)
-    with connecting(home):
-        from flows.prior import build_prior
-    print(f"{build_prior(home.path, last, scenes)}\n{PUBLISHED_STAY}")
+    print(run_command(home, "flows.prior:build_prior", last, scenes), PUBLISHED_STAY, sep="\n")
 
 
 @prior.command("import")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flows.cli.arguments import open_home, with_file_options
+from flows.cli.arguments import existing_home, open_home, with_file_options
 from pipeline.core import days
 
 if TYPE_CHECKING:
@@ -26,14 +26,14 @@ def status(
     ] = False,
 ) -> None:
     """Show whether today's map can be trusted. Exits 1 if the home is stale or degraded."""
-    from pipeline.home.folder import Home, default_path
+    from pipeline.home.folder import default_path
     from pipeline.operate.status import Status
     from pipeline.stores.database import open_database, reader_url
 
     if json and only_url:
         raise typer.BadParameter("give --json or --reader-url, not both")
     if only_url:
-        home = Home.open(Home.existing(default_path()).path)
+        home = existing_home()
         with open_database(home) as engine:
             print(reader_url(engine, home).render_as_string(hide_password=False))
         return

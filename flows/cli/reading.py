@@ -16,6 +16,8 @@ from flows.cli.arguments import (
     open_home,
     parse_day,
 )
+from pipeline.core.errors import No2fillError
+from pipeline.core.text import unescaped
 
 app = typer.Typer()
 
@@ -40,7 +42,9 @@ def sql(query: str) -> None:
 
     home = open_home()
     with open_database(home) as engine:
-        query_to_csv(engine, home, query, sys.stdout)
+        # A file or a program gets the text as it is stored.
+        as_stored = unescaped(sys.stdout)
+        query_to_csv(engine, home, query, sys.stdout if as_stored.isatty() else as_stored)
     if home.record.contents is None:
         demo_home = home.path / DEMO_FOLDER
         hint = f" The demo's are in NO2FILL_HOME={demo_home}." * demo_home.exists()
@@ -113,7 +117,7 @@ def load(
     shown = "; ".join(sorted(loaded, key=str.isascii)[:_NAMES_SHOWN])
     print(f"{len(loaded)} zone(s) loaded: {shown}{'; ...' * (len(loaded) > _NAMES_SHOWN)}")
     if off_grid:
-        sys.exit(f"no2fill: refused for being off the grid: {', '.join(off_grid)}")
+        raise No2fillError(f"refused for being off the grid: {', '.join(off_grid)}")
 
 
 @zones.command("remove")

@@ -1,7 +1,6 @@
 """The commands that set up, start and stop the service: `demo`, `init`, `serve` and `stop`."""
 
 import logging
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -47,12 +46,10 @@ def serve(
     ] = None,
 ) -> None:
     """Poll the Data Store and publish maps, until stopped."""
-
     from flows.connect import connecting
     from pipeline.polling import source_of
     from pipeline.read.instruments import expected_satellites
-    from pipeline.stores import prefect_server
-    from pipeline.stores.servers import SERVICE, Server, supervising
+    from pipeline.stores.servers import SERVICE, Server
 
     home = open_home()
     source_of(home)
@@ -69,10 +66,7 @@ def serve(
                 current_method(home)
         if access:
             logger.info("Prefect UI: %s; %s", access.ui_url, access.how_to_log_in)
-        logger.info("Polling every %g minutes. Ctrl-C stops.", home.settings.poll_minutes)
-        # Only Prefect needs supervising, since each run starts the embedded database itself.
-        with supervising(lambda: prefect_server.revive(home)) if access else nullcontext():
-            serve_flows(home, pool)
+        serve_flows(home, bool(access), pool)
 
 
 @app.command()

@@ -85,18 +85,22 @@ class Past:
     square_total: Tensor
 
     @classmethod
-    def of(cls, maps: Tensor, ages_days: Tensor) -> Self:
-        """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused."""
+    def of(cls, maps: Tensor, ages_days: Tensor, trust: Tensor | None = None) -> Self:
+        """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused.
+
+        `trust` is each value's weight, from 0 to 1. By default all measurements count in full.
+        """
         waited = (ages_days - 1).clamp(min=0)
         same_weekday = torch.exp(-waited / _WEEKDAY_MEMORY_DAYS) * (ages_days % WEEK_DAYS == 0)
         fading = [torch.exp(-waited / memory) for memory in _MEMORIES_DAYS]
         in_window = (ages_days > 0) & (ages_days <= HISTORY_DAYS)
         weights = torch.stack([*fading, waited == 0, same_weekday], 1) * in_window[:, None]
         known = maps.nan_to_num(0.0)
+        trusted = known if trust is None else known * trust
         return cls(
-            torch.tensordot(weights, known, 1),
-            torch.tensordot(weights, (~maps.isnan()).float(), 1),
-            torch.tensordot(weights[:, 0], known.square_(), 1),
+            torch.tensordot(weights, trusted, 1),
+            torch.tensordot(weights, (~maps.isnan()).float() if trust is None else trust, 1),
+            torch.tensordot(weights[:, 0], known.mul_(trusted), 1),
         )
 
     def __getitem__(self, days: slice) -> Self:
@@ -116,8 +120,8 @@ class Features:
     channels: Tensor
 
     @classmethod
-    def of(cls, today: Tensor, past: Past) -> Self:
-        measured, no2 = (~today.isnan()).float(), today.nan_to_num(0.0)
+    def of(cls, today: Tensor, past: Past, trust: Tensor | None = None) -> Self:
+        measured, no2 = (~today.isnan()).float() if trust is None else trust, today.nan_to_num(0.0)
         usual = _Usual.of(no2, measured, past)
         level, spread = usual.levels[0], usual.spread
         anomaly = (no2 - level) * measured / spread
@@ -173,7 +177,7 @@ class _Usual:
     @classmethod
     def of(cls, no2: Tensor, measured: Tensor, past: Past) -> Self:
         total, days = past.total[:, 0], past.weight[:, 0]
-        with_today = total + no2, days + measured
+        with_today = total + no2 * measured, days + measured
         region = local_mean(*with_today, 16, map_mean(*with_today), 0.01)
         district = local_mean(*with_today, 4, region, 0.1)
         nearby = local_mean(total, days, 1.2, district, 0.3)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from models import PRIOR_ZOOM, UNIT_MOLECULES_CM2
 from models.device import as_tensor, best_device, exact_inference
+from models.history import outliers
 from models.history.features import ANOMALIES, CHANNELS, HISTORY_DAYS, Features, Past
 from models.interface import Floats, Measurements
 from models.windows import damaged_windows
@@ -23,6 +24,8 @@ LAST_WIDTH = 16
 
 # This is the network's reach, rounded up to its stride.
 _MARGIN_CELLS = 64
+# Noise takes a mean of measurements a little under zero, and no further.
+_LOWEST_FILL_MOLECULES_CM2 = -1e15
 # On a CPU, larger batches fall out of the cache and run slower.
 _BATCH_CELLS = {"cpu": 2**17, "cuda": 2**21}
 
@@ -84,6 +87,9 @@ class Corrector(nn.Module):
         for parameter in (*self.prior_stem.parameters(), *self.head.parameters()):
             nn.init.zeros_(parameter)
         self.to(memory_format=torch.channels_last)
+        # Weights of `history-1` lack this switch. With it off, they give the maps that they gave.
+        self.is_robust = nn.Buffer(torch.tensor(True))
+        self.register_load_state_dict_pre_hook(_migrate)
 
     def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
         """Returns the value and its sigma, in the unit of the features."""
@@ -101,6 +107,10 @@ class Corrector(nn.Module):
         return features.interpolated + features.spread * correction, features.spread * error
 
 
+def _migrate(_: Corrector, stored: dict[str, Tensor], prefix: str, *__: object) -> None:
+    stored.setdefault(f"{prefix}is_robust", torch.tensor(False))
+
+
 def reduce_prior(rgb: Tensor) -> Tensor:
     """Gives each cell's colour and texture, standardised over the picture, and 0 where unknown."""
     colour = functional.avg_pool2d(rgb, PRIOR_ZOOM)
@@ -112,17 +122,17 @@ def reduce_prior(rgb: Tensor) -> Tensor:
 
 
 class HistoryModel:
-    history_days = HISTORY_DAYS
-
     def __init__(self, network: Corrector, device: torch.device | None = None) -> None:
         self.device = device or best_device()
         self.network = deepcopy(network).to(self.device).eval()
+        self.is_robust = bool(network.is_robust)
+        self.history_days = HISTORY_DAYS + outliers.COMPARED_DAYS * self.is_robust
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         return reduce_prior(torch.from_numpy(rgb)).numpy()
 
     def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
-        results = np.empty((2, *days.no2[HISTORY_DAYS:].shape), np.float32)
+        results = np.empty((2, *days.no2[self.history_days :].shape), np.float32)
         everywhere = list(damaged_windows(np.ones(days.no2.shape[1:], bool), _MARGIN_CELLS))
         with exact_inference():
             prior = None if reduced_prior is None else as_tensor(reduced_prior, self.device)[None]
@@ -132,13 +142,24 @@ class HistoryModel:
                     seen = features.within(box), None if prior is None else prior[..., *box]
                     core = torch.stack(self.network(*seen))[..., *window.core_inside]
                     results[:, batch, *window.core] = (core * UNIT_MOLECULES_CM2).cpu().numpy()
+        if self.is_robust:
+            results[0].clip(min=_LOWEST_FILL_MOLECULES_CM2, out=results[0])
         return results[0], results[1]
 
     def _features(self, no2: Floats) -> Iterator[tuple[slice, Features]]:
         """Computes features on whole maps, since a cell far from any measurement uses the mean."""
         maps = as_tensor(no2, self.device) / UNIT_MOLECULES_CM2
+        own, trust, own_trust = maps[self.history_days :], None, None
+        if self.is_robust:
+            trust, own_trust = outliers.weigh(maps, len(own))
+            maps = maps[outliers.COMPARED_DAYS :]
         numbers = torch.arange(len(maps), device=self.device)
-        past, own = Past.of(maps, numbers[HISTORY_DAYS:, None] - numbers), maps[HISTORY_DAYS:]
+        past = Past.of(maps, numbers[HISTORY_DAYS:, None] - numbers, trust)
         size = max(_BATCH_CELLS[self.device.type] // own[0].numel(), 1)
         for batch in (slice(start, start + size) for start in range(0, len(own), size)):
-            yield batch, Features.of(own[batch], past[batch])
+            yield (
+                batch,
+                Features.of(
+                    own[batch], past[batch], None if own_trust is None else own_trust[batch]
+                ),
+            )

@@ -33,6 +33,7 @@ _TETHER = 0.03
 def train(run: TrainingRun, recipe: HistoryRecipe) -> Trained:
     torch.manual_seed(recipe.seed)
     network = run.parent if isinstance(run.parent, Corrector) else Corrector()
+    network.is_robust.fill_(True)
     views = make_views(run.series, recipe, run.folder, run.checkpoint.on_step)
     return Trained(fit(HistorySampler(run.series, views, recipe), network, run.checkpoint))
 
@@ -107,7 +108,7 @@ def _mean(batch: Batch, losses: Tensor) -> Tensor:
 
 HISTORY = ModelKind(
     name="history",
-    architecture="history-1",
+    architecture="history-2",
     description="An interpolation with earlier days, corrected by a U-Net",
     new_network=Corrector,
     as_model=HistoryModel,

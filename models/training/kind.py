@@ -43,9 +43,8 @@ class ModelKind:
     as_model: Callable[[Any, torch.device], Model]
     # These options of `no2fill train` are specific to this kind.
     options: tuple[str, ...]
-    # This takes the options that were given, and whether the instrument's footprints are coarse. It
-    # returns the settings of a training run: a dataclass that
-    # has at least `steps`, `hold_out` and `gome2_share`.
+    # This takes the options that were given, and whether the instrument's footprints are coarse.
+    # It returns a dataclass of settings that has at least `steps`, `hold_out` and `gome2_share`.
     make_recipe: Callable[[Mapping[str, Any], bool], Any]
     train: Callable[[TrainingRun, Any], Trained]
     # This is the recipe for fine-tuning on a home's days, or None if this kind has none.

@@ -28,30 +28,22 @@ def export_geotiff(connection: Connection, home: Home, day: date, path: Path) ->
     published, grid = read_day(connection, home.grid, day), home.grid
     bands = np.stack([published.maps.no2, published.maps.sigma, published.maps.observed])
     profile = {"count": 3, "height": grid.rows, "width": grid.columns, "dtype": "float32"}
-    with (
-        replacing(path) as partial,
-        rasterio.open(
-            partial,
-            "w",
-            "COG",
-            crs=CRS,
-            transform=grid.transform,
-            nodata=np.nan,
-            compress="deflate",
-            resampling="average",
-            **profile,
-        ) as raster,
-    ):
-        raster.write(bands)
-        raster.descriptions = ("no2", "sigma", "observed")
-        raster.units = (cf.UNITS, cf.UNITS, "1")
-        raster.update_tags(
-            day=day,
-            provisional=str(published.provisional).lower(),
-            model=published.method.model,
-            prior=published.method.prior or "none",
-            **_description(connection, home, day, day),
-        )
+    options = {"nodata": np.nan, "compress": "deflate", "resampling": "average"}
+    # The file is made in memory, since GDAL can fail to write to a full disk and raise no error.
+    with rasterio.MemoryFile() as memory:
+        with memory.open("COG", crs=CRS, transform=grid.transform, **profile, **options) as raster:
+            raster.write(bands)
+            raster.descriptions = ("no2", "sigma", "observed")
+            raster.units = (cf.UNITS, cf.UNITS, "1")
+            raster.update_tags(
+                day=day,
+                provisional=str(published.provisional).lower(),
+                model=published.method.model,
+                prior=published.method.prior or "none",
+                **_description(connection, home, day, day),
+            )
+        with replacing(path) as partial:
+            partial.write_bytes(memory.read())
 
 
 def export_netcdf(connection: Connection, home: Home, first: date, last: date, path: Path) -> None:

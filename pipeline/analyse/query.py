@@ -1,11 +1,13 @@
 """Runs a query as the read-only role, and writes its result as CSV."""
 
 import csv
-from types import SimpleNamespace
+from io import StringIO
 from typing import Any, TextIO
 
+import psycopg2
 from psycopg2 import extensions
 from sqlalchemy import Engine
+from sqlparse.engine import FilterStack
 
 from pipeline.core.errors import No2fillError
 from pipeline.home.folder import Home
@@ -16,26 +18,59 @@ _BOOLEAN = 16
 _NUMBERS = {20, 21, 23, 700, 701, 1700}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
+_SET_UP = """
+    set transaction read only; set timezone = 'UTC'; set datestyle = 'ISO';
+    set cursor_tuple_fraction = 1
+"""
+_CURSOR = "no2fill_rows"
+# A row can be a number or a whole map, so the size of a batch follows from the rows so far.
+_FIRST_ROWS, _BATCH_CHARACTERS = 16, 2**20
+
 
 def query_to_csv(owner: Engine, home: Home, query: str, output: TextIO) -> None:
-    with as_reader(owner, home) as connection:
-        _run(connection.connection.cursor(), query, output)
+    """Rows are written as they arrive. A small result is written whole or not at all."""
+    with as_reader(owner, home) as connection, explaining("the query failed"):
+        cursor: Any = connection.connection.cursor()
+        # Values stay as PostgreSQL prints them.
+        as_text = extensions.new_type(tuple(extensions.string_types), "TEXT", psycopg2.STRING)
+        extensions.register_type(as_text, cursor)
+        cursor.execute(_SET_UP)
+        has_more, count = _start(cursor, query), _FIRST_ROWS
+        if cursor.description is None:
+            raise No2fillError("that statement gives no table")
+        types = [column.type_code for column in cursor.description]
+        writer = csv.writer(lines := StringIO(newline=""), lineterminator="\n")
+        writer.writerow(_cell(column.name, None) for column in cursor.description)
+        while True:
+            rows, start = cursor.fetchall(), lines.tell()
+            is_numbers = _NUMBERS.issuperset(types)
+            writer.writerows(
+                rows if is_numbers else (map(_cell, row, types, strict=True) for row in rows)
+            )
+            if not has_more or len(rows) < count:
+                break
+            count = min(count * _BATCH_CHARACTERS // (lines.tell() - start) + 1, 8 * count)
+            if lines.tell() > _BATCH_CHARACTERS:
+                output.write(lines.getvalue())
+                lines.truncate(lines.seek(0))
+            cursor.execute(f"fetch {count} from {_CURSOR}")
+        output.write(lines.getvalue())
 
 
-def _run(cursor: Any, query: str, output: TextIO) -> None:
-    # Values stay as PostgreSQL prints them.
-    as_text = extensions.new_type(tuple(extensions.string_types), "TEXT", lambda value, _: value)
-    extensions.register_type(as_text, cursor)
-    with explaining("the query failed"):
-        cursor.execute("set transaction read only; set timezone = 'UTC'; set datestyle = 'ISO'")
+def _start(cursor: Any, query: str) -> bool:
+    """Fetches the first rows of the last statement, and returns False if it had to fetch all."""
+    statements = [each for each in FilterStack().run(query) if each.token_first(skip_cm=True)]
+    earlier, last = "".join(map(str, statements[:-1])), "".join(map(str, statements[-1:]))
+    try:
+        cursor.execute(f"{earlier}\ndeclare {_CURSOR} no scroll cursor for {last}")
+    # SHOW and EXPLAIN can have no cursor. A mistake fails again, and quotes only the user's text.
+    except psycopg2.ProgrammingError, psycopg2.NotSupportedError, psycopg2.DataError:
+        cursor.connection.rollback()
+        cursor.execute(_SET_UP)
         cursor.execute(query)
-    if cursor.description is None:
-        raise No2fillError("that statement gives no table")
-    types = [column.type_code for column in cursor.description]
-    # The writer quotes a carriage return only if its own lines end in one.
-    writer = csv.writer(SimpleNamespace(write=lambda line: output.write(f"{line[:-2]}\n")))
-    writer.writerow(_cell(column.name, None) for column in cursor.description)
-    writer.writerows(map(_cell, row, types, strict=True) for row in cursor)
+        return False
+    cursor.execute(f"fetch {_FIRST_ROWS} from {_CURSOR}")
+    return True
 
 
 def _cell(value: str | None, type_code: int | None) -> str | None:

@@ -1,6 +1,6 @@
 """UTC days, and their ranges, runs and batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import groupby
 
@@ -33,4 +33,10 @@ def batches[Item](items: Sequence[Item], size: int) -> list[Sequence[Item]]:
 
 
 def describe(days: Iterable[date]) -> str:
-    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs(days))
+    return ", ".join(map(span, runs(days)))
+
+
+def span(days: Collection[date]) -> str:
+    """Names only the first and the last of the days."""
+    first, last = min(days), max(days)
+    return str(first) if first == last else f"{first} to {last}"

@@ -23,6 +23,10 @@ class StorageError(No2fillError):
     """Remote storage cannot be reached, or refuses."""
 
 
+class DiskFullError(No2fillError):
+    pass
+
+
 class WorkerError(No2fillError):
     """A worker process ended before it answered."""
 
@@ -61,3 +65,7 @@ class ProductError(FetchError):
 
 class NothingToLearnError(No2fillError):
     """The home cannot have a model of its own yet. That is no failure of a scheduled run."""
+
+
+class SkippedError(No2fillError):
+    """A run did nothing, and its name says why."""

@@ -1,5 +1,6 @@
 """Files on disk and in buckets: writes that a crash cannot leave half done, and checks."""
 
+import errno
 import hashlib
 import os
 import secrets
@@ -10,10 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.core.errors import StorageError
+from pipeline.core.errors import DiskFullError, StorageError
 
 # A listing that was cached would miss what other processes write.
 UNCACHED = {"use_listings_cache": False}
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+MAKE_ROOM = "free some space there, and run this again"
 
 ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _DRIVERS = ("aiobotocore", "aiohttp", "botocore")
@@ -27,8 +31,23 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         move(partial, path)
+    except (OSError, RuntimeError) as error:
+        if cause := _lack_of_room(error, partial):
+            raise DiskFullError(f"cannot write {path}: {cause}; {MAKE_ROOM}") from None
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _lack_of_room(error: Exception, partial: Path) -> str | None:
+    """HDF5 hides why a write failed, so this tries one more."""
+    if getattr(error, "errno", None) not in NO_ROOM:
+        try:
+            with partial.open("ab") as file:
+                file.write(bytes(2**20))
+        except OSError as second:
+            error = second
+    return error.strerror if isinstance(error, OSError) and error.errno in NO_ROOM else None
 
 
 def move(source: Path, target: Path) -> None:

@@ -50,7 +50,7 @@ class Settings(BaseSettings, Screening):
     prior_scenes: int = Field(default=8, ge=1)
     prior_days: int = Field(default=30, ge=1, le=366)
     seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
-    stale_days: int = Field(default=1, ge=0)
+    stale_days: float = Field(default=1, ge=0)
     satellites: Annotated[tuple[str, ...] | None, NoDecode, _FROM_TEXT] = None
     least_free_gb: float = Field(default=2, ge=0)
     alert_block: str | None = Field(default=None, pattern=r"^[-a-z0-9]+/[-a-z0-9]+$")

@@ -1,7 +1,7 @@
 """Keeps names and headers from acting on a terminal or a database."""
 
 import re
-from io import TextIOBase
+from io import StringIO
 from typing import TextIO
 
 # These are the control codes, except for the tab and the line feed, and bytes that are not UTF-8.
@@ -16,24 +16,23 @@ def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-class EscapingStream(TextIOBase):
-    """Writes to `raw`, with each control code spelt out."""
+class EscapingStream(StringIO):
+    """Writes to `unescaped`, with each control code spelt out."""
 
-    def __init__(self, raw: TextIO) -> None:
-        self.raw = raw
+    def __init__(self, unescaped: TextIO) -> None:
+        super().__init__()
+        self.unescaped = unescaped
 
     def write(self, text: str) -> int:
-        self.raw.write(escape_controls(text))
+        self.unescaped.write(escape_controls(text))
         return len(text)
 
     def flush(self) -> None:
-        self.raw.flush()
-
-    def close(self) -> None:
-        """Leaves `raw` open, and unflushed in case it cannot be written."""
+        # Exit handlers flush their streams after the command has closed its output.
+        if not self.unescaped.closed:
+            self.unescaped.flush()
 
 
 def unescaped(stream: TextIO) -> TextIO:
     """Gives the stream for output that has control codes of its own, such as a progress bar."""
-    raw: TextIO = getattr(stream, "raw", stream)
-    return raw
+    return stream.unescaped if isinstance(stream, EscapingStream) else stream

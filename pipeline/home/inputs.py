@@ -76,8 +76,7 @@ class Input(BaseModel):
 
     @property
     def short_id(self) -> str:
-        """This names the input in lists and messages."""
-        return self.id[:12] + self.id[64:]
+        return short_id(self.id)
 
     @property
     def precedence(self) -> tuple[int, int, str]:
@@ -99,6 +98,11 @@ class Entry(BaseModel):
 class _Owner(BaseModel):
     home: str
     format: int
+
+
+def short_id(input_id: str) -> str:
+    """This names an input in lists and messages."""
+    return input_id[:12] + input_id[64:]
 
 
 def options_kept_beside(path: Path, input_id: str) -> Options:
@@ -184,7 +188,7 @@ class KeptInputs:
                 raise HomeError(
                     f"nothing was removed: {name} stands for several inputs; give one id of {ids}"
                     if matches
-                    else f"nothing was removed: `no2fill inputs list` has no input {name}"
+                    else f"nothing was removed: `no2fill inputs list` has no accepted input {name}"
                 )
             found[matches[0].input.id] = matches[0]
         return list(found.values())

@@ -11,6 +11,7 @@ from sqlalchemy import text
 from models import UNIT_MOLECULES_CM2, registry
 from models.device import best_device
 from models.interface import Measurements, complete
+from pipeline.accept import inspect_gridded
 from pipeline.core import days
 from pipeline.core.errors import ProductError
 from pipeline.core.findings import Finding, Findings, attempt, plausible_columns
@@ -25,8 +26,10 @@ from pipeline.polling import source_of
 from pipeline.prior.scenes import is_in_view, latest_available_day, midday
 from pipeline.read import instruments
 from pipeline.read.formats import is_zip, unzip
-from pipeline.stores.database import as_reader, open_database
+from pipeline.read.granule import IMPOSSIBLE
+from pipeline.stores.database import as_reader, is_restricted, open_database
 from pipeline.stores.map_store import MAP_STORE
+from pipeline.stores.postgres import RESTRICTIONS
 from pipeline.stores.zarr_store import claim
 
 _SEARCHED = timedelta(days=7)
@@ -37,7 +40,9 @@ def findings(home: Home, file: Path | None, options: Options, of_prefect: Findin
     yield Finding("ok", "home", f"{home.path}: {home.grid}")
     with home.scratch() as folder:
         newest, held = folder / "newest.zip", home.record.contents
-        if held and not instruments.of_home(home):
+        if file:
+            yield Finding("note", "credentials", "not tried, since a file was given")
+        elif held and not instruments.of_home(home):
             yield Finding("note", "credentials", f"a home of {held.instrument} needs no account")
         else:
             yield from attempt("credentials", partial(_account, home, newest))
@@ -99,6 +104,13 @@ def _database(home: Home) -> Findings:
             # Older versions of PostGIS and GEOS fail only here.
             reader.execute(text("select no2.as_shape(st_makeenvelope(0, 0, 1, 1))"))
             yield Finding("ok", "database", f"analysts log in as {reader.engine.url.username}")
+            if not is_restricted(reader):
+                yield Finding(
+                    "FAIL",
+                    "database",
+                    f"that role could stop the service; run {RESTRICTIONS} as a superuser, and "
+                    "give the role a connection limit",
+                )
 
 
 def _storage(home: Home) -> Findings:
@@ -143,11 +155,15 @@ def _contents(home: Home, path: Path, options: Options) -> Findings:
 
 
 def _gridded(home: Home, path: Path, options: Options) -> Findings:
+    """Ends by reading the whole file as `ingest` would, so that the same causes refuse it."""
     with of_file(path, options) as daily:
         yield Finding.of(
             daily.grid.overlaps(home.grid), "grid", f"{daily.grid}; must meet the home's"
         )
         yield Finding.of(daily.instrument, "instrument", daily.instrument or "pass --instrument")
-        yield Finding("ok", "days", f"{len(daily.days)}, {min(daily.days)} to {max(daily.days)}")
+        yield Finding("ok", "days", f"{len(daily.days)}, {days.span(daily.days)}")
         _, no2 = next(daily.measured(), (None, daily.read(daily.days[0], daily.days[0]).no2))
         yield plausible_columns(no2, home.settings.quantity)
+    if daily.instrument and daily.grid.overlaps(home.grid):
+        _, entry = inspect_gridded(home, path, "", options)
+        yield Finding("ok", "screening", f"{IMPOSSIBLE}: {entry.pixels.get(IMPOSSIBLE, 0)}")

@@ -1,7 +1,7 @@
 """Counts each flow's failures in a row, and finds what makes a home stale or degraded."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,6 +18,7 @@ from pipeline.stores.servers import SERVICE, Server
 
 DATABASE, POLLING, STALE = "database", "polling", "stale"
 
+_PAUSED = "paused.txt"
 _MOST_FAILURES = 3
 _LEAST_POLL_SILENCE = timedelta(hours=2)
 _POLLS_MISSED = 4
@@ -80,6 +81,18 @@ def _streaks_folder(home: Home) -> Path:
     return home.servers / "failures"
 
 
+def paused_flows(home: Home) -> list[str]:
+    """Gives the flows that `serve` last saw paused in Prefect, which is too slow to import."""
+    try:
+        return (home.servers / _PAUSED).read_text().split()
+    except FileNotFoundError:
+        return []
+
+
+def note_paused_flows(home: Home, flows: Sequence[str]) -> None:
+    write_text(home.servers / _PAUSED, "\n".join(flows))
+
+
 def free_gb(home: Home) -> float:
     return round(shutil.disk_usage(home.path).free / 1e9, 1)
 
@@ -87,6 +100,8 @@ def free_gb(home: Home) -> float:
 def of_service(home: Home, streaks: Mapping[str, Streak]) -> Concerns:
     if (service := Server(home, SERVICE)).has_run and not service.running:
         yield "service", "`no2fill serve` has stopped."
+    for flow in (x for x in paused_flows(home) if x in ("poll", "watchdog")):
+        yield f"paused {flow}", f"The {flow} is paused; switch it on under Deployments in the UI."
     for flow, streak in streaks.items():
         if streak.failures >= _MOST_FAILURES:
             yield (
@@ -105,7 +120,8 @@ def of_holdings(held: Holdings, home: Home) -> Concerns:
     if held.newest_map is None:
         yield STALE, "There is no map yet."
     elif (newest := held.newest_map).age_days > settings.stale_days:
-        yield STALE, f"The newest map, of {newest.day}, is {newest.age_days} days old."
+        advice = "For an archive that expects no new day, set stale_days = inf in no2fill.toml."
+        yield STALE, f"The newest map, of {newest.day}, is {newest.age_days} days old. {advice}"
     allowed = max(_LEAST_POLL_SILENCE, _POLLS_MISSED * timedelta(minutes=settings.poll_minutes))
     if held.searched_until and days.now() - held.searched_until > allowed:
         yield POLLING, f"No poll has been complete beyond {held.searched_until:%F %R %Z}."

@@ -36,6 +36,7 @@ class Status(BaseModel):
     home: Path
     instrument: str | None
     serving: bool
+    paused: list[str]
     holdings: Holdings | None
     failures: dict[str, Streak]
     model: str | None
@@ -65,6 +66,7 @@ class Status(BaseModel):
             home=home.path,
             instrument=record.contents.instrument if record.contents else None,
             serving=Server(home, SERVICE).running,
+            paused=concerns.paused_flows(home),
             holdings=held,
             failures=streaks,
             model=model,
@@ -81,6 +83,8 @@ class Status(BaseModel):
     def _lines(self) -> Lines:
         yield "Home", f"{self.home}: {self.instrument or 'no input yet'}"
         yield "Service", "running" if self.serving else "not running"
+        if self.paused:
+            yield "Paused", ", ".join(self.paused)
         for flow, streak in self.failures.items():
             yield "", f"{streak.failures} {flow} run(s) in a row failed: {streak.last_cause}"
         if self.holdings:
@@ -132,10 +136,12 @@ def _noting(found: dict[str, str], key: str) -> Iterator[None]:
         found[key] = f"{words[:1].upper()}{words[1:]}."
 
 
-def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str | None:
+def announce(
+    place: Path, channel: str, send: Callable[[str, str], None]
+) -> tuple[str | None, dict[str, str]]:
     """`send` takes a subject and a body. If it fails, the next call tries again.
 
-    Returns the subject, if there was news.
+    Returns the subject, if there was news, and the concerns that stand.
     """
     home = Home.existing(place)
     # Each channel has its own file, so that one set up later still hears of existing concerns.
@@ -149,7 +155,7 @@ def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str
         raised = {key: words for key, words in standing.items() if key not in before}
         cleared = [key for key in before if key not in standing]
         if not raised and not cleared:
-            return None
+            return None, standing
         subject = f"no2fill {'alert' if raised else 'cleared'}: {', '.join(raised or cleared)}"
         lines = [
             *raised.values(),
@@ -159,7 +165,7 @@ def announce(place: Path, channel: str, send: Callable[[str, str], None]) -> str
         ]
         send(subject, "\n".join(lines))
         write_text(path, json.dumps(standing))
-    return subject
+    return subject, standing
 
 
 def _standing(home: Home, status: Status, before: dict[str, str]) -> dict[str, str]:

@@ -119,8 +119,7 @@ class _Audit:
         try:
             stored = self.maps.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
             filled = self.maps.read_filled(batch[0], batch[-1])
-        # Each codec fails in its own way on a damaged chunk.
-        except HomeError, RuntimeError, ValueError:
+        except HomeError:
             yield from ((day, "Zarr cannot be read") for day in batch)
             return
         digests = daily_digests(stored)

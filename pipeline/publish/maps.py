@@ -196,6 +196,19 @@ def mapped_days(connection: Connection, first: date, last: date) -> list[date]:
     return list(connection.scalars(query, {"first": first, "last": last}))
 
 
+def newest_day(connection: Connection) -> date | None:
+    newest: date | None = connection.scalar(text("select max(day) from no2.days"))
+    return newest
+
+
+def settled_shares(connection: Connection) -> dict[date, float]:
+    """Gives the measured share of each published day that is not about to change."""
+    query = text(
+        "select day, observed_share from no2.days where day not in (select day from no2.pending)"
+    )
+    return {row.day: row.observed_share for row in connection.execute(query)}
+
+
 def read_day(connection: Connection, grid: Grid, day: date) -> PublishedDay:
     rows = connection.execute(
         text("""

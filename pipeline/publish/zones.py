@@ -8,6 +8,9 @@ from pipeline.core.errors import BadInputError, HomeError
 from pipeline.home.folder import Home
 from pipeline.home.zone_file import ZONE_FILE, Zone, read_zone_file, write_zone_file
 
+# Formats keep different numbers of decimals. This is about a metre.
+_SAME_DEGREES = 1e-5
+
 
 def add(
     engine: Engine, home: Home, shapes: Mapping[str, bytes], replace: bool, file: str = ""
@@ -16,11 +19,12 @@ def add(
     zones = {name: Zone(file=file, shape=shape) for name, shape in shapes.items()}
     with home.writer_lock(), engine.begin() as connection:
         kept = _kept(connection, home)
-        changed = [name for name, x in zones.items() if kept.get(name, x).shape != x.shape]
+        changed = [name for name, x in zones.items() if not _is_same(kept.get(name, x), x)]
         if changed and not replace:
             raise BadInputError(
                 f"the zone {changed[0]!r} exists with another shape; pass --replace, or rename it"
             )
+        _refuse_long_edges(connection, shapes)
         off_grid = _sync_database(connection, kept | zones)
         if len(off_grid) == len(zones):
             raise BadInputError(
@@ -31,6 +35,31 @@ def add(
         _sync_database(connection, kept)
         write_zone_file(home, kept)
     return off_grid
+
+
+def _is_same(one: Zone, other: Zone) -> bool:
+    """Formats differ in the direction and the start of rings, and in how they group polygons."""
+    if one.shape == other.shape:
+        return True
+    import shapely  # noqa: PLC0415
+
+    a, b = (
+        shapely.union_all(shapely.make_valid(shapely.from_wkb(x.shape), method="structure"))
+        for x in (one, other)
+    )
+    return bool(a.buffer(_SAME_DEGREES).covers(b) and b.buffer(_SAME_DEGREES).covers(a))
+
+
+def _refuse_long_edges(connection: Connection, shapes: Mapping[str, bytes]) -> None:
+    query = text("""
+        select name from unnest(cast(:names as text[]), cast(:shapes as bytea[])) z (name, shape)
+        where no2.has_long_edge(no2.unwrapped(st_geomfromwkb(shape)))
+    """)
+    if name := connection.scalar(query, {"names": [*shapes], "shapes": [*shapes.values()]}):
+        raise BadInputError(
+            f"an edge of {name!r} could run either way round the Earth; add corners along it, so "
+            "that none is over 180 degrees from the next"
+        )
 
 
 def remove(engine: Engine, home: Home, names: Iterable[str]) -> None:
@@ -78,10 +107,11 @@ def _sync_database(connection: Connection, zones: Mapping[str, Zone]) -> list[st
 
 
 def _insert(connection: Connection, name: str, zone: Zone) -> bool:
+    """A zone that was loaded before long edges were refused keeps them, as straight lines."""
     query = text("""
         with placed as materialized (
             select geom, array(select no2.covers(geom, :name)) as covers
-            from no2.as_shape(st_geomfromwkb(:shape)) geom
+            from no2.as_shape(st_segmentize(no2.unwrapped(st_geomfromwkb(:shape)), 180)) geom
         ), zone as (
             insert into no2.zones
             select :name, geom, no2.share_on_grid(geom, covers), :file, :source

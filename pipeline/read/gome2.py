@@ -47,6 +47,8 @@ _MOST_FLAGGED_SHARE = 0.5
 # Metop-A's narrow swath has 40 x 40 km, and the others 80 x 40 km, more at the swath's edge.
 _FOOTPRINT_KM2 = (1000, 8000)
 _BACK_SCAN_SHARE = (0.2, 0.3)
+# A pixel is exposed for this long by day, and up to eight times as long in twilight.
+_EXPOSURE, _LONGEST_EXPOSURES = np.timedelta64(187_500, "us"), 8
 _ERRORS = (0.02, 20)
 _COMMONEST = 5
 
@@ -108,8 +110,9 @@ def _read_footprints(file: Hdf5, screening: Screening) -> tuple[Footprints, dict
     cloud = file.read("CLOUD_PROPERTIES/CloudFraction")
     tests = {
         "no time": has_time,
-        "bad corners": has_corners,
+        # In twilight, a pixel of the back scan is too large for its corners to pass.
         "back scan": (scan >= 0) & (scan < BACK_SCAN),
+        "bad corners": has_corners,
         "cloud": (cloud >= 0) & (cloud <= screening.max_cloud_fraction),
         "no value": np.isfinite(no2),
         IMPOSSIBLE: (no2 >= units.LOWEST_MOLECULES_CM2) & (no2 <= units.HIGHEST_MOLECULES_CM2),
@@ -220,18 +223,29 @@ def _check_header(file: Hdf5, granule: Granule, name: str) -> Findings:
 def _check_geometry(file: Hdf5, granule: Granule) -> Findings:
     from pyproj import Geod  # noqa: PLC0415
 
-    pixels, earth = sum(granule.counts.values()), Geod(ellps="WGS84")
-    unusable = 1 - len(granule.footprints) / pixels
-    words = f"{1 - unusable:.0%} of pixels have a time, and are convex in the order {RING}"
+    counts, footprints, earth = granule.counts, granule.footprints, Geod(ellps="WGS84")
+    forward = max(sum(counts.values()) - counts["back scan"], 1)
+    unusable = (counts["no time"] + counts["bad corners"]) / forward
+    words = f"{1 - unusable:.0%} of forward pixels have a time, and are convex in the order {RING}"
     yield Finding.of(unusable <= _MOST_UNUSABLE_SHARE, "corners", words)
-    corners = zip(granule.footprints.lon, granule.footprints.lat, strict=True)
-    km2 = np.median([abs(earth.polygon_area_perimeter(*ring)[0]) / 1e6 for ring in corners])
-    words = f"the median is {km2:.0f} km2; 80 x 40 km is 3200"
+    corners, exposures = zip(footprints.lon, footprints.lat, strict=True), _exposures(footprints)
+    km2 = np.median([abs(earth.polygon_area_perimeter(*x)[0]) / 1e6 for x in corners] / exposures)
+    words = f"the median is {km2:.0f} km2 for a daytime exposure; 80 x 40 km is 3200"
     yield Finding.of(_FOOTPRINT_KM2[0] <= km2 <= _FOOTPRINT_KM2[1], "footprints", words)
     scan = file.read("GEOLOCATION/IndexInScan")
-    share = np.mean(scan == BACK_SCAN)
-    words = f"IndexInScan is {_commonest(scan)}; {BACK_SCAN} should be a quarter"
-    yield Finding.of(_BACK_SCAN_SHARE[0] <= share <= _BACK_SCAN_SHARE[1], "back scan", words)
+    share, words = np.mean(scan == BACK_SCAN), f"IndexInScan is {_commonest(scan)}"
+    if (exposures > 1).mean() > _MOST_UNUSABLE_SHARE:
+        yield Finding("note", "back scan", f"{words}; scans in twilight are not whole")
+    else:
+        holds = _BACK_SCAN_SHARE[0] <= share <= _BACK_SCAN_SHARE[1]
+        yield Finding.of(holds, "back scan", f"{words}; {BACK_SCAN} should be a quarter")
+
+
+def _exposures(footprints: Footprints) -> Doubles:
+    """Gives each pixel's exposure in daytime ones, from the time to the nearest other pixel."""
+    steps = abs(np.diff(footprints.time)) / _EXPOSURE
+    nearest = np.minimum(np.append(steps, np.inf), np.insert(steps, 0, np.inf))
+    return np.asarray(nearest.round().clip(1, _LONGEST_EXPOSURES))
 
 
 def _check_screening(file: Hdf5, granule: Granule) -> Findings:

@@ -1,5 +1,6 @@
 """Named polygons from GeoJSON, GeoPackage and shapefiles."""
 
+import json
 import re
 import unicodedata
 import warnings
@@ -52,7 +53,7 @@ def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
             f"its text is not {options.encoding or _UTF8}; save it as UTF-8, or for a shapefile "
             "pass --encoding, such as cp1252 for French or cp1256 for Arabic"
         ) from None
-    except (DataSourceError, DataLayerError, shapely.GEOSException) as error:
+    except (DataSourceError, DataLayerError, shapely.GEOSException, json.JSONDecodeError) as error:
         cause = str(error).replace(str(path.absolute()), path.name).split("; It might help")[0]
         raise BadInputError(
             f"it is no readable GeoJSON, GeoPackage or shapefile: {cause}"
@@ -100,7 +101,41 @@ def _features(path: Path, options: ZoneOptions) -> tuple[list[str], Any, CRS]:
     by_field = dict(zip(read["fields"], columns, strict=True))
     parts = zip(*(by_field[field].tolist() for field in fields), strict=True)
     names = [", ".join(_clean(x, number) for x in each) for number, each in enumerate(parts, 1)]
-    return names, shapely.from_wkb(shapes, on_invalid="fix"), _crs(about, options.crs)
+    shapes = shapely.from_wkb(shapes, on_invalid="fix")
+    if about["driver"] == "GeoJSON":
+        _check_none_skipped(path, shapely.get_num_coordinates(shapes))
+    return names, shapes, _crs(about, options.crs)
+
+
+def _check_none_skipped(path: Path, corners_read: Sequence[int]) -> None:
+    """GDAL passes over a feature, a polygon or a ring that it cannot make sense of."""
+
+    def counting(member: dict[str, Any]) -> dict[str, Any]:
+        return member | {"coordinates": _count_corners(member.get("coordinates", []))}
+
+    content = json.loads(path.read_bytes(), object_hook=counting)
+    features = content.get("features", [content])
+    if len(features) > len(corners_read):
+        unmarked = (
+            n
+            for n, x in enumerate(features, 1)
+            if not isinstance(x, dict) or x.get("type") != "Feature"
+        )
+        raise BadInputError(
+            f"only {len(corners_read)} of its {len(features)} features can be read; see that "
+            f'feature {next(unmarked, 1)} and the others have "type": "Feature"'
+        )
+    for number, (feature, count) in enumerate(zip(features, corners_read, strict=False), 1):
+        if isinstance(shape := feature.get("geometry"), dict):
+            parts = (x for x in (shape, *shape.get("geometries", ())) if isinstance(x, dict))
+            if count < sum(each["coordinates"] for each in parts):
+                raise BadInputError(f"feature {number} has coordinates that cannot be read")
+
+
+def _count_corners(nested: object) -> int:
+    if isinstance(nested, list) and any(isinstance(each, list) for each in nested):
+        return sum(map(_count_corners, nested))
+    return int(nested != [])
 
 
 def _source(path: Path) -> str:

@@ -16,9 +16,11 @@ from pipeline.stores import layers, postgres
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 # This is stated here so that an up-to-date database is opened without importing Alembic.
-LATEST_REVISION = "0002"
+LATEST_REVISION = "0003"
 
 _CONNECT_SECONDS = 15
+# Analysts share this many of the 100 connections that PostgreSQL allows by default.
+_READER_CONNECTIONS = 20
 
 _OWNERS_OPTIONS = ("user", "password", "passfile", "sslcert", "sslkey", "sslpassword", "dsn")
 
@@ -28,7 +30,8 @@ def open_database(home: Home) -> Iterator[Engine]:
     engine = engine_for(_url(home))
     try:
         with explaining("cannot use the database"):
-            with engine.begin() as connection:
+            # This lock is a file, since any role might hold one of the database's advisory locks.
+            with engine.connect() as connection, home.lock("schema"), connection.begin():
                 _prepare(connection, home)
             yield engine
     finally:
@@ -70,7 +73,6 @@ def _url(home: Home) -> URL:
 
 
 def _prepare(connection: Connection, home: Home) -> None:
-    connection.execute(text("select pg_advisory_xact_lock(hashtext('no2fill schema'))"))
     exists = connection.scalar(text("select to_regclass('no2.home') is not null"))
     owner = connection.scalar(text("select id from no2.home")) if exists else None
     if owner not in (None, home.id):
@@ -111,7 +113,8 @@ def as_reader(owner: Engine, home: Home) -> Iterator[Connection]:
     milliseconds = round(1000 * home.settings.sql_timeout_seconds)
     try:
         if _timeout_milliseconds(engine) != milliseconds:
-            _create_role(owner, role, password, milliseconds)
+            with home.lock("reader"):
+                _create_role(owner, role, password, milliseconds)
             engine.dispose()
         with explaining(f"cannot log in as {role}"), engine.connect() as connection:
             yield connection
@@ -122,6 +125,17 @@ def as_reader(owner: Engine, home: Home) -> Iterator[Connection]:
 def reader_url(owner: Engine, home: Home) -> URL:
     with as_reader(owner, home) as connection:
         return connection.engine.url.set(drivername="postgresql")
+
+
+def is_restricted(reader: Connection) -> bool:
+    """Says whether the read-only role has lost the rights with which it could stop the service."""
+    query = text("""
+        select rolconnlimit > 0 and not has_function_privilege('lo_create(oid)', 'execute')
+            and not has_function_privilege('pg_advisory_lock(bigint)', 'execute')
+            and not has_database_privilege(current_database(), 'temporary')
+        from pg_roles where rolname = current_user
+    """)
+    return bool(reader.scalar(query))
 
 
 def _timeout_milliseconds(reader: Engine) -> int | None:
@@ -140,7 +154,7 @@ def _timeout_milliseconds(reader: Engine) -> int | None:
 def _create_role(owner: Engine, role: str, password: str, milliseconds: int) -> None:
     # A transaction that is left open would keep replaced maps from being cleared away.
     script = sql.SQL("""
-        alter role {role} login password {hashed};
+        alter role {role} login password {hashed} connection limit {connections};
         alter role {role} set default_transaction_read_only = on;
         alter role {role} set statement_timeout = {milliseconds};
         alter role {role} set idle_in_transaction_session_timeout = '1h';
@@ -154,12 +168,12 @@ def _create_role(owner: Engine, role: str, password: str, milliseconds: int) -> 
     with explaining(f"cannot set up the read-only role {role}"), owner.begin() as connection:
         driver: Any = connection.connection.dbapi_connection
         execute = connection.exec_driver_sql
-        execute("select pg_advisory_xact_lock(hashtext('no2fill reader'))")
         if execute("select to_regrole(%s) is null", (role,)).scalar():
             execute(sql.SQL("create role {}").format(sql.Identifier(role)).as_string(driver))
         filled = script.format(
             role=sql.Identifier(role),
             database=sql.Identifier(driver.info.dbname),
+            connections=sql.Literal(_READER_CONNECTIONS),
             milliseconds=sql.Literal(milliseconds),
             # The password is hashed here, so that no server log can show it.
             hashed=sql.Literal(
@@ -167,3 +181,6 @@ def _create_role(owner: Engine, role: str, password: str, milliseconds: int) -> 
             ),
         )
         execute(filled.as_string(driver), execution_options={"no_parameters": True})
+        if execute("show is_superuser").scalar() == "on":
+            restrictions = postgres.RESTRICTIONS.read_text("utf-8")
+            execute(restrictions, execution_options={"no_parameters": True})

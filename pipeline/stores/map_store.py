@@ -13,9 +13,10 @@ import zarr
 from models import TILE_CELLS
 from models.interface import Maps, Measurements
 from pipeline.core import days
+from pipeline.core.errors import UnreadableStoreError
 from pipeline.home.folder import Home
 from pipeline.stores import cf
-from pipeline.stores.zarr_store import array, consolidate, create_axes, open_owned
+from pipeline.stores.zarr_store import REBUILD, array, consolidate, create_axes, open_owned
 
 MAP_STORE = "no2.zarr"
 
@@ -25,6 +26,8 @@ _FILLED = {"no2": "no2", "no2_sigma": "sigma", "observed": "observed"}
 # A chunk costs about as much to handle whether it holds one day or eight.
 _DAYS_PER_CHUNK = 8
 _TIME_AXIS_CHUNK = 4096
+# This share is less than one cell of the largest grid.
+_NO_CELL = 1e-9
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,20 @@ class MapStore:
         """Both days are included. Days that the store lacks come back empty."""
         cells = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
         self._read(_MEASURED, first, cells)
+        return cells
+
+    def read_whole(self, shares: Mapping[date, float], first: date, last: date) -> Measurements:
+        """Checks each day against its measured share, since a lost chunk reads as a gap."""
+        cells = self.read_measured(first, last)
+        found = dict(
+            zip(days.between(first, last), np.isfinite(cells.no2).mean((1, 2)), strict=True)
+        )
+        if lost := [
+            day for day, share in found.items() if abs(shares.get(day, share) - share) > _NO_CELL
+        ]:
+            raise UnreadableStoreError(
+                f"{self.name} has lost measurements of {days.describe(lost)}; {REBUILD}"
+            )
         return cells
 
     def read_filled(self, first: date, last: date) -> Maps:

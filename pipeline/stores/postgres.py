@@ -20,7 +20,11 @@ from pipeline.home.folder import Home
 from pipeline.stores import binaries
 from pipeline.stores.servers import LOOPBACK, Server
 
+RESTRICTIONS = Path(__file__).with_name("restrict.sql")
+
 _NAME = "postgres"
+# A database with another comment is set up again.
+_SET_UP = "Set up by no2fill, with restrictions"
 _ADMINISTRATOR = "postgres"
 # Under root the server runs as `nobody`, who may have no access to the path to the home. So it
 # starts inside its data folder, and refers to that as its working directory.
@@ -150,7 +154,7 @@ def _ensure_database(connection: extensions.connection, administrator: URL, url:
             [name],
         )
         found = cursor.fetchone()
-        if found and found[0]:
+        if found and found[0] == _SET_UP:
             return
         hashed = extensions.encrypt_password(str(url.password), name, connection)
         names = {"name": sql.Identifier(name), "hashed": sql.Literal(hashed)}
@@ -161,9 +165,11 @@ def _ensure_database(connection: extensions.connection, administrator: URL, url:
                 "create database {name} owner {name}",
             ):
                 cursor.execute(sql.SQL(statement).format(**names))
-        cursor.execute(sql.SQL("revoke connect on database {name} from public").format(**names))
+        revoke = "revoke connect on database {name}, postgres, template1 from public"
+        cursor.execute(sql.SQL(revoke).format(**names))
         if name == "no2fill":
             with closing(_connect(administrator.set(database=name))) as inside:
                 inside.cursor().execute("create extension if not exists postgis_raster cascade")
+                inside.cursor().execute(RESTRICTIONS.read_text("utf-8"))
             cursor.execute("alter role no2fill createrole")
-        cursor.execute(sql.SQL("comment on database {name} is 'Set up by no2fill'").format(**names))
+        cursor.execute(sql.SQL("comment on database {name} is %s").format(**names), [_SET_UP])

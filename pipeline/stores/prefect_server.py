@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 
 from pipeline.home.folder import Home
 from pipeline.stores import postgres
-from pipeline.stores.servers import LOOPBACK, SERVICE, Server
+from pipeline.stores.servers import LOOPBACK, SERVICE, Server, stop_commands
 
 NO_ANALYTICS = {
     "DO_NOT_TRACK": "1",
@@ -97,8 +97,9 @@ def _is_healthy(port: int) -> bool:
 
 
 def stop_all(home: Home) -> list[str]:
-    """Stops `serve`, Prefect and PostgreSQL, and returns the names of those that were running."""
+    """Stops commands, `serve` and the servers, and returns the names of those that ran."""
     stopped = {
+        "a running command": stop_commands(home),
         "the worker": Server(home, SERVICE).stop(),
         "Prefect": stop(home),
         "PostgreSQL": postgres.stop(home),

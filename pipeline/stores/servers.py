@@ -11,6 +11,7 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,11 @@ _SECONDS_BETWEEN_LOOKS = 5
 logger = logging.getLogger(__name__)
 
 SERVICE = "serve"
+
+_COMMAND = "command-"
+# A shell starts background jobs with SIGINT ignored, and Prefect takes SIGTERM for itself.
+_STOP_REQUEST = signal.SIGUSR1
+_STOPPED = "ended by `no2fill stop`. Nothing is lost; run the command again to finish it"
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,9 @@ class Server:
                 return True
         raise ServerError(f"{self.name} (process {pid}) did not stop")
 
+    def forget(self) -> None:
+        self._file("pid").unlink(missing_ok=True)
+
     @contextmanager
     def _claim(self) -> Iterator[IO[str]]:
         with self._file("pid").open("a") as file:
@@ -114,6 +123,39 @@ class Server:
 
     def _file(self, suffix: str) -> Path:
         return self.home.servers / f"{self.name}.{suffix}"
+
+
+@contextmanager
+def as_command(home: Home) -> Iterator[None]:
+    """Lets `stop_commands` end this process, which would otherwise wait long for its servers."""
+    command, requests = Server(home, f"{_COMMAND}{os.getpid()}"), []
+
+    def interrupt(*_: object) -> None:
+        requests.append(True)
+        raise KeyboardInterrupt
+
+    before = signal.signal(_STOP_REQUEST, interrupt)
+    try:
+        with command.as_this_process():
+            try:
+                yield
+            finally:
+                if requests:
+                    print(f"no2fill: {_STOPPED}", file=sys.stderr, flush=True)
+                    # Prefect's exit handlers would wait for the server that is about to stop.
+                    os._exit(1)
+    finally:
+        command.forget()
+        signal.signal(_STOP_REQUEST, before)
+
+
+def stop_commands(home: Home) -> bool:
+    """Returns whether any command was running."""
+    commands = [Server(home, path.stem) for path in home.servers.glob(f"{_COMMAND}*.pid")]
+    were_running = [command.stop(_STOP_REQUEST) for command in commands]
+    for command in commands:
+        command.forget()
+    return any(were_running)
 
 
 def try_lock(file: IO[str], kind: int) -> bool:
@@ -142,18 +184,19 @@ def _within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 @contextmanager
-def supervising(start_unless_running: Callable[[], object]) -> Iterator[None]:
+def supervising(look_after: Callable[[], object]) -> Iterator[None]:
+    """Calls `look_after` every few seconds, and logs only the first of a row of failures."""
     ended = threading.Event()
 
     def watch() -> None:
         said = ""
         while not ended.wait(_SECONDS_BETWEEN_LOOKS):
             try:
-                start_unless_running()
+                look_after()
                 said = ""
             except (No2fillError, OSError) as error:
                 if not said:
-                    logger.error(said := f"A server is down, and cannot be started: {error}")
+                    logger.error(said := f"A server is down: {error}")
 
     threading.Thread(target=watch, daemon=True).start()
     try:

@@ -25,6 +25,7 @@ FORMAT = 1
 _ROOT = "zarr.json"
 
 PRIOR_STORE = "prior.zarr"
+REBUILD = "`no2fill rebuild` remakes it from the kept inputs"
 
 # On small chunks, zarr's default pipeline spends half of its time on scheduling each one.
 zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"})
@@ -50,7 +51,11 @@ def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator
         if mode == "a" and not group.attrs and next(group.keys(), None) is None:
             group.update_attributes({"home": home.id, "format": FORMAT})
         _check_owner(group, home, name)
-        yield group
+        try:
+            yield group
+        # Each codec fails in its own way on a damaged chunk.
+        except (RuntimeError, ValueError) as error:
+            raise UnreadableStoreError(f"{name} is damaged ({error}); {REBUILD}") from None
 
 
 def claim(home: Home, name: str) -> None:

@@ -7,7 +7,9 @@ import sys
 import torch
 
 from flows import maps
+from flows.connect import Many
 from flows.prior import build_prior
+from flows.run import run_flow
 from models import registry
 from models.history.model import HistoryModel
 from pipeline.home import kept_models
@@ -21,22 +23,22 @@ LAST = day(4)
 
 
 def ingest(home, files):
-    maps.ingest(home.path, maps.Files.under(files), Options())
+    run_flow(maps.ingest, home, Many.of(list(files)), Options())
 
 
 def backfill(home, _):
-    maps.backfill(home.path, DAY, LAST)
+    run_flow(maps.backfill, home, DAY, LAST)
 
 
 def prior(home, _):
-    build_prior(home.path, DAY, 1)
-    maps.refill(home.path, DAY, LAST)
+    run_flow(build_prior, home, DAY, 1)
+    run_flow(maps.refill, home, DAY, LAST)
 
 
 def promotion(home, _):
     with home.writer_lock():
         kept_models.promote(home, registry.find("paper"))
-    maps.refill(home.path, DAY, LAST)
+    run_flow(maps.refill, home, DAY, LAST)
 
 
 def rebuilding(home, _):

@@ -15,7 +15,7 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 
 from flows.maps import backfill
-from flows.run import home_tag
+from flows.run import home_tag, run_flow
 from pipeline.core import days
 from pipeline.home.folder import Home
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
@@ -178,7 +178,7 @@ def test_kill_9_of_serve(harness, rounds, only_long, stand_in, external):
     last = days.now().date() - days.ONE_DAY
     stand_in.products.oldest = days.midnight(last - 3 * days.ONE_DAY)
     stand_in.products.clock = lambda: days.midnight(last + days.ONE_DAY)
-    backfill((clean := harness.home_for(None)).path, stand_in.products.oldest.date(), last)
+    run_flow(backfill, (clean := harness.home_for(None)), stand_in.products.oldest.date(), last)
     home = harness.home_for(None)
     quiet = {"NO2FILL_PRIOR_MONTHLY": "false", "NO2FILL_LEARNING_WEEKLY": "false"}
     variables = os.environ | external | quiet | {"NO2FILL_HOME": str(home.path)}

@@ -17,7 +17,7 @@ from pipeline.core.errors import BadInputError, SettingsError
 from pipeline.core.settings import Settings, load_settings
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
-from pipeline.read import labels
+from pipeline.read import dating
 from pipeline.read.instruments import GOME2
 from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.regrid.merge import regrid_days
@@ -102,7 +102,11 @@ def test_inputs(tmp_path, rounds, monkeypatch, make, spoil):
             paths.append(tmp_path / f"{len(paths)} {paths[0].name}")
             spoil(paths[0], paths[-1], chance)
     monkeypatch.setattr(accept, "BASE_SECONDS", 10)
-    outcomes = [x for each in accept.accept_files(home, paths, Options(), print) for x in each]
+    outcomes = [
+        x
+        for each in accept.accept_files(home, accept.NewFiles(paths, Options(), []), print)
+        for x in each
+    ]
     assert outcomes[0].state == "new"
     assert len(outcomes) == len(paths)
     reasons = [each.reason for each in outcomes if each.state == "refused"]
@@ -113,7 +117,7 @@ def test_inputs(tmp_path, rounds, monkeypatch, make, spoil):
         for cells in regrid_days(
             home, {day: [entry.input] for day in entry.days}, GOME2
         ).cells.values():
-            assert not (abs(cells.no2) > 1.01 * units.LARGEST_MOLECULES_CM2).any()
+            assert not (abs(cells.no2) > 1.01 * units.HIGHEST_MOLECULES_CM2).any()
             assert not (cells.sigma < -1e9).any()
             assert np.isfinite(cells.weight).all()
 
@@ -136,7 +140,7 @@ def test_zone_files(tmp_path, rounds, suffix):
 @given(st.text() | st.from_regex(r"(1e|10\^)?-?\d{0,3} ?(mol|molec|DU)[/ ]c?m-?2", fullmatch=True))
 def test_units_and_names(words):
     assert (factor := units.factor(words)) is None or 0 < factor < np.inf
-    assert all(str(day.year) in words for day in labels.days_in_name(words) if words.isascii())
+    assert all(str(day.year) in words for day in dating.days_in_name(words) if words.isascii())
 
 
 @given(
@@ -148,4 +152,6 @@ def test_settings(tmp_path_factory, name, value):
         f"{name}={value}"
     )
     with suppress(SettingsError):
-        assert str(getattr(load_settings(folder), name)) not in ("nan", "inf")
+        assert str(getattr(load_settings(folder), name)) not in (
+            ("nan",) if name == "stale_days" else ("nan", "inf")
+        )

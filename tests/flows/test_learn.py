@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from flows.learn import learn, weekly_learning
+from flows.run import run_flow
 from models import registry
 from pipeline.core import days
 from pipeline.core.errors import NothingToLearnError
@@ -94,13 +95,13 @@ def test_an_operators_choice_during_the_run_is_not_overruled(
 
 def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp_path, monkeypatch):
     home = new_home(settings="learning_steps = 1")
-    assert "needs 42 measured days, and the home has 0" in weekly_learning(home.path)
+    assert "needs 42 measured days, and the home has 0" in run_flow(weekly_learning, home)
     assert "the home has 41" in weekly_learning(stocked(home, tmp_path, 41).path)
     assert "is refused" in weekly_learning(stocked(home, tmp_path).path)
-    assert "The model stays: a candidate was judged" in weekly_learning(home.path)
+    assert "The model stays: a candidate was judged" in run_flow(weekly_learning, home)
     next_week = days.now() + timedelta(days=7)
     monkeypatch.setattr(days, "now", lambda: next_week)
-    assert f"no day has been measured since {day(43)}" in weekly_learning(home.path)
+    assert f"no day has been measured since {day(43)}" in run_flow(weekly_learning, home)
     weekly_learning(stocked(home, tmp_path, 45).path)
     assert len(read_verdicts(home)) == 2
 
@@ -111,10 +112,10 @@ def test_no_model_is_judged_on_days_that_it_learnt(home, tmp_path, monkeypatch):
     command(stocked(home, tmp_path).path, "train", "--out", out, *quick)
     command(home.path, "models", "promote", out)
     with pytest.raises(NothingToLearnError, match="all-.* was trained on some of the latest"):
-        learn(home.path)
+        run_flow(learn, home)
     monkeypatch.setenv("NO2FILL_MODEL", "paper")
     with pytest.raises(NothingToLearnError, match="cannot be fine-tuned"):
-        learn(home.path)
+        run_flow(learn, home)
 
 
 def test_a_promotion_holds_until_the_setting_changes_and_a_bad_one_changes_nothing(home, tmp_path):

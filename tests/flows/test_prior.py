@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from flows.prior import build_prior, monthly_prior
+from flows.run import run_flow
 from pipeline.core.errors import AccountError, HomeError, No2fillError, UnavailableError
 from pipeline.fetch.data_store import CLOUD_MASKS, SCENES
 from pipeline.home import priors
@@ -48,7 +49,7 @@ def imported(home):
 
 def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in, evening):
     stand_in.products.slot_interval = timedelta(minutes=15)
-    summary = build_prior(home.path)
+    summary = run_flow(build_prior, home)
     assert stand_in.downloads == products(*ORDER[:3])
     assert sorted(x.suffix for x in (home.path / "scenes").iterdir()) == [".npz"] * 3
     store = xr.open_zarr(home.path / "prior.zarr").load()
@@ -62,7 +63,7 @@ def test_a_build_gives_the_ground_and_each_map_records_its_prior(home, stand_in,
 
     backfill(home, DAY, DAY)
     stand_in.requests.clear()
-    build_prior(home.path, scenes=4)
+    run_flow(build_prior, home, scenes=4)
     assert stand_in.downloads == products(ORDER[3])
     backfill(home, day(8), day(8))
     assert rows(home, "select prior from no2.days order by day") == [(first,), (home.record.prior,)]
@@ -74,15 +75,15 @@ def test_a_failed_build_leaves_the_last_prior_and_the_next_one_resumes(home, sta
     before = imported(home)
     stand_in.fail(scene_id(ORDER[1]), lambda x: replace(x, status=429), times=1)
     with pytest.raises(UnavailableError):
-        build_prior(home.path)
+        run_flow(build_prior, home)
     assert xr.open_zarr(home.path / "prior.zarr").attrs["prior"] == home.record.prior == before
     assert [x.suffix for x in (home.path / "scenes").iterdir()] == [".npz"]
     evening(10)
-    build_prior(home.path)
+    run_flow(build_prior, home)
     assert len(stand_in.downloads) == 4
     assert ORDER[0] in priors.origin(home, home.record.prior).scenes
     (home.path / "scenes/downloading").mkdir()
-    build_prior(home.path)
+    run_flow(build_prior, home)
     assert len(stand_in.downloads) == 4
     assert not (home.path / "scenes/downloading").exists()
 
@@ -90,14 +91,14 @@ def test_a_failed_build_leaves_the_last_prior_and_the_next_one_resumes(home, sta
 def test_a_prior_that_is_imported_during_a_build_stays(home, stand_in):
     stand_in.fail(scene_id(ORDER[1]), lambda reply: imported(home) and reply)
     with pytest.raises(HomeError, match="imported during this build"):
-        monthly_prior(home.path)
+        run_flow(monthly_prior, home)
     assert priors.origin(home, home.record.prior).source == "imported from a.tif"
 
 
 def test_days_with_no_mask_or_a_bad_scene_give_way_to_others(home, stand_in):
     stand_in.products.withheld.add((CLOUD_MASKS, ORDER[0]))
     stand_in.products.replaced[SCENES, ORDER[1]] = zipped("scene.txt", b"")
-    summary = build_prior(home.path)
+    summary = run_flow(build_prior, home)
     assert stand_in.downloads == products(*ORDER[1:5])
     assert f"Skipped {ORDER[1]:%F} 12:00: its archive holds 0 .nat files" in summary
 
@@ -105,7 +106,7 @@ def test_days_with_no_mask_or_a_bad_scene_give_way_to_others(home, stand_in):
 def test_a_build_gives_up_before_downloading_every_bad_scene(home, stand_in):
     stand_in.products.replaced = {(SCENES, slot): b"no zip" for slot in ORDER}
     with pytest.raises(No2fillError, match="only 0 of 3 midday scenes"):
-        build_prior(home.path)
+        run_flow(build_prior, home)
     assert len(stand_in.downloads) == 2 * 4
     assert home.record.prior is None
 
@@ -117,34 +118,34 @@ def test_a_mosaic_that_is_mostly_cloud_is_not_installed(home):
     cloud[:, :100] = 0.3
     np.savez(home.path / f"scenes/{slot:%FT%H%M}.npz", reflectance=cloud, simulated=True)
     with pytest.raises(No2fillError, match=r"\(64.3%\) were never clear, too many"):
-        build_prior(home.path, scenes=1)
+        run_flow(build_prior, home, scenes=1)
     assert home.record.prior is None
 
 
 def test_the_licence_that_is_missing_keeps_name(home, stand_in):
     stand_in.fail(f"{CLOUD_MASKS}/products", lambda _: Reply.json({}, 403))
     with pytest.raises(AccountError, match=f"licence for {CLOUD_MASKS}"):
-        build_prior(home.path)
+        run_flow(build_prior, home)
 
 
 def test_what_cannot_work_is_refused_before_any_request(home, new_home, stand_in):
     with pytest.raises(No2fillError, match="11 scenes cannot be had"):
-        build_prior(home.path, scenes=11)
+        run_flow(build_prior, home, scenes=11)
     with pytest.raises(HomeError, match="does not see this grid"):
         build_prior(new_home(SMALL.model_copy(update={"west": 100})).path)
     assert not stand_in.requests
 
 
 def test_the_monthly_flow_renews_an_old_mosaic_and_nothing_else(home, stand_in, evening):
-    assert "is the mean of 3" in monthly_prior(home.path)
+    assert "is the mean of 3" in run_flow(monthly_prior, home)
     first = home.record.prior
     evening(15)
-    assert "The prior stays" in monthly_prior(home.path)
+    assert "The prior stays" in run_flow(monthly_prior, home)
     assert not stand_in.requests
     evening(40)
-    monthly_prior(home.path)
+    run_flow(monthly_prior, home)
     assert home.record.prior != first
     chosen = imported(home)
     evening(99)
-    assert "The prior stays: imported from a.tif" in monthly_prior(home.path)
+    assert "The prior stays: imported from a.tif" in run_flow(monthly_prior, home)
     assert home.record.prior == chosen

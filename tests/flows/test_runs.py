@@ -4,20 +4,23 @@ import shutil
 from datetime import timedelta
 
 import pytest
+from filelock import FileLock
 from playwright.sync_api import expect, sync_playwright
-from prefect import get_client
+from prefect import get_client, tags
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.sorting import FlowRunSort
+from prefect.client.schemas.filters import FlowRunFilter, LogFilter
 from prefect.states import Pending
 
 from flows import maps
+from flows.connect import Many
 from flows.maps import poll
 from flows.report import IncompleteError
-from flows.run import IDLE, home_tag, prune_runs
+from flows.run import IDLE_TAG, home_tag, prune_runs, run_flow
 from pipeline.core import days
+from pipeline.core.errors import HomeError, No2fillError, SkippedError
 from pipeline.home.inputs import Options
 from tests.support.files import DAY, day, granules, netcdf, passes
+from tests.support.runs import own_runs
 from tests.support.service import eventually, rows
 from tests.support.simulated import field
 
@@ -25,13 +28,7 @@ pytestmark = [pytest.mark.usefixtures("prefect"), pytest.mark.draws]
 
 
 def ingest(home, *paths):
-    return maps.ingest(home.path, maps.Files.under(paths), Options())
-
-
-def own_runs(home):
-    own = FlowRunFilter(tags={"all_": [home_tag(home)]})
-    with get_client(sync_client=True) as client:
-        return client.read_flow_runs(flow_run_filter=own, sort=FlowRunSort.EXPECTED_START_TIME_ASC)
+    return run_flow(maps.ingest, home, Many.of(list(paths)), Options())
 
 
 def artifacts(run):
@@ -46,22 +43,24 @@ def artifacts(run):
 
 def test_polls_are_named_and_reported_and_an_idle_one_is_quiet(home, stand_in, set_day, capsys):
     set_day(1)
-    poll(home.path)
+    run_flow(poll, home)
     set_day(2)
     stand_in.products.replaced[passes(day(2), home.grid)[0]] = b"BUFR and so on"
     with pytest.raises(IncompleteError):
-        poll(home.path)
+        run_flow(poll, home)
     assert "published: 2025-06-03" in capsys.readouterr().out
-    poll(home.path)
+    run_flow(poll, home)
     assert capsys.readouterr().out == ""
     first, second, idle = own_runs(home)
     assert [x.name for x in (first, second, idle)] == [
         f"{DAY} to {day(1)}",
         str(day(2)),
-        "poll: nothing new",
+        f"poll: nothing new; newest map {day(2)}",
     ]
     assert artifacts(idle) == {}
     report = artifacts(second)["report"]["data"]
+    ((share,),) = rows(home, "select observed_share from no2.days where day = :day", day=day(2))
+    assert report.startswith(f"**{day(2)}: 1 map(s), {share:.0%} measured**")
     before = sum(len(passes(day(n), home.grid)) for n in (0, 1))
     today = "no2.granules g join no2.granule_days on granule = g.id where day = :day"
     ((cloudy,),) = rows(home, f"select sum((pixels->'cloud')::int) from {today}", day=day(2))
@@ -87,7 +86,7 @@ def test_old_runs_are_pruned_with_their_artifacts(home, new_home, tmp_path, monk
     (kept,) = own_runs(home)
     with get_client(sync_client=True) as client:
         idle = client.create_flow_run(
-            poll, name=IDLE, tags=kept.tags, state=kept.state.fresh_copy()
+            poll, tags=[*kept.tags, IDLE_TAG], state=kept.state.fresh_copy()
         )
     for later, left in ((0, [kept.id, idle.id]), (2, [kept.id]), (31, [])):
         monkeypatch.setattr(days, "now", lambda later=later: now + timedelta(later))
@@ -124,7 +123,7 @@ def test_a_browser_shows_the_picture_and_names_as_text(home, prefect_access, tmp
         page.get_by_text("before-and-after", exact=True).click()
         picture = page.locator("img[src^='data:image/png']")
         expect(picture).to_be_visible()
-        expect(picture).to_have_js_property("naturalWidth", 1260)
+        expect(picture).to_have_js_property("naturalWidth", 1200)
         page.go_back()
         page.get_by_text("report", exact=True).click()
         expect(page.get_by_role("cell", name=names[0], exact=True)).to_be_visible()
@@ -133,8 +132,8 @@ def test_a_browser_shows_the_picture_and_names_as_text(home, prefect_access, tmp
 
 def test_each_stage_is_a_named_task_over_a_batch_of_days(home, tmp_path):
     path = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(40)])
-    state = maps.ingest(home.path, maps.Files.under([path]), Options(), return_state=True)
-    own = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
+    run_flow(maps.ingest, home, Many.of([path]), Options())
+    own = FlowRunFilter(id={"any_": [own_runs(home)[0].id]})
     expected = sorted(["read", "score", *2 * ["regrid", "tile", "fill", "publish"]])
     with get_client(sync_client=True) as client:
 
@@ -149,7 +148,7 @@ def test_more_paths_than_prefect_takes_as_parameters(home, tmp_path):
     (folder := tmp_path.joinpath(*["long" * 60] * 12)).mkdir(parents=True)
     first = netcdf(tmp_path / "a.nc", [field()])
     paths = [shutil.copy(first, folder / f"{number}.nc") for number in range(200)]
-    assert sum(len(str(path)) for path in maps.Files.under(paths).paths) > 524_288
+    assert sum(len(str(path)) for path in paths) > 524_288
     assert "1 new, 199 known" in ingest(home, *paths)
 
 
@@ -164,3 +163,40 @@ def test_a_dead_run_is_found_behind_a_page_of_others(home, monkeypatch):
     prune_runs(home)
     monkeypatch.undo()
     assert [run.state.is_crashed() for run in own_runs(home)] == [True] * 5
+
+
+def logs(run):
+    with get_client(sync_client=True) as client:
+        found = client.read_logs(LogFilter(flow_run_id={"any_": [run.id]}))
+    return [each.message for each in found]
+
+
+def test_a_poll_that_overlaps_another_is_not_green(home):
+    with FileLock(home.path / "locks/poll"), pytest.raises(SkippedError):
+        run_flow(poll, home)
+    (run,) = own_runs(home)
+    assert (run.state.name, run.state.is_cancelled()) == ("Skipped", True)
+    assert run.name == "poll: skipped, as another poll is running; no map yet"
+
+
+def test_backfills_that_fail_or_find_nothing_say_why(home, stand_in, set_day, lasting_workers):
+    set_day(0)
+    with pytest.raises(No2fillError) as caught:
+        run_flow(maps.backfill, home, day(1), day(2))
+    for _ in range(2):
+        run_flow(maps.backfill, home, DAY, DAY)
+    failed, _, held = own_runs(home)
+    assert (failed.state.name, failed.state.message) == ("Failed", str(caught.value))
+    assert held.name == f"backfill: {DAY} already held; newest map {DAY}"
+    eventually(lambda: any("already has all" in each for each in logs(held)))
+    assert [x for x in logs(failed) if not x.startswith("Beginning")] == [str(caught.value)]
+
+
+def test_a_run_makes_no_home_and_works_on_no_other(home, new_home, tmp_path, monkeypatch):
+    monkeypatch.setenv("NO2FILL_HOME", str(tmp_path / "typo"))
+    with pytest.raises(HomeError, match="there is no home"):
+        poll()
+    assert not (tmp_path / "typo").exists()
+    monkeypatch.setenv("NO2FILL_HOME", str(new_home().path))
+    with tags(home_tag(home)), pytest.raises(HomeError, match="its own work pool"):
+        poll()

@@ -1,12 +1,16 @@
+from contextlib import suppress
+
 import pytest
 
 from flows.maps import poll
+from flows.run import run_flow
 from flows.watchdog import watchdog
-from pipeline.core.errors import ServerError, UnavailableError
+from pipeline.core.errors import ServerError, SkippedError, UnavailableError
 from pipeline.core.grid import MOROCCO
 from pipeline.operate.concerns import counting_failures
 from pipeline.simulator.stand_in import SEARCH, Reply
 from tests.support.files import day, passes
+from tests.support.runs import own_runs
 
 pytestmark = pytest.mark.usefixtures("lasting_workers")
 
@@ -21,8 +25,9 @@ def news(home, inbox):
     """The watchdog runs twice, since the second run must add nothing."""
 
     def watch():
-        watchdog(home.path)
-        watchdog(home.path)
+        for _ in range(2):
+            with suppress(SkippedError):
+                run_flow(watchdog, home)
         return inbox.subjects()
 
     return watch
@@ -30,18 +35,18 @@ def news(home, inbox):
 
 def test_an_outage_and_a_dead_service_each_alert_once_and_clear(home, stand_in, set_day, news):
     set_day(0)
-    poll(home.path)
+    run_flow(poll, home)
     assert news() == []
     stand_in.fail(SEARCH, lambda _: Reply(429, b""), times=3)
     for expected in ([], [], ["no2fill alert: failing poll"]):
         with pytest.raises(UnavailableError):
-            poll(home.path)
+            run_flow(poll, home)
         assert news() == expected
-    poll(home.path)
+    run_flow(poll, home)
     assert news() == ["no2fill cleared: failing poll"]
     set_day(2)
     assert news() == ["no2fill alert: stale, polling"]
-    poll(home.path)
+    run_flow(poll, home)
     assert news() == ["no2fill cleared: stale, polling"]
 
 
@@ -55,7 +60,7 @@ def test_a_silent_satellite(home, stand_in, set_day, news):
         (4, ["no2fill cleared: silent Metop-C"]),
     ):
         set_day(offset)
-        poll(home.path)
+        run_flow(poll, home)
         assert news() == expected
 
 
@@ -74,7 +79,7 @@ def test_a_poll_that_is_catching_up_is_not_stale(home, news):
 def test_an_alert_that_fails_is_sent_later_and_its_url_is_not_shown(home, inbox, news, caplog):
     inbox.status = 500
     with caplog.at_level("DEBUG"), pytest.raises(ServerError, match=r"alert \(HTTP 500\)$"):
-        watchdog(home.path)
+        run_flow(watchdog, home)
     assert inbox.secret not in caplog.text
     inbox.status = 200
     assert news() == ["no2fill alert: stale"]
@@ -88,18 +93,25 @@ def test_nothing_clears_while_the_database_is_down(home, news, monkeypatch):
     assert news() == ["no2fill cleared: database"]
 
 
-def test_a_block_that_does_not_exist_keeps_name(home, monkeypatch):
+def test_a_block_that_does_not_exist_is_named(home, monkeypatch):
     monkeypatch.setenv("NO2FILL_ALERT_BLOCK", "slack-webhook/nobody")
     with pytest.raises(ServerError, match="no block 'slack-webhook/nobody'"):
-        watchdog(home.path)
+        run_flow(watchdog, home)
 
 
 def test_spoilt_settings_are_announced_through_the_spare_block(home, inbox, news):
     assert news() == ["no2fill alert: stale"]
     sound = (path := home.path / "no2fill.toml").read_text()
     path.write_text(f"{sound}\neumetsat_secrt = 'hush'")
-    watchdog(home.path, inbox.block)
+    run_flow(watchdog, home, inbox.block)
     assert "eumetsat_secrt" in inbox.received[0]["body"]
     assert "hush" not in inbox.received[0]["body"]
     path.write_text(sound)
     assert news() == ["no2fill alert: settings", "no2fill cleared: settings"]
+
+
+def test_a_standing_alert_is_not_shown_as_nothing_new(home, news):
+    assert news() == ["no2fill alert: stale"]
+    _, again = own_runs(home)
+    assert again.name == "watchdog: alert stands: stale; no map yet"
+    assert not again.state.is_completed()

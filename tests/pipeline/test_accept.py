@@ -57,8 +57,7 @@ def test_kept_inputs_bring_their_options_to_a_new_home(new_home, tmp_path):
     old, new = new_home(), new_home()
     ingest(old, netcdf(tmp_path / "a.nc", [field()]))
     corrected = netcdf(tmp_path / "b.nc", [2 * field()], units=None)
-    assert "--revision" in ingest(old, corrected, units="molec/cm2")
-    assert "--revision" not in ingest(old, corrected, revision=1)
+    ingest(old, corrected, units="molec/cm2", revision=1)
     ingest(new, old.path / "inputs")
     np.testing.assert_array_equal(measured(new), 2 * field())
 

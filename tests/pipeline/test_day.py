@@ -1,8 +1,10 @@
 """The rules of the product, against real Zarr and PostGIS."""
 
+import os
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -21,7 +23,7 @@ from pipeline.publish import maps as publishing
 from pipeline.publish.encoding import encode_tiles
 from tests.support.files import DAY, SMALL, day, edited, geotiff, granules, netcdf, uniform
 from tests.support.jobs import ingest, measured, refill
-from tests.support.service import published, rows, snapshot
+from tests.support.service import command, published, rows, snapshot
 from tests.support.simulated import field
 
 SIMULATED = "simulated GOME-2"
@@ -77,7 +79,7 @@ def test_order_and_batches_do_not_matter(new_home, granule, tmp_path):
         *granules(tmp_path / "in"),
         uniform(granule, tmp_path / "rival.h5", 3e15),
         netcdf(tmp_path / "a.nc", [field(0), field(1)], instrument=SIMULATED),
-        netcdf(tmp_path / "b.nc", [field(2)], day(1), instrument=SIMULATED),
+        netcdf(tmp_path / "b.nc", [field(2)], f"{day(1)}T09", instrument=SIMULATED),
     ]
     together, reversed_ = new_home(), new_home()
     ingest(together, *paths)
@@ -89,7 +91,7 @@ def test_order_and_batches_do_not_matter(new_home, granule, tmp_path):
 
 
 def test_two_writers_at_once(home, tmp_path):
-    paths = [netcdf(tmp_path / f"{n}.nc", [field(n)] * 3, day(2 * n)) for n in range(2)]
+    paths = [netcdf(tmp_path / f"{n}.nc", [field(n)] * 3, f"{day(2 * n)}T0{n}") for n in range(2)]
     with ThreadPoolExecutor() as pool:
         for job in [pool.submit(ingest, home, path) for path in paths]:
             job.result()
@@ -198,7 +200,7 @@ def test_a_final_day_keeps_its_prior_until_refilled(home, tmp_path):
     today, old = days.now().date(), random_prior(home, 0)
     ingest(home, *(netcdf(tmp_path / f"a{x}.nc", [field(0)], x) for x in (DAY, today)))
     new = random_prior(home, 1)
-    ingest(home, *(netcdf(tmp_path / f"b{x}.nc", [field(1)], x) for x in (DAY, today)))
+    ingest(home, *(netcdf(tmp_path / f"b{x}.nc", [field(1)], x) for x in (DAY, today)), revision=1)
     query = "select provisional, prior from no2.days order by day"
     assert rows(home, query) == [(False, old), (True, new)]
     refill(home, DAY, today)
@@ -242,7 +244,7 @@ def test_a_failed_publication_shows_nothing_and_the_next_run_finishes_it(
     home, tmp_path, monkeypatch
 ):
     ingest(home, netcdf(tmp_path / "a.nc", [field(0)]))
-    late, encode = netcdf(tmp_path / "b.nc", [field(1)]), encode_tiles
+    late, encode = netcdf(tmp_path / "b.nc", [field(1)], f"{DAY}T09"), encode_tiles
     with monkeypatch.context() as patch:
         patch.setattr(publishing, "encode_tiles", lambda *x: [*encode(*x)[:2], b"broken"])
         with pytest.raises(ServerError, match="wkb"):
@@ -270,10 +272,26 @@ def test_new_stores_are_remade_from_what_the_home_keeps(home, new_database, tmp_
     assert "rgb" in xr.open_zarr(home.path / "prior.zarr")
 
 
-def test_a_lost_copy_keeps_name_and_ingesting_it_again_mends_it(home, tmp_path):
-    first, second = (netcdf(tmp_path / f"{seed}.nc", [field(seed)]) for seed in range(2))
+def test_a_lost_copy_is_named_and_ingesting_it_again_mends_it(home, tmp_path):
+    first, second = (
+        netcdf(tmp_path / f"{seed}.nc", [field(seed)], f"{DAY}T0{seed}") for seed in range(2)
+    )
     ingest(home, first)
     next(home.path.glob("inputs/*/*/0.nc")).unlink()
     with pytest.raises(HomeError, match="0.nc is unusable"):
         ingest(home, second)
     assert "1 day(s) revised" in ingest(home, first)
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [(Path.unlink, f"lost measurements of {DAY}"), (lambda x: os.truncate(x, 99), "is damaged")],
+)
+def test_no_day_is_filled_from_a_lost_or_cut_chunk(home, tmp_path, harm, message):
+    ingest(home, netcdf(tmp_path / "a.nc", [field()]))
+    harm(next(home.path.glob("no2.zarr/measured/c/*/0/0")))
+    for later in (1, 20):
+        with pytest.raises(HomeError, match=f"^[^\n]*{message}[^\n]*`no2fill rebuild`[^\n]*$"):
+            ingest(home, netcdf(tmp_path / f"{later}.nc", [field(later)], day(later)))
+    assert rows(home, "select day from no2.days") == [(DAY,)]
+    assert "3 map(s) remade" in command(home.path, "rebuild").stdout

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 from flows.report import IncompleteError
-from pipeline.core.errors import AccountError, HomeError, UnavailableError
+from pipeline.core.errors import AccountError, HomeError, No2fillError, UnavailableError
 from pipeline.simulator.stand_in import DOWNLOAD, SEARCH, Reply
 from tests.support.faulty_store import product_id
 from tests.support.files import DAY, SMALL, day, passes
@@ -81,15 +83,33 @@ def test_a_failed_search_is_not_counted_as_done(home, stand_in, set_day):
 
 def test_backfill_names_the_days_that_it_could_not_get(home, stand_in):
     stand_in.products.withheld.update(passes(day(1)))
-    with pytest.raises(IncompleteError, match="2025-05-30 to 2025-05-31, 2025-06-02: .*no granule"):
+    with pytest.raises(IncompleteError) as caught:
         backfill(home, day(-2), day(2))
+    expired, absent = sorted(str(caught.value).splitlines())
+    assert re.search("2025-05-30 to 2025-05-31: .*60 days.*ingest gridded files", expired)
+    assert re.search("2025-06-02: .*lists no granule over the grid; try again", absent)
     assert rows(home, "select day from no2.days order by 1") == [(DAY,), (day(2),)]
 
 
 def test_backfill_keeps_to_its_days_and_fetches_once(home, stand_in):
-    for _ in range(2):
-        backfill(home, day(1), day(1))
+    assert "already has" not in backfill(home, day(1), day(1))
+    assert f"already has all that is listed for {day(1)}" in backfill(home, day(1), day(1))
     assert stand_in.downloads == products(1, 1)
+
+
+def test_backfill_of_today_or_the_future_says_so(home, stand_in, set_day):
+    set_day(1)
+    stand_in.products.withheld.update(passes(day(1)))
+    with pytest.raises(
+        No2fillError, match=f"^{day(2)} is in the future; choose days up to {day(1)}$"
+    ):
+        backfill(home, day(2), day(3))
+    with pytest.raises(IncompleteError) as caught:
+        backfill(home, DAY, day(2))
+    today, future = sorted(str(caught.value).splitlines())
+    assert re.search(f"{day(1)}: .*no granule of today yet; try again later", today)
+    assert f"{day(2)}: that is in the future" in future
+    assert "1 day(s) published" in caught.value.summary
 
 
 def test_an_outage_ends_the_downloads_early(home, stand_in, set_day):

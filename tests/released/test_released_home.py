@@ -17,7 +17,7 @@ from pipeline.operate.rebuild import rebuild
 from pipeline.stores import binaries
 from pipeline.stores.database import open_database
 from tests.support.files import day, granules
-from tests.support.jobs import ingest, measured
+from tests.support.jobs import ingest, measured, remove
 from tests.support.recovering import assert_same, maps_of, problems
 from tests.support.service import rows
 
@@ -69,3 +69,17 @@ def test_ingesting_its_inputs_again_applies_todays_rule_for_zeros(home):
     assert np.isnan(measured(home, day(-2))[:4, :6]).all()
     assert ("input archive.nc",) in rows(home, "select cause from no2.revisions")
     assert problems(home) == []
+
+
+def test_an_input_can_be_removed_and_restored(home, tmp_path):
+    before = maps_of(home)
+    copy = shutil.copy(next(home.path.glob("inputs/*/*/correction.nc")), tmp_path)
+    remove(home, "correction.nc")
+    assert ("removed correction.nc",) in rows(home, "select cause from no2.revisions")
+    assert problems(home) == []
+    count = len(rows(home, "table no2.revisions"))
+    ingest(home, copy)
+    logged = {when for (when,) in rows(home, f"select day from no2.revisions where id > {count}")}
+    unlogged = before.keys() - logged
+    assert logged
+    assert_same({x: maps_of(home)[x] for x in unlogged}, {x: before[x] for x in unlogged})

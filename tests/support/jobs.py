@@ -10,7 +10,7 @@ from pipeline.fetch.source import Fetcher
 from pipeline.home.inputs import Options
 from pipeline.polling import Poller, source_of
 from pipeline.read.formats import find_files
-from pipeline.sync import ingest_files, open_stores, refill_days
+from pipeline.sync import ingest_files, open_stores, refill_days, remove_inputs
 from tests.support.files import DAY
 from tests.support.service import published
 
@@ -27,6 +27,10 @@ def run(home, job):
 
 def ingest(home, *paths, **options):
     return run(home, lambda *parts: ingest_files(*parts, find_files(paths), Options(**options)))
+
+
+def remove(home, *names):
+    return run(home, lambda *parts: remove_inputs(*parts, [*map(str, names)]))
 
 
 def refill(home, first, last):

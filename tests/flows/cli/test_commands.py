@@ -3,9 +3,11 @@
 import csv
 import json
 import os
+import resource
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import matplotlib.image
@@ -16,12 +18,14 @@ import xarray as xr
 from rio_cogeo import cog_validate
 
 from pipeline.core import days
+from pipeline.core.files import MAKE_ROOM
 from pipeline.core.grid import MOROCCO
 from pipeline.home import priors
 from pipeline.home.folder import Home
 from pipeline.prior.picture import install_prior
 from pipeline.stores.servers import Server
 from tests.support.files import DAY, SMALL, day, geotiff, netcdf
+from tests.support.jobs import ingest
 from tests.support.service import COMMAND, command, eventually, program, rows, snapshot
 from tests.support.simulated import field
 
@@ -166,7 +170,7 @@ def test_serve_polls_at_once_and_again_after_a_restart(
 
     # As unusable as one that another user's Prefect has left in /tmp.
     (tmp_path / "runner_storage").touch()
-    own = {"deployments": {"name": {"any_": [f"no2fill-{home.id[:8]}"]}}}
+    own = {"deployments": {"tags": {"all_": [f"no2fill-{home.id[:8]}"]}}}
     done = own | {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
     install_prior(home, np.full((4, 768, 768), 99, np.uint8), priors.Origin(source="imported"))
     for polls, held_until in ((1, today - 2 * days.ONE_DAY), (2, today - days.ONE_DAY)):
@@ -252,3 +256,49 @@ def test_the_options_of_a_gridded_file_reach_its_reader(tmp_path):
     filled = xr.load_dataset(out)
     np.testing.assert_allclose(filled.no2.where(filled.observed)[0], field(), rtol=1e-6)
     assert filled.attrs["instrument"] == "OMI"
+
+
+def test_a_full_disk_under_an_output_gives_one_line(home, tmp_path):
+    ingest(home, netcdf(tmp_path / "a.nc", [field()]))
+    (folder := tmp_path / "out").mkdir()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for *arguments, name in (
+        ("export", DAY, "a.tif"),
+        ("export", DAY, "a.nc"),
+        ("plot", DAY, "a.png"),
+    ):
+        # This limit fails a write as a full disk does, and needs no right to mount one.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        try:
+            said = command(home.path, *arguments, folder / name, expect=1).stderr
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert said == f"no2fill: cannot write {folder / name}: File too large; {MAKE_ROOM}\n"
+    assert not list(folder.iterdir())
+    with Path("/dev/full").open("w") as full:
+        variables = os.environ | {"NO2FILL_HOME": str(home.path)}
+        result = subprocess.run(
+            [COMMAND, "sql", "select 1"],
+            env=variables,
+            stdout=full,
+            stderr=subprocess.PIPE,
+            check=False,
+        )
+    assert (result.returncode, result.stderr.count(b"\n")) == (1, 1)
+    assert MAKE_ROOM.encode() in result.stderr
+
+
+def test_stop_ends_an_ingest_with_one_line(home, external, tmp_path):
+    path = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(40)])
+    variables = os.environ | external | {"NO2FILL_HOME": str(home.path)}
+    with home.writer_lock():
+        running = subprocess.Popen(
+            [COMMAND, "ingest", path], env=variables, stderr=subprocess.PIPE, text=True
+        )
+        eventually(lambda: list(home.servers.glob("runs/*-????????????")))
+        assert command(home.path, "stop").stdout == "Stopped a running command.\n"
+        said = running.communicate(timeout=10)[1]
+    assert (running.returncode, said.strip().count("\n")) == (1, 0)
+    assert "ended by `no2fill stop`" in said
+    assert command(home.path, "stop").stdout == "Nothing was running.\n"
+    assert "40 day(s) published" in ingest(home, path)

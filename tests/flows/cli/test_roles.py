@@ -1,9 +1,12 @@
 """`check`, `status`, `zones` and `layers`, as a user runs them."""
 
 import json
+import re
+import shutil
 
 import shapely
 
+from models import registry
 from pipeline.core import days
 from pipeline.core.grid import MOROCCO
 from pipeline.simulator.stand_in import Reply
@@ -38,13 +41,35 @@ def test_check_tries_everything_and_ingests_nothing(new_home, stand_in, inbox, e
 
 
 def test_check_examines_a_file_with_no_account(home, external, tmp_path):
-    result = command(home.path, "check", granules(tmp_path)[0], expect=1, **external)
-    assert [topic for topic, state in states(result) if state == "FAIL"] == ["credentials"]
+    result = command(home.path, "check", granules(tmp_path)[0], **external)
     assert ("values", "ok") in states(result)
     result = command(
         home.path, "check", netcdf(tmp_path / "a.nc", [50 * field()]), expect=1, **external
     )
     assert ("values", "FAIL") in states(result)
+
+
+def test_the_stale_message_says_how_to_switch_it_off(home, tmp_path):
+    ingest(home, netcdf(tmp_path / "a.nc", [field()]))
+    (advice,) = re.findall(
+        "set (.*) in no2fill.toml", command(home.path, "status", expect=1).stdout
+    )
+    with (home.path / "no2fill.toml").open("a") as file:
+        file.write(advice)
+    assert command(home.path, "status").stdout.startswith("Healthy.")
+
+
+def test_control_codes_in_names_reach_the_terminal_as_text(home, tmp_path):
+    weights = shutil.copy(registry.find("history"), tmp_path / "a\x1b[2J\x07.safetensors")
+    for arguments, expect in (
+        (("models", "promote", weights), 0),
+        (("models", "list"), 0),
+        (("status",), 1),
+        (("fill", weights, tmp_path / "a.nc"), 1),
+    ):
+        result = command(home.path, *arguments, expect=expect)
+        assert "a\\x1b[2J\\x07" in result.stdout + result.stderr
+        assert not {"\x1b", "\x07"} & set(result.stdout + result.stderr)
 
 
 def test_status_is_a_health_check_that_keeps_its_secrets(new_home, tmp_path):

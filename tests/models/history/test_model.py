@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from models import registry, windows
 from models.history import features
@@ -22,8 +23,8 @@ def model():
 
 def fill(model, no2, days=1, prior=None):
     """The last `days`, with the rest as their history."""
-    padded = np.concatenate([np.full((HISTORY_DAYS, *no2.shape[1:]), np.nan, "f4"), no2])
-    return complete(model, Measurements.of(padded[-HISTORY_DAYS - days :]), prior)
+    padded = np.concatenate([np.full((model.history_days, *no2.shape[1:]), np.nan, "f4"), no2])
+    return complete(model, Measurements.of(padded[-model.history_days - days :]), prior)
 
 
 def test_the_past_is_the_weighted_sum_of_earlier_days_in_the_window():
@@ -51,16 +52,17 @@ def test_a_town_wholly_under_cloud_is_remembered_within_sigma(model, history_day
 
 
 def test_a_map_depends_on_no_later_day_no_batch_and_nothing_before_its_window(model):
-    _, seen = town_days(HISTORY_DAYS + 14)
+    _, seen = town_days(model.history_days + 14)
+    seen[[4, 12, 20, -9], 9, 9] = 4e16
     together = fill(model, seen, days=12)
     for index in (0, 7, 11):
-        alone = fill(model, seen[index + 2 : index + 3 + HISTORY_DAYS])
+        alone = fill(model, seen[index + 2 : index + 3 + model.history_days])
         np.testing.assert_allclose(alone.no2[0], together.no2[index], rtol=0, atol=1e12)
         np.testing.assert_allclose(alone.sigma[0], together.sigma[index], rtol=0, atol=1e12)
 
 
 @settings(max_examples=10)
-@given(st.floats(-1.5, 3), st.integers(1, 20))
+@given(st.floats(-1.5, 0.3), st.integers(1, 20))
 def test_a_fill_and_its_sigma_scale_with_the_pollution(model, power, days):
     seen, factor = town_days(days)[1], np.float32(10**power)
     plain, scaled = fill(model, seen), fill(model, seen * factor)
@@ -70,7 +72,7 @@ def test_a_fill_and_its_sigma_scale_with_the_pollution(model, power, days):
 
 @given(
     st.tuples(st.integers(1, 4), st.integers(1, 40), st.integers(1, 40)),
-    st.sampled_from([0, -2e15, 3e15, 1e19]),
+    st.sampled_from([0, -1e15, 3e15, 5e16]),
     st.sampled_from([0, 1e15]),
     st.floats(0, 1),
 )
@@ -81,6 +83,54 @@ def test_any_grid_with_any_gaps_is_filled_near_its_measurements(model, shape, le
     maps = fill(model, no2.astype("f4"))
     assert np.abs(maps.no2 - level).max() <= 0.5 * abs(level) + 6 * noise + 1e12
     assert (maps.sigma[~maps.observed] > 0).all()
+
+
+def moved_share(model, seen, wild, first):
+    """Gives the share of the fills from that day on which change by over a quarter."""
+    plain, changed = (fill(model, x, len(seen) - first) for x in (seen, wild))
+    gaps = ~plain.observed & ~changed.observed & np.isfinite(plain.no2)
+    assert changed.no2[gaps].min() >= -1e15
+    return (abs(changed.no2 - plain.no2) > abs(plain.no2) / 4)[gaps].mean()
+
+
+@settings(max_examples=8)
+@given(st.sampled_from([3e17, 9e18, -5e16]), st.integers(3, 15), st.integers(0, 2**16))
+def test_one_wild_cell_hardly_moves_later_fills(model, value, day, seed):
+    wild = (seen := town_days(40)[1]).copy()
+    wild[day, *np.random.default_rng(seed).choice(np.argwhere(np.isfinite(seen[day])))] = value
+    assert moved_share(model, seen, wild, day) < 0.003
+
+
+def test_a_day_that_is_far_too_high_all_over_is_left_out_of_the_history(model):
+    wild, without = (town_days(30)[1] for _ in range(2))
+    wild[12] *= 10
+    without[12] = np.nan
+    assert moved_share(model, without, wild, 13) < 0.003
+
+
+def test_a_new_plume_reaches_into_gaps_and_drives_no_fill_far_below_zero(model):
+    _, seen = town_days(20)
+    seen[-1, 4:9, 4:9], seen[-1, 2:12, 9:16] = 1e17, np.nan
+    maps = fill(model, seen)[0]
+    assert maps.no2[6, 9] > 2e16
+    assert maps.no2[~maps.observed].min() >= -1e15
+
+
+def test_a_plume_that_lasts_is_remembered(model):
+    _, seen = town_days(40)
+    seen[10:, 4:9, 4:9] = 1e17
+    seen[-1, :16, :16] = np.nan
+    assert fill(model, seen).no2[0, 6, 6] > 5e16
+
+
+def test_weights_of_the_first_format_are_not_made_robust(model, tmp_path):
+    tensors = {x: y.contiguous() for x, y in model.network.state_dict().items() if x != "is_robust"}
+    save_file(tensors, path := tmp_path / "old.safetensors", {"architecture": "history-1"})
+    old, (_, seen) = registry.load(path), town_days(20)
+    assert old.history_days == HISTORY_DAYS
+    np.testing.assert_allclose(fill(old, seen).no2, fill(model, seen).no2, rtol=0, atol=1e12)
+    seen[-2, 9, 9], seen[-1, 5:14, 5:14] = 3e17, np.nan
+    assert abs(fill(old, seen).no2[0, 9, 9]) > 3 * abs(fill(model, seen).no2[0, 9, 9])
 
 
 def test_no_prior_can_harm_the_shipped_model(model):

@@ -5,8 +5,9 @@ from pipeline.core.errors import BadInputError, HomeError
 from pipeline.day import Executor
 from pipeline.home.zone_file import read_zone_file
 from pipeline.publish import zones
+from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.sync import open_stores, synchronise
-from tests.support.files import DAY, day
+from tests.support.files import DAY, day, zone_file
 from tests.support.publishing import put, varied
 from tests.support.service import rows
 
@@ -76,3 +77,19 @@ def test_a_lost_file_is_written_again_from_the_database(stores):
         put(again, DAY, varied())
     assert_current(stores.home, 2)
     assert read_zone_file(stores.home).keys() == ZONES.keys()
+
+
+def test_one_polygon_is_one_zone_in_every_format(stores, tmp_path):
+    shape = shapely.Point(-7, 32).buffer(0.7, 3)
+    for name, crs in (("a.geojson", 4326), ("a.shp", 4326), ("a.gpkg", 26191)):
+        path = zone_file(tmp_path / name, {"a": shape}, f"EPSG:{crs}")
+        add(stores, read_zones(path, ZoneOptions()))
+    add(stores, {"a": shapely.MultiPolygon([shape.reverse()]).wkb})
+    with pytest.raises(BadInputError, match="another shape"):
+        add(stores, {"a": shape.buffer(0.001).wkb})
+
+
+def test_a_zone_that_could_run_either_way_round_the_earth_is_refused(stores):
+    with pytest.raises(BadInputError, match="an edge of 'Wide'"):
+        add(stores, ZONES | {"Wide": shapely.box(-100, 30, 100, 33).wkb})
+    assert add(stores, ZONES | {"Fiji": shapely.box(177, 30, -178, 33).wkb}) == ["Fiji"]

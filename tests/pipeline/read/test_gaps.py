@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
-from hypothesis import given
-from hypothesis import strategies as st
 
 from pipeline.core.errors import BadInputError
 from pipeline.read.gaps import meaning_of_zeros
@@ -81,10 +79,20 @@ def test_real_zeros_are_measurements_and_real_clouds_written_as_zeros_are_not(sh
     }
 
 
-@given(marker=st.sampled_from([-1, -3.3e16, 1e20, -7.7e25]), dtype=st.sampled_from(["f4", "f8"]))
-def test_the_advice_of_a_refusal_gives_the_right_map(tmp_path_factory, marker, dtype):
-    path = tmp_path_factory.mktemp("marker") / "20250601.tif"
-    geotiff(path, np.nan_to_num(field().astype(dtype), nan=marker), tags=TAGS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("marker", [-1, 255, 9999, 65535, -32768, 1e20, -7.7e25])
+def test_undeclared_markers_are_gaps(tmp_path, marker, dtype):
+    for share in (0.01, 0.4, 0.9):
+        no2 = field(gaps=share)
+        stored = np.nan_to_num(no2.astype(dtype), nan=marker)
+        path = geotiff(tmp_path / "20250601.tif", stored, tags=TAGS)
+        np.testing.assert_array_equal(read_gridded(path).no2, no2)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_advice_of_a_refusal_gives_the_right_map(tmp_path, dtype):
+    path = tmp_path / "20250601.tif"
+    geotiff(path, np.nan_to_num(field().astype(dtype), nan=-3.3e16), tags=TAGS)
     with pytest.raises(BadInputError, match="pass --nodata") as caught:
         read_gridded(path)
     advised = str(caught.value).split()[-1]

@@ -1,3 +1,6 @@
+import shutil
+
+import h5py
 import numpy as np
 import pytest
 
@@ -57,3 +60,14 @@ def test_a_cloudy_granule_is_no_failure(granule, tmp_path):
     states = {each.topic: each.state for each in found}
     assert (states["values"], states["time"]) == ("note", "note")
     assert "FAIL" not in states.values()
+
+
+def test_the_real_twilight_granule_has_a_sound_geometry(shared, tmp_path):
+    """It has ozone and SO2 but no NO2, so one of its fit windows is renamed and given a column."""
+    real = next((shared / "gome2/real").glob("*.HDF5"))
+    with h5py.File(path := shutil.copyfile(real, tmp_path / real.name), "r+") as file:
+        file["META_DATA"].attrs["ProductFormatVersion"] = np.array(["2.0"], "S")
+        file["META_DATA/MainSpecies"][0] = b"NO2"
+        file["TOTAL_COLUMNS/NO2Tropo"] = np.linspace(1e15, 2e15, len(file["GEOLOCATION/Time"]))
+    found = {each.topic: each.state for each in examine(path, Screening())}
+    assert [found[x] for x in ("corners", "footprints", "back scan")] == ["ok", "ok", "note"]

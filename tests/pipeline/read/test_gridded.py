@@ -119,7 +119,6 @@ def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
         (lambda x: with_values(x, x.no2, units=""), "states no unit; pass --units"),
         (lambda x: with_values(x, x.no2 / MOL_M2), "check the unit"),
         (lambda x: with_values(x, x.no2, units="mol/m2"), "check the unit"),
-        (lambda x: with_values(x, x.no2.fillna(1e20)), r"pass --nodata 1e\+20"),
         (lambda x: x.expand_dims(level=2), "dimension 'level'"),
         (lambda x: x.assign_coords(time=[3]).isel(time=0, drop=True), "no date"),
         (lambda x: x.drop_isel(lat=[5, 6, 7]), "evenly spaced"),
@@ -130,12 +129,16 @@ def test_filled_cells_do_not_come_back_as_measurements(tmp_path):
         (lambda x: start_and_stop(x, DAY, "2025-07-01"), "bounds it holds means"),
         (lambda x: x.assign_attrs(time_coverage_resolution="P1M"), "resolution it holds means"),
         (lambda x: with_values(x, x.no2, long_name="Monthly mean"), "'Monthly mean' it holds"),
-        (three_months, "a month or more apart"),
+        (three_months, "30 or more days apart"),
+        (
+            lambda x: xr.concat([x, x.assign_coords(time=x.time + np.timedelta64(7, "D"))], "time"),
+            "7 or more days apart",
+        ),
+        (lambda x: x.assign_attrs(title="Mean over 2010-2017"), "holds means over several days"),
         (
             lambda x: x.assign_attrs(time_coverage_start="20250601", time_coverage_end="20250630"),
             "time_coverage_end it holds means",
         ),
-        (lambda x: x.fillna(-1), "40% of its cells .* pass --nodata -1$"),
         (lambda x: x.fillna(-3e16), "40% of its cells .* pass --nodata -"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.core import units
 from pipeline.core.errors import BadInputError
-from pipeline.read import labels
+from pipeline.read import dating, labels
 from pipeline.read.instruments import settle_name
 
 
@@ -26,7 +26,7 @@ def test_units_as_files_spell_them(factor, spellings):
         assert units.factor(spelling) == pytest.approx(factor), spelling
 
 
-@pytest.mark.parametrize("unit", ["ppb", "ug/m3", "kg m-2", "1", "", "mol m-3", "%"])
+@pytest.mark.parametrize("unit", ["ppb", "ug/m3", "kg m-3", "1", "", "mol m-3", "%"])
 def test_other_quantities_are_not_columns(unit):
     assert units.factor(unit) is None
 
@@ -56,7 +56,7 @@ def test_the_option_settles_a_missing_unit_and_may_not_contradict_one():
     ],
 )
 def test_dates_in_names(name):
-    assert labels.day_from_name(name) == date(2021, 3, 4)
+    assert dating.day_from_name(name).date() == date(2021, 3, 4)
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_dates_in_names(name):
     ["no2.tif", "04-03-2021.tif", "2021-02-30.tif", "mean_20210301_20210331.tif", "202103.tif"],
 )
 def test_names_with_no_clear_day_are_refused(name):
-    with pytest.raises(BadInputError, match="YYYY-MM-DD"):
-        labels.day_from_name(name)
+    with pytest.raises(BadInputError, match="mean over several days"):
+        dating.day_from_name(name)
 
 
 def test_gome2_is_one_instrument_on_every_metop():

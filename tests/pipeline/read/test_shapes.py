@@ -124,3 +124,31 @@ def test_a_cut_file_is_refused(tmp_path, name, share):
     path.write_bytes(content[: int(share * len(content))])
     with pytest.raises(BadInputError):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x: x.pop("type"), "only 1 of its 2 features"),
+        (lambda x: x.update(type="feature "), "only 1 of its 2 features"),
+        (
+            lambda x: x["geometry"]["coordinates"].append([[-8, 31.2], ["a", 1], [-8, 31.3]]),
+            "feature 2",
+        ),
+        (
+            lambda x: x.update(
+                geometry={
+                    "type": "MultiPolygon",
+                    "coordinates": [x["geometry"]["coordinates"], [[1, 2]]],
+                }
+            ),
+            "feature 2",
+        ),
+    ],
+)
+def test_nothing_that_gdal_skips_is_dropped(tmp_path, spoil, message):
+    content = json.loads(write(path := tmp_path / "a.geojson").read_text())
+    spoil(content["features"][1])
+    path.write_text(json.dumps(content))
+    with pytest.raises(BadInputError, match=message):
+        read(path)

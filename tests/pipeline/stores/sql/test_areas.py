@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pyproj import Geod, Transformer
 from sqlalchemy import text
+from sqlalchemy.exc import DBAPIError
 
 from models.interface import Maps
 from pipeline.core.errors import ServerError
@@ -150,3 +151,39 @@ def test_missing_days_and_missing_sigma_stay_visible(stores, area):
     assert missing == (day(1), None, None, None, 1, None)
     assert (last[1], last[2]) == (first[1], None)
     assert first[2] > 0
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        "POLYGON((178 30, -179 30, -179 33, 178 33, 178 30), (-179.5 31, 179 31, 179 32, -179.5 32, -179.5 31))",
+        "POLYGON((-179 30, -179 33, -180 33, 180 33, 178 33, 178 30, 180 30, -180 30, -179 30), (179 31, 179 32, -179.5 32, -179.5 31, 179 31))",
+    ],
+)
+def test_a_shape_that_wraps_at_180_is_taken_the_short_way(new_home, area, wrapped):
+    grid = Grid(**SMALL.model_dump() | {"west": 175})
+    with open_stores(new_home(grid).path) as stores:
+        put(stores, DAY, MAPS)
+        expected = shapely.box(178, 30, 181, 33) - shapely.box(179, 31, 180.5, 32)
+        found = in_area(stores, wrapped)
+    assert found.no2 == pytest.approx(exact_mean(MAPS.no2, expected, grid), rel=1e-4)
+    assert found.share_on_grid == 1
+    with pytest.raises(DBAPIError, match="off the grid"):
+        area(wrapped)
+
+
+def test_a_shape_that_wraps_at_360_and_one_that_is_unclear(area):
+    assert area(shapely.box(353, 30, 2, 33))[:3] == area(shapely.box(-7, 30, 2, 33))[:3]
+    with pytest.raises(DBAPIError, match="either way round"):
+        area(shapely.box(-100, 30, 100, 33))
+
+
+@pytest.mark.parametrize("srid", [4326, 26191])
+def test_curved_shapes(stores, area, srid):
+    x, y, r = (-7, 32, 1) if srid == 4326 else (300_000, 200_000, 90_000)
+    circle = f"CURVEPOLYGON(CIRCULARSTRING({x - r} {y}, {x + r} {y}, {x - r} {y}))"
+    expected = area(f"SRID={srid};{shapely.Point(x, y).buffer(r, 200)}").no2
+    for curved in (circle, f"MULTISURFACE({circle})"):
+        assert area(f"SRID={srid};{curved}").no2 == pytest.approx(expected, rel=1e-4)
+    square = "((-8 31, -6 31, -6 33, -8 33, -8 31))"
+    assert area(f"MULTISURFACE({square})") == area(f"POLYGON{square}")

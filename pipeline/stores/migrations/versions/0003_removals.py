@@ -1,0 +1,13 @@
+"""Removed inputs, curved and wrapping shapes, and limits on the read-only role."""
+
+from pathlib import Path
+
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    script = Path(__file__).with_suffix(".sql").read_text("utf-8")
+    op.get_bind().exec_driver_sql(script, execution_options={"no_parameters": True})
