@@ -76,11 +76,11 @@ def home_flow[**Arguments](
     return decorate
 
 
-def run_flow(function: Flow[..., str], home: Home, *arguments: object) -> str:
+def run_flow(function: Flow[..., str], home: Home, *arguments: object, **options: object) -> str:
     """Runs a flow in this process. A scheduled run finds its home in `NO2FILL_HOME` instead."""
     try:
         with _home_path.set(home.path), tags(home_tag(home)):
-            return function(*arguments)
+            return function(*arguments, **options)
     except httpx.TransportError as error:
         raise ServerError(
             f"Prefect stopped answering ({type(error).__name__}). Nothing is lost; run the command "

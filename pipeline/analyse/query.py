@@ -62,7 +62,10 @@ def _start(cursor: Any, query: str) -> bool:
     statements = [each for each in FilterStack().run(query) if each.token_first(skip_cm=True)]
     earlier, last = "".join(map(str, statements[:-1])), "".join(map(str, statements[-1:]))
     try:
-        cursor.execute(f"{earlier}\ndeclare {_CURSOR} no scroll cursor for {last}")
+        # Run alone, these fail if the split fell inside a string.
+        if earlier:
+            cursor.execute(earlier)
+        cursor.execute(f"declare {_CURSOR} no scroll cursor for {last}")
     # SHOW and EXPLAIN can have no cursor. A mistake fails again, and quotes only the user's text.
     except psycopg2.ProgrammingError, psycopg2.NotSupportedError, psycopg2.DataError:
         cursor.connection.rollback()

@@ -41,6 +41,7 @@ SERVICE = "serve"
 _COMMAND = "command-"
 # A shell starts background jobs with SIGINT ignored, and Prefect takes SIGTERM for itself.
 _STOP_REQUEST = signal.SIGUSR1
+_GRACE_SECONDS = 3
 _STOPPED = "ended by `no2fill stop`. Nothing is lost; run the command again to finish it"
 
 
@@ -128,22 +129,30 @@ class Server:
 @contextmanager
 def as_command(home: Home) -> Iterator[None]:
     """Lets `stop_commands` end this process, which would otherwise wait long for its servers."""
-    command, requests = Server(home, f"{_COMMAND}{os.getpid()}"), []
+
+    def end() -> None:
+        print(f"no2fill: {_STOPPED}", file=sys.stderr, flush=True)
+        # Prefect's exit handlers would wait for the server that is about to stop.
+        os._exit(1)
 
     def interrupt(*_: object) -> None:
-        requests.append(True)
+        # The interrupt lets Prefect close the run, but a library may swallow it.
+        if not deadline.is_alive():
+            deadline.start()
         raise KeyboardInterrupt
 
+    command, deadline = (
+        Server(home, f"{_COMMAND}{os.getpid()}"),
+        threading.Timer(_GRACE_SECONDS, end),
+    )
     before = signal.signal(_STOP_REQUEST, interrupt)
     try:
         with command.as_this_process():
             try:
                 yield
             finally:
-                if requests:
-                    print(f"no2fill: {_STOPPED}", file=sys.stderr, flush=True)
-                    # Prefect's exit handlers would wait for the server that is about to stop.
-                    os._exit(1)
+                if deadline.is_alive():
+                    end()
     finally:
         command.forget()
         signal.signal(_STOP_REQUEST, before)

@@ -30,7 +30,9 @@ OPTIONS = Options(units="molecules/cm2", instrument="OMI")
 def take(tmp_path, monkeypatch):
     def reasons(*paths, kind=Acceptor):
         monkeypatch.setattr(accept, "Acceptor", kind)
-        outcomes = accept.accept_files(Home.open(tmp_path / "home", SMALL), paths, OPTIONS, print)
+        outcomes = accept.accept_files(
+            Home.open(tmp_path / "home", SMALL), accept.NewFiles(paths, OPTIONS, []), print
+        )
         return [each.reason or "kept" for of_path in outcomes for each in of_path]
 
     return reasons

@@ -10,6 +10,8 @@ import pytest
 import s3fs
 
 from flows import cluster, maps
+from flows.connect import Many
+from flows.run import run_flow
 from pipeline.core import days
 from pipeline.core.errors import ServerError
 from pipeline.home.folder import Home
@@ -87,7 +89,7 @@ def test_days_stay_queued_while_the_cluster_is_down(home, tmp_path, monkeypatch)
     monkeypatch.setenv("NO2FILL_DASK_URL", "tcp://127.0.0.1:9")
     paths = [netcdf(tmp_path / f"{n}.nc", [field(n)], day(n)) for n in (0, 40)]
     with pytest.raises(ServerError, match="Dask cluster at dask_url cannot be used"):
-        maps.ingest(home.path, maps.Files.under(paths), Options())
+        run_flow(maps.ingest, home, Many.of(paths), Options())
     assert rows(home, "select count(*) from no2.pending") == [(2,)]
 
 

@@ -96,8 +96,8 @@ def test_an_operators_choice_during_the_run_is_not_overruled(
 def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp_path, monkeypatch):
     home = new_home(settings="learning_steps = 1")
     assert "needs 42 measured days, and the home has 0" in run_flow(weekly_learning, home)
-    assert "the home has 41" in weekly_learning(stocked(home, tmp_path, 41).path)
-    assert "is refused" in weekly_learning(stocked(home, tmp_path).path)
+    assert "the home has 41" in run_flow(weekly_learning, stocked(home, tmp_path, 41))
+    assert "is refused" in run_flow(weekly_learning, stocked(home, tmp_path))
     assert "The model stays: a candidate was judged" in run_flow(weekly_learning, home)
     next_week = days.now() + timedelta(days=7)
     monkeypatch.setattr(days, "now", lambda: next_week)

@@ -122,7 +122,7 @@ def test_a_mosaic_that_is_mostly_cloud_is_not_installed(home):
     assert home.record.prior is None
 
 
-def test_the_licence_that_is_missing_keeps_name(home, stand_in):
+def test_the_licence_that_is_missing_is_named(home, stand_in):
     stand_in.fail(f"{CLOUD_MASKS}/products", lambda _: Reply.json({}, 403))
     with pytest.raises(AccountError, match=f"licence for {CLOUD_MASKS}"):
         run_flow(build_prior, home)

@@ -280,7 +280,7 @@ def test_a_lost_copy_is_named_and_ingesting_it_again_mends_it(home, tmp_path):
     next(home.path.glob("inputs/*/*/0.nc")).unlink()
     with pytest.raises(HomeError, match="0.nc is unusable"):
         ingest(home, second)
-    assert "1 day(s) revised" in ingest(home, first)
+    assert "1 day(s) revised" in ingest(home, first, second)
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,8 @@ def test_impossible_values_are_screened_out_and_counted(new_home, tmp_path):
         return np.where(abs(values) > 3e16, np.sign(values) * 1e18, values)
 
     granule = edited(granules(tmp_path / "in")[1], tmp_path / "b.h5", NO2Tropo=spoil)
-    assert "impossible value(s)" in ingest(home := new_home(), granule)
+    home = new_home()
+    assert "impossible value(s)" in ingest(home, granule)
     assert np.nanmax(abs(measured(home))) <= 3e16
     command(home.path, "export", DAY, tmp_path / "b.tif")
     with rasterio.open(tmp_path / "b.tif") as raster:

@@ -78,7 +78,7 @@ def test_an_input_can_be_removed_and_restored(home, tmp_path):
     assert ("removed correction.nc",) in rows(home, "select cause from no2.revisions")
     assert problems(home) == []
     count = len(rows(home, "table no2.revisions"))
-    ingest(home, copy)
+    ingest(home, Path(copy))
     logged = {when for (when,) in rows(home, f"select day from no2.revisions where id > {count}")}
     unlogged = before.keys() - logged
     assert logged

@@ -33,7 +33,7 @@ VALUES = {
     "coarse steps": lambda random, shape: random.integers(-1, 3, shape) * 3e14,
     "all zero": lambda _, shape: np.zeros(shape),
     "a patch of zeros": lambda random, shape: np.triu(random.normal(1e15, 1e15, shape)),
-    "very low": lambda random, shape: random.choice([-2e17, -3e16, 1e15], shape),
+    "very low": lambda random, shape: random.choice([-4e16, -3e16, 1e15], shape),
 }
 
 

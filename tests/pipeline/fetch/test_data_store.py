@@ -115,7 +115,7 @@ def test_a_refusal_names_its_likely_causes(stand_in, store, product, tmp_path, c
     assert len(stand_in.downloads) == (1 if error is AccountError else 2)
 
 
-def test_a_closed_port_keeps_name_as_a_failed_connection(tmp_path):
+def test_a_closed_port_is_named_as_a_failed_connection(tmp_path):
     with (
         open_store(tmp_path, eumetsat_key="k", eumetsat_secret="s", eumetsat_attempts=1) as store,
         pytest.raises(UnavailableError, match="connection to the Data Store failed"),

@@ -56,14 +56,14 @@ def test_the_template_holds_the_defaults(tmp_path):
         ('_env_file = "hunter2"', "_env_file"),
     ],
 )
-def test_a_bad_setting_keeps_name_and_its_value_is_not(tmp_path, content, message):
+def test_a_bad_setting_is_named_and_its_value_is_not(tmp_path, content, message):
     (tmp_path / "no2fill.toml").write_text(content)
     with pytest.raises(SettingsError, match=message) as caught:
         load_settings(tmp_path)
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_misspelt_variable_keeps_name(tmp_path, monkeypatch):
+def test_a_misspelt_variable_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_DATABSE_URL", "postgresql://x")
     with pytest.raises(SettingsError, match="is NO2FILL_DATABASE_URL meant"):
         load_settings(tmp_path)

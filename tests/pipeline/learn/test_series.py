@@ -3,7 +3,7 @@ import pytest
 import zarr
 
 from models.interface import Maps, Measurements
-from pipeline.core.errors import HomeError, NamedInputError
+from pipeline.core.errors import BadInputError, HomeError, NamedInputError
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
 from pipeline.learn.series import of_file, of_home
@@ -38,13 +38,13 @@ def test_netcdf_and_both_zarr_formats_give_the_same_days(tmp_path, form):
 def test_a_chunk_of_many_days_is_read_once(tmp_path, monkeypatch):
     data = dataset([field(x) for x in range(40)])
     data.to_zarr(tmp_path / "a", consolidated=False, encoding={"no2": {"chunks": (40, 70, 90)}})
-    keys, get = [], zarr.storage.LocalStore.get
+    keys, get = [], zarr.storage.LocalStore.get_sync
 
     def counted(store, key, *arguments, **options):
         keys.append(key)
         return get(store, key, *arguments, **options)
 
-    monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
+    monkeypatch.setattr(zarr.storage.LocalStore, "get_sync", counted)
     with of_file(tmp_path / "a", Options()) as source:
         assert len([*source.measured()]) == 40
     assert keys.count("no2/c/0/0/0") == 1
@@ -64,12 +64,12 @@ def test_a_homes_days_are_its_measurements_and_never_its_fills(tmp_path):
         check(source)
 
 
-def test_no_home_and_a_plain_folder_are_refused(tmp_path):
+def test_no_home_and_an_empty_folder_are_refused(tmp_path):
     with pytest.raises(HomeError, match="no measurements yet"):
         of_home(tmp_path / "home")
     assert not (tmp_path / "home").exists()
     with (
-        pytest.raises(NamedInputError, match="not a Zarr store"),
+        pytest.raises(BadInputError, match="holds no .hdf5"),
         of_file(tmp_path, Options()),
     ):
         pass

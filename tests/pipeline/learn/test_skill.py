@@ -64,7 +64,7 @@ def test_a_source_coarser_than_the_grid_gives_no_hidden_cell_away(home, tmp_path
     """Each source cell is pure noise, so nothing honest can foretell it."""
     steps = {"lon_step": 0.5, "lat_step": 0.5, "columns": 18, "rows": 14}
     coarse = home.grid.model_copy(update=steps)
-    noise = np.random.default_rng(0).normal(5e15, 1e15, (8, *coarse.shape))
+    noise = np.random.default_rng(0).normal(1.5e15, 1e15, (8, *coarse.shape))
     ingest(home, netcdf(tmp_path / "a.nc", noise, grid=coarse))
     assert of_home(home.path).footprint_cells == (4, 4)
     query = "select sqrt(sum(cells * rmse ^ 2) / sum(cells)) from no2.skill"

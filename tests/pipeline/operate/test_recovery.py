@@ -98,7 +98,7 @@ def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
 @pytest.mark.parametrize(
     "pattern", ["inputs/*/*/*.HDF5", "models/paper*", "priors/*", "zones.json"]
 )
-def test_what_cannot_be_remade_keeps_name(home, pattern):
+def test_what_cannot_be_remade_is_named(home, pattern):
     before, path = maps_of(home), next(home.path.glob(pattern))
     path.write_bytes(path.read_bytes()[: -min(900, path.stat().st_size // 2)])
     (problem,) = problems(home)

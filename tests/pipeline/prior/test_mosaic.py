@@ -29,7 +29,7 @@ def test_only_clear_pixels_are_averaged_and_the_rest_are_counted(tmp_path):
     assert made.picture[[0, 3], 0].tolist() == [[157, 255, 0, 0], [255, 255, 0, 255]]
 
 
-def test_a_damaged_crop_keeps_name(tmp_path):
+def test_a_damaged_crop_is_named(tmp_path):
     paths = crops(tmp_path, [0.5])
     paths[NOON].write_bytes(paths[NOON].read_bytes()[:99])
     with pytest.raises(HomeError, match="0.npz is damaged"):

@@ -51,7 +51,7 @@ def a_day_later(time):
         ("errors", {"NO2Tropo_Error": lambda x: np.full_like(x, 40)}),
     ],
 )
-def test_each_broken_assumption_keeps_name(granule, tmp_path, topic, changes):
+def test_each_broken_assumption_is_named(granule, tmp_path, topic, changes):
     assert failed(edited(granule, tmp_path / granule.name, **changes)) == [topic]
 
 
@@ -68,6 +68,7 @@ def test_the_real_twilight_granule_has_a_sound_geometry(shared, tmp_path):
     with h5py.File(path := shutil.copyfile(real, tmp_path / real.name), "r+") as file:
         file["META_DATA"].attrs["ProductFormatVersion"] = np.array(["2.0"], "S")
         file["META_DATA/MainSpecies"][0] = b"NO2"
+        file["CLOUD_PROPERTIES/CloudFraction"] = file["DETAILED_RESULTS/CloudFraction"]
         file["TOTAL_COLUMNS/NO2Tropo"] = np.linspace(1e15, 2e15, len(file["GEOLOCATION/Time"]))
     found = {each.topic: each.state for each in examine(path, Screening())}
     assert [found[x] for x in ("corners", "footprints", "back scan")] == ["ok", "ok", "note"]

@@ -112,7 +112,7 @@ def test_what_is_ambiguous_names_its_option(tmp_path):
         ({"a": BOX, None: BOX}, "feature 2 has no name"),
     ],
 )
-def test_a_bad_feature_keeps_name(tmp_path, zones, problem):
+def test_a_bad_feature_is_named(tmp_path, zones, problem):
     with pytest.raises(BadInputError, match=problem):
         read(write(tmp_path / "a.geojson", zones))
 
