@@ -89,7 +89,7 @@ class Corrector(nn.Module):
         self.to(memory_format=torch.channels_last)
         # Weights of `history-1` lack this switch. With it off, they give the maps that they gave.
         self.is_robust = nn.Buffer(torch.tensor(True))
-        self.register_load_state_dict_pre_hook(_migrate)
+        self.register_load_state_dict_pre_hook(_migrate)  # type: ignore[no-untyped-call]
 
     def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
         """Returns the value and its sigma, in the unit of the features."""

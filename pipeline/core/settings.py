@@ -52,7 +52,7 @@ class Settings(BaseSettings, Screening):
     seviri_delay_hours: float = Field(default=3, ge=0, le=8760)
     stale_days: float = Field(default=1, ge=0)
     satellites: Annotated[tuple[str, ...] | None, NoDecode, _FROM_TEXT] = None
-    least_free_gb: float = Field(default=2, ge=0, le=10**6)
+    least_free_gb: float = Field(default=2, ge=0, allow_inf_nan=False)
     alert_block: str | None = Field(default=None, pattern=r"^[-a-z0-9]+/[-a-z0-9]+$")
     keep_runs_days: float = Field(default=30, gt=0, le=36500)
     sql_timeout_seconds: float = Field(default=120, ge=0.1, le=86400)

@@ -102,7 +102,7 @@ def test_the_weekly_flow_waits_for_enough_days_and_then_for_a_week(new_home, tmp
     next_week = days.now() + timedelta(days=7)
     monkeypatch.setattr(days, "now", lambda: next_week)
     assert f"no day has been measured since {day(43)}" in run_flow(weekly_learning, home)
-    weekly_learning(stocked(home, tmp_path, 45).path)
+    run_flow(weekly_learning, stocked(home, tmp_path, 45))
     assert len(read_verdicts(home)) == 2
 
 

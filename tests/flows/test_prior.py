@@ -132,7 +132,7 @@ def test_what_cannot_work_is_refused_before_any_request(home, new_home, stand_in
     with pytest.raises(No2fillError, match="11 scenes cannot be had"):
         run_flow(build_prior, home, scenes=11)
     with pytest.raises(HomeError, match="does not see this grid"):
-        build_prior(new_home(SMALL.model_copy(update={"west": 100})).path)
+        run_flow(build_prior, new_home(SMALL.model_copy(update={"west": 100})))
     assert not stand_in.requests
 
 
