@@ -150,8 +150,10 @@ def _has_schedule_off(deployment: DeploymentResponse) -> bool:
 
 def _note_pauses(home: Home, pool: str | None) -> None:
     """The UI can pause a deployment, its schedule or its pool. This logs each change of that."""
-    with get_client(sync_client=True) as client:
-        is_pool_paused = pool and client.read_work_pool(pool).is_paused
+    is_pool_paused = False
+    if pool:
+        with get_client(sync_client=True) as client:
+            is_pool_paused = client.read_work_pool(pool).is_paused
     before, paused = (
         paused_flows(home),
         sorted(

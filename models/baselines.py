@@ -26,9 +26,9 @@ class Barnes:
         return rgb[:0]
 
     def estimate(self, days: Measurements, _: Floats | None, /) -> tuple[Floats, Floats]:
-        lead = self.history_days
+        lead, first, no2 = self.history_days, days.empty_first_days, days.no2
         value = np.stack(
-            [self._day(days.no2[x - lead : x], days.no2[x]) for x in range(lead, len(days.no2))]
+            [self._day(no2[max(x - lead, first) : x], no2[x]) for x in range(lead, len(no2))]
         )
         return value, np.full_like(value, np.nan)
 

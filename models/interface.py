@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -39,6 +40,11 @@ class Measurements:
             np.stack([day.sigma for day in days]),
             np.stack([day.weight for day in days]),
         )
+
+    @property
+    def empty_first_days(self) -> int:
+        """Counts the days before the first measurement, which a model can save time by skipping."""
+        return sum(1 for _ in takewhile(lambda day: np.isnan(day).all(), self.no2))
 
     def __getitem__(self, index: int | slice) -> Self:
         return type(self)(self.no2[index], self.sigma[index], self.weight[index])

@@ -136,7 +136,7 @@ class HistoryModel:
         everywhere = list(damaged_windows(np.ones(days.no2.shape[1:], bool), _MARGIN_CELLS))
         with exact_inference():
             prior = None if reduced_prior is None else as_tensor(reduced_prior, self.device)[None]
-            for batch, features in self._features(days.no2):
+            for batch, features in self._features(days):
                 for window in everywhere:
                     box = window.with_margin
                     seen = features.within(box), None if prior is None else prior[..., *box]
@@ -146,20 +146,19 @@ class HistoryModel:
             results[0].clip(min=_LOWEST_FILL_MOLECULES_CM2, out=results[0])
         return results[0], results[1]
 
-    def _features(self, no2: Floats) -> Iterator[tuple[slice, Features]]:
+    def _features(self, days: Measurements) -> Iterator[tuple[slice, Features]]:
         """Computes features on whole maps, since a cell far from any measurement uses the mean."""
-        maps = as_tensor(no2, self.device) / UNIT_MOLECULES_CM2
-        own, trust, own_trust = maps[self.history_days :], None, None
-        if self.is_robust:
-            trust, own_trust = outliers.weigh(maps, len(own))
-            maps = maps[outliers.COMPARED_DAYS :]
-        numbers = torch.arange(len(maps), device=self.device)
-        past = Past.of(maps, numbers[HISTORY_DAYS:, None] - numbers, trust)
+        compared_days = self.history_days - HISTORY_DAYS
+        skipped = min(max(days.empty_first_days - compared_days, 0), HISTORY_DAYS)
+        maps = as_tensor(days.no2[skipped:], self.device) / UNIT_MOLECULES_CM2
+        own = maps[self.history_days - skipped :]
+        weights = outliers.weigh(maps, len(own)) if self.is_robust else None
+        numbers = torch.arange(len(maps) - compared_days, device=self.device)
+        ages = numbers[-len(own) :, None] - numbers
+        past = Past.of(maps[compared_days:], ages, weights[0] if weights else None)
         size = max(_BATCH_CELLS[self.device.type] // own[0].numel(), 1)
         for batch in (slice(start, start + size) for start in range(0, len(own), size)):
             yield (
                 batch,
-                Features.of(
-                    own[batch], past[batch], None if own_trust is None else own_trust[batch]
-                ),
+                Features.of(own[batch], past[batch], weights[1][batch] if weights else None),
             )

@@ -4,6 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from http import HTTPStatus
 from pathlib import Path
 
@@ -86,6 +87,7 @@ def _both(first: SecretStr | None, second: SecretStr | None, names: str) -> tupl
     return None
 
 
+@lru_cache
 def _tokens_file(home: Home, url: str, credentials: Creds) -> Path:
     """Each login has its own file, so that an old token cannot hide a mistyped password."""
     login = repr((url, *credentials)).encode()

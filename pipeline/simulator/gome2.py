@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from io import BytesIO
 from typing import Any
 
@@ -72,7 +73,7 @@ class Overpass:
         return self._locate(seconds, (0.5 - swath) * _SWATH_KM, (along - 0.5) * _PIXEL_LENGTH_KM)
 
     def reaches(self, west: float, south: float, east: float, north: float) -> bool:
-        lon, lat = self.ground(0.5, 0.5)
+        lon, lat = _centres(self)
         return bool(((lon >= west) & (lon <= east) & (lat >= south) & (lat <= north)).any())
 
     @property
@@ -95,6 +96,12 @@ class Overpass:
         return (lon + 180) % 360 - 180, np.degrees(np.arcsin(z))
 
 
+# Each search of the stand-in asks about the same overpasses again.
+@lru_cache(maxsize=4096)
+def _centres(overpass: Overpass) -> tuple[Doubles, Doubles]:
+    return overpass.ground(0.5, 0.5)
+
+
 def overpasses(grid: Grid, start: datetime, end: datetime) -> Iterator[Overpass]:
     """Yields the daylight overpasses of the grid that overlap that time, oldest first."""
     middle = (grid.west + grid.east) / 2
@@ -115,6 +122,7 @@ def file_name(overpass: Overpass) -> str:
     )
 
 
+@lru_cache(maxsize=256)
 def simulate(overpass: Overpass, format_version: int = 3) -> bytes:
     """The same overpass always gives the same bytes."""
     content = BytesIO()

@@ -43,6 +43,7 @@ def engine_for(url: URL) -> Engine:
         url.set(drivername="postgresql+psycopg2"),
         connect_args={"connect_timeout": _CONNECT_SECONDS, "client_encoding": "utf8"},
         hide_parameters=True,
+        use_native_hstore=False,
         pool_pre_ping=True,
     )
 

@@ -97,6 +97,8 @@ def _migrated_template(host):
     with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
         # No test cuts the power, so the server need not wait for the disk.
         connection.execute(text("alter system set fsync = off"))
+        connection.execute(text("alter system set full_page_writes = off"))
+        connection.execute(text("alter system set autovacuum = off"))
         connection.execute(text("select pg_reload_conf()"))
     with engine.begin() as connection:
         migrate(connection)

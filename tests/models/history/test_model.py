@@ -61,6 +61,15 @@ def test_a_map_depends_on_no_later_day_no_batch_and_nothing_before_its_window(mo
         np.testing.assert_allclose(alone.sigma[0], together.sigma[index], rtol=0, atol=1e12)
 
 
+@pytest.mark.parametrize("empty_days", [3, 10, 11, 60, 99, 100])
+def test_skipping_the_empty_days_before_a_series_changes_no_map(model, monkeypatch, empty_days):
+    _, seen = town_days(model.history_days + 2 - empty_days)
+    seen[0, 9, 9] = 3e17
+    quick = fill(model, seen, 2)
+    monkeypatch.setattr(Measurements, "empty_first_days", 0)
+    np.testing.assert_allclose(quick.no2, fill(model, seen, 2).no2, rtol=0, atol=1e11)
+
+
 @settings(max_examples=10)
 @given(st.floats(-1.5, 0.3), st.integers(1, 20))
 def test_a_fill_and_its_sigma_scale_with_the_pollution(model, power, days):
