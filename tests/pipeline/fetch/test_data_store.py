@@ -15,7 +15,7 @@ from tests.support.files import DAY, SMALL, day, passes
 
 
 @pytest.fixture
-def store(stand_in, tmp_path_factory):
+def store(stand_in, lasting_workers, tmp_path_factory):
     with open_store(tmp_path_factory.mktemp("home"), eumetsat_attempts=2) as opened:
         yield opened
 
