@@ -71,14 +71,15 @@ class Service:
             time.sleep(1)
 
     def run(self, flow: str, expected: str = "COMPLETED") -> dict[str, float]:
-        deployment = self.api.get(f"deployments/name/{flow}/no2fill-{self.home.id[:8]}").json()
+        deployment = self.api.get(f"deployments/name/{flow}/{flow}-{self.home.id[:8]}").json()
         run = self.api.post(f"deployments/{deployment['id']}/create_flow_run", json={}).json()
         peak, before = 0.0, sum(self.worker.cpu_times()[2:4])
         while run["state_type"] in ("SCHEDULED", "PENDING", "RUNNING") or self._runs():
             peak = max(peak, resident_gigabytes(self._runs()))
             time.sleep(0.5)
             run = self.api.get(f"flow_runs/{run['id']}").json()
-        if run["state_type"] != expected:
+        # The watchdog is skipped while an alert stands.
+        if run["state_type"] != expected and (flow, run["state_name"]) != ("watchdog", "Skipped"):
             sys.exit(f"{flow} ended {run['state_type']}: {run['state']['message']}")
         processor_seconds = sum(self.worker.cpu_times()[2:4]) - before
         return {

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -167,7 +167,7 @@ class HistorySampler:
         chances = {}
         for name, view in self.views.items():
             share, variance = view.moments
-            nearby = ndimage.uniform_filter(variance, max(variance.shape) // 9).clip(1e-12)
+            nearby = scipy.ndimage.uniform_filter(variance, max(variance.shape) // 9).clip(1e-12)
             chances[name] = (share * nearby**self.recipe.variance_power).cumsum()
         return chances
 

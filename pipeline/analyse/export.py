@@ -1,27 +1,22 @@
 """Published maps as a cloud-optimised GeoTIFF or CF netCDF."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date, datetime
-from importlib.metadata import version
+from datetime import date
 from pathlib import Path
 
-import netCDF4
 import numpy as np
 import rasterio
 from sqlalchemy import Connection
 
 from models.interface import Maps, Measurements
+from pipeline.analyse.netcdf_output import create_netcdf, write_maps
 from pipeline.core import days
 from pipeline.core.files import replacing
-from pipeline.core.grid import CRS, Doubles
+from pipeline.core.grid import CRS
 from pipeline.home.folder import Home
 from pipeline.publish.maps import mapped_days, no_map, read_day
 from pipeline.read import instruments
 from pipeline.stores import cf
 from pipeline.stores.catalogue import applied_screening
-
-_TYPES = {"no2": "f4", "no2_sigma": "f4", "observed": "i1"}
 
 
 def export_geotiff(connection: Connection, home: Home, day: date, path: Path) -> None:
@@ -78,37 +73,3 @@ def _description(connection: Connection, home: Home, first: date, last: date) ->
     if (contents := home.record.contents) is None:
         return {}
     return instruments.describe(contents, applied_screening(connection, contents, first, last))
-
-
-@contextmanager
-def create_netcdf(
-    path: Path, times: Sequence[datetime], lats: Doubles, lons: Doubles, attributes: cf.Attributes
-) -> Iterator[netCDF4.Dataset]:
-    """`path` appears only if the block succeeds."""
-    with replacing(path) as partial, netCDF4.Dataset(partial, "w") as file:
-        file.setncatts(cf.CONVENTIONS | {key: text for key, text in attributes.items() if text})
-        file.history = f"Written by no2fill {version('no2fill')}"
-        seconds = np.array([(time - days.midnight(days.ORIGIN)).total_seconds() for time in times])
-        time_attributes = cf.TIME | {"units": f"seconds since {days.ORIGIN}"}
-        for name, values in (("time", seconds), ("lat", lats), ("lon", lons)):
-            file.createDimension(name, len(values))
-            axis = file.createVariable(name, "f8", (name,))
-            axis.setncatts(cf.AXES.get(name, time_attributes))
-            axis[:] = values
-        file.createVariable("crs", "i4").setncatts(cf.grid_mapping())
-        for name, kind in _TYPES.items():
-            file.createVariable(
-                name,
-                kind,
-                ("time", "lat", "lon"),
-                compression="zlib",
-                complevel=1,
-                chunksizes=(1, len(lats), len(lons)),
-                fill_value=np.nan if kind == "f4" else None,
-            ).setncatts(cf.VARIABLES[name])
-        yield file
-
-
-def write_maps(file: netCDF4.Dataset, steps: int | slice, maps: Maps) -> None:
-    for name, values in zip(_TYPES, (maps.no2, maps.sigma, maps.observed), strict=True):
-        file[name][steps] = values

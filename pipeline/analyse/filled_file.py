@@ -6,7 +6,7 @@ import numpy as np
 
 from models import registry
 from models.interface import OnStep
-from pipeline.analyse.export import create_netcdf, write_maps
+from pipeline.analyse.netcdf_output import create_netcdf, write_maps
 from pipeline.core import days
 from pipeline.fill.filler import Filler, SlidingReader
 from pipeline.home.inputs import Options

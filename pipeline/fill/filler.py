@@ -8,6 +8,7 @@ from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from pipeline.home import kept_models, priors
 from pipeline.home.folder import Home
 from pipeline.home.journal import ModelAndPrior
 from pipeline.home.priors import as_rgb
-from pipeline.stores.queue import Pending
+
+if TYPE_CHECKING:
+    from pipeline.stores.queue import Pending
 
 
 @dataclass

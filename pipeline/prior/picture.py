@@ -16,7 +16,6 @@ from pipeline.home.folder import Home
 from pipeline.home.priors import Picture, as_picture
 from pipeline.read.formats import Format, detect, errors_naming, refusing_damage
 from pipeline.read.geotiff import open_georeferenced
-from pipeline.stores.zarr_store import write_prior_store
 
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 # White has these values in reflectance, bytes, reflectance x 10,000, and 16 bits.
@@ -40,6 +39,9 @@ def read_picture(path: Path, grid: Grid) -> Picture:
 
 def install_prior(home: Home, picture: Picture, origin: priors.Origin) -> str:
     """Makes the picture the prior of the maps to come, and returns its name."""
+    # `fill` reads pictures too, and has no use for zarr.
+    from pipeline.stores.zarr_store import write_prior_store  # noqa: PLC0415
+
     with home.writer_lock():
         name = priors.keep(home, picture, origin)
         write_prior_store(home, name)

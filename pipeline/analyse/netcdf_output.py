@@ -1,0 +1,52 @@
+"""The CF netCDF file that `export` and `fill` both write."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+
+from models.interface import Maps
+from pipeline.core import days
+from pipeline.core.files import replacing
+from pipeline.core.grid import Doubles
+from pipeline.stores import cf
+
+_TYPES = {"no2": "f4", "no2_sigma": "f4", "observed": "i1"}
+
+
+@contextmanager
+def create_netcdf(
+    path: Path, times: Sequence[datetime], lats: Doubles, lons: Doubles, attributes: cf.Attributes
+) -> Iterator[netCDF4.Dataset]:
+    """`path` appears only if the block succeeds."""
+    with replacing(path) as partial, netCDF4.Dataset(partial, "w") as file:
+        file.setncatts(cf.CONVENTIONS | {key: text for key, text in attributes.items() if text})
+        file.history = f"Written by no2fill {version('no2fill')}"
+        seconds = np.array([(time - days.midnight(days.ORIGIN)).total_seconds() for time in times])
+        time_attributes = cf.TIME | {"units": f"seconds since {days.ORIGIN}"}
+        for name, values in (("time", seconds), ("lat", lats), ("lon", lons)):
+            file.createDimension(name, len(values))
+            axis = file.createVariable(name, "f8", (name,))
+            axis.setncatts(cf.AXES.get(name, time_attributes))
+            axis[:] = values
+        file.createVariable("crs", "i4").setncatts(cf.grid_mapping())
+        for name, kind in _TYPES.items():
+            file.createVariable(
+                name,
+                kind,
+                ("time", "lat", "lon"),
+                compression="zlib",
+                complevel=1,
+                chunksizes=(1, len(lats), len(lons)),
+                fill_value=np.nan if kind == "f4" else None,
+            ).setncatts(cf.VARIABLES[name])
+        yield file
+
+
+def write_maps(file: netCDF4.Dataset, steps: int | slice, maps: Maps) -> None:
+    for name, values in zip(_TYPES, (maps.no2, maps.sigma, maps.observed), strict=True):
+        file[name][steps] = values
