@@ -78,8 +78,8 @@ class Service:
             peak = max(peak, resident_gigabytes(self._runs()))
             time.sleep(0.5)
             run = self.api.get(f"flow_runs/{run['id']}").json()
-        # The watchdog is skipped while an alert stands.
-        if run["state_type"] != expected and (flow, run["state_name"]) != ("watchdog", "Skipped"):
+        # The watchdog ends as "Alert" while a concern stands.
+        if run["state_type"] != expected and run["state_name"] != "Alert":
             sys.exit(f"{flow} ended {run['state_type']}: {run['state']['message']}")
         processor_seconds = sum(self.worker.cpu_times()[2:4]) - before
         return {

@@ -15,9 +15,9 @@ from pipeline.core.files import is_remote
 from pipeline.day import Executor
 from pipeline.fill.filler import FilledDay, PackedFillers, SlidingReader, fill_days
 from pipeline.home.folder import Home
+from pipeline.home.journal import Pending
 from pipeline.read import instruments
 from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_days
-from pipeline.stores.queue import Pending
 
 try:
     import distributed

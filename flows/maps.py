@@ -9,13 +9,13 @@ from typing import Annotated
 
 from filelock import Timeout
 from prefect import get_run_logger
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from pydantic import Field
 
 from flows.connect import Many
 from flows.progress import stage_bars
 from flows.report import Report, attach
-from flows.run import begin_run, home_flow, name_idle_run, name_run, stage, timing
+from flows.run import begin_run, home_flow, name_idle_run, name_run, newest_map, stage, timing
 from pipeline.core import days
 from pipeline.core.errors import No2fillError, SkippedError
 from pipeline.day import Executor, Stores
@@ -28,7 +28,7 @@ from pipeline.polling import Poller, source_of
 from pipeline.read.formats import find_files
 from pipeline.sync import ingest_files, open_stores, refill_days, remove_inputs
 
-_PICK = "A UTC day. Pick it from the calendar, since Prefect turns a typed date into today."
+_PICK = "A UTC day. Pick it from the calendar, since Prefect may turn a typed date into today."
 FormDay = Annotated[date, Field(description=_PICK)]
 
 
@@ -50,7 +50,7 @@ def remove(ids: Many[str]) -> str:
     return report.summary
 
 
-@home_flow("{first} to {last}")
+@home_flow("refill {first} to {last}")
 def refill(first: date, last: date) -> str:
     """Make a period's maps again with the current model and prior."""
     report = Report()
@@ -80,11 +80,9 @@ def poll() -> str:
     return report.summary
 
 
-@home_flow("{first} to {last}")
+@home_flow("backfill {first} to {last}")
 def backfill(first: FormDay, last: FormDay) -> str:
     """Fetch a period, both days included, and name the days that could not be had."""
-    if first > last:
-        raise No2fillError(f"the first day, {first}, is after the last, {last}; swap them")
     opened, report = begin_run(), Report()
     with (
         _map_run(opened, report) as (stores, executor),
@@ -116,9 +114,10 @@ def _map_run(
     home: Home, report: Report, is_scheduled: bool = False
 ) -> Iterator[tuple[Stores, Executor]]:
     """Opens the stores, and afterwards scores and reports what was published, even on a failure."""
+    is_served = is_scheduled or deployment.id is not None
     with (
         open_stores(home.path) as stores,
-        stage_bars(shown=not is_scheduled) as on_step,
+        stage_bars(shown=not is_served) as on_step,
         timing(report.seconds),
     ):
         # A poll never uses the cluster, so that a cluster outage cannot stop the service.
@@ -131,7 +130,7 @@ def _map_run(
             elif succeeded:
                 name_idle_run(home, report.why_idle)
             else:
-                name_run(f"{flow_run.flow_name}: failed")
+                name_run(f"{flow_run.name}: failed{newest_map(home)}")
             # After a failure that published nothing, a second error would only hide the first.
             if executor.changes or succeeded:
                 _score(stores, executor)
@@ -147,8 +146,8 @@ def _map_run(
             conclude(succeeded=False)
             raise
         conclude(succeeded=True)
-    if is_scheduled and not report.is_idle:
-        # A scheduled run prints its own summary, since no command does so for it.
+    if is_served and not report.is_idle:
+        # A run under `serve` prints its own summary, since no command does so for it.
         print(f"{days.now():%F %T %Z}", *report.summary.splitlines(), flush=True)
     report.raise_if_incomplete()
 

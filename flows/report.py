@@ -54,7 +54,7 @@ class Report(InputLog):
 
     @property
     def why_idle(self) -> str:
-        return f"{self.already_held} already held" if self.already_held else IDLE
+        return f"{days.span(self.already_held)} already held" if self.already_held else IDLE
 
     def note(self, changes: Mapping[date, Change]) -> None:
         self.changes |= {day: each for day, each in changes.items() if each != "unchanged"}
@@ -75,9 +75,10 @@ class Report(InputLog):
         if set(self.changes.values()) <= {"empty"}:
             lines.append("No map changed.")
         if self.already_held and self.is_idle:
+            first, last = self.already_held
             lines.append(
-                f"The home already has all that is listed for {self.already_held}. To make those "
-                "maps again, run `no2fill refill`."
+                f"The home already has all that is listed for {days.span(self.already_held)}. To "
+                f"make those maps again, run `no2fill refill {first} {last}`."
             )
         return "\n".join(lines + self.warnings)
 

@@ -25,7 +25,7 @@ from prefect.states import Cancelled, Crashed, Failed
 
 from flows import reuse_freed_memory
 from pipeline.core import days
-from pipeline.core.errors import HomeError, No2fillError, ServerError, SkippedError
+from pipeline.core.errors import AlertError, HomeError, No2fillError, ServerError, SkippedError
 from pipeline.home.folder import Home, default_path
 from pipeline.publish.maps import newest_day
 from pipeline.stores.database import open_database
@@ -62,11 +62,13 @@ def home_flow[**Arguments](
         @wraps(function)
         def explained(*arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
             for name in _PREFECT_LOGGERS:
-                logging.getLogger(name).addFilter(_is_not_expected_failure)
+                logging.getLogger(name).addFilter(_in_plain_words)
             try:
                 return function(*arguments, **options)
             except SkippedError as error:
                 return Cancelled(name="Skipped", message=str(error), data=error)
+            except AlertError as error:
+                return Failed(name="Alert", message=str(error), data=error)
             except (No2fillError, OSError) as error:
                 get_run_logger().error("%s", error)
                 return Failed(message=str(error), data=error)
@@ -107,11 +109,14 @@ def begin_run() -> Home:
     return Home.open(home.path)
 
 
-def _is_not_expected_failure(record: logging.LogRecord) -> bool:
-    """Drops Prefect's tracebacks and repeats of an error that `home_flow` logs in plain words."""
+def _in_plain_words(record: logging.LogRecord) -> bool:
+    """Drops Prefect's tracebacks and repeats of an expected failure, and calls no stop a crash."""
     if record.exc_info:
         return not isinstance(record.exc_info[1], No2fillError | OSError)
-    return not record.getMessage().startswith("Finished in state Failed")
+    if re.match("Crash detected! Execution was aborted by", message := record.getMessage()):
+        record.msg, record.args = "This run was stopped. The next one finishes its work.", ()
+        return record.name == _PREFECT_LOGGERS[0]
+    return not re.match("Finished in state (Failed|Running|Crashed|Alert|Skipped)", message)
 
 
 def name_run(name: str) -> None:
@@ -120,18 +125,22 @@ def name_run(name: str) -> None:
 
 
 def name_idle_run(home: Home, what_happened: str = IDLE) -> None:
-    """The name has the flow, which the UI's list lacks, and the map that idle runs would bury."""
-    name = f"{flow_run.flow_name}: {what_happened}"
+    """The name starts with the flow, which the UI's list of runs does not show."""
+    name = f"{flow_run.flow_name}: {what_happened}{newest_map(home)}"
+    with get_client(sync_client=True) as client:
+        own_tags = {*flow_run.tags, home_tag(home), IDLE_TAG}
+        client.update_flow_run(flow_run.id, name=name, tags=own_tags)
+
+
+def newest_map(home: Home) -> str:
+    """Gives the end of the name of a run that would otherwise bury the last one that published."""
     with (
         suppress(No2fillError),
         open_database(Home.open(home.path)) as engine,
         engine.connect() as connection,
     ):
-        newest = newest_day(connection)
-        name += f"; newest map {newest}" if newest else "; no map yet"
-    with get_client(sync_client=True) as client:
-        own_tags = {*flow_run.tags, home_tag(home), IDLE_TAG}
-        client.update_flow_run(flow_run.id, name=name, tags=own_tags)
+        return f"; newest map {newest}" if (newest := newest_day(connection)) else "; no map yet"
+    return ""
 
 
 def prune_runs(home: Home) -> None:

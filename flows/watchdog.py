@@ -10,7 +10,7 @@ from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 
 from flows.run import IDLE, begin_run, home_flow, home_path, name_idle_run, name_run, prune_runs
-from pipeline.core.errors import ServerError, SettingsError, SkippedError
+from pipeline.core.errors import AlertError, ServerError, SettingsError
 from pipeline.home.folder import Home
 from pipeline.operate.status import announce
 
@@ -39,15 +39,12 @@ def _announce(home: Path, block: str | None) -> str:
             notify(block, subject, body)
 
     subject, standing = announce(home, block or "log", send)
-    if subject:
-        return subject
-    outcome = f"alert stands: {', '.join(standing)}" if standing else IDLE
-    name_idle_run(Home.existing(home), outcome)
+    if not subject:
+        outcome = f"alert stands: {', '.join(standing)}" if standing else IDLE
+        name_idle_run(Home.existing(home), outcome)
     if standing:
-        raise SkippedError(
-            f"Nothing new was sent, and this is still so: {' '.join(standing.values())}"
-        )
-    return outcome
+        raise AlertError(" ".join(standing.values()))
+    return subject or IDLE
 
 
 def notify(block_name: str, subject: str, body: str) -> None:

@@ -36,7 +36,7 @@ def kinds() -> dict[str, ModelKind]:
 
 def kind_of(path: Path) -> ModelKind:
     if (architecture := _metadata(path).get("architecture")) not in _KINDS:
-        raise ModelError(f"{path} is no model that this version of no2fill knows")
+        raise ModelError(f"{str(path)!r} is no model that this version of no2fill knows")
     kind: ModelKind = resolve_name(_KINDS[architecture])
     return kind
 
@@ -80,9 +80,9 @@ def load_network(path: Path, kind: ModelKind | None = None) -> nn.Module:
     try:
         network.load_state_dict(load_file(path))
     except RuntimeError as error:
-        raise ModelError(f"{path} is not a whole weights file: {error}") from error
+        raise ModelError(f"{str(path)!r} is not a whole weights file: {error}") from error
     if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
-        raise ModelError(f"{path} holds weights that are not finite")
+        raise ModelError(f"{str(path)!r} holds weights that are not finite")
     return network
 
 
@@ -98,4 +98,4 @@ def _metadata(path: Path) -> dict[str, str]:
         with safetensors.safe_open(path, "np") as file:
             return dict(file.metadata() or {})
     except safetensors.SafetensorError as error:
-        raise ModelError(f"{path} is not a whole weights file: {error}") from error
+        raise ModelError(f"{str(path)!r} is not a whole weights file: {error}") from error

@@ -82,7 +82,7 @@ def accept_files(
     """
     with home.scratch() as scratch:
         acceptor = Acceptor(home, new.options, scratch, BASE_SECONDS, new.restores)
-        paths, rivals = new.paths, _Rivals(home, new.gridded)
+        paths = new.paths
 
         def accept(worker: Worker, some: Sequence[Path]) -> list[list[Outcome]]:
             outcomes = acceptor.run_in(worker, some)
@@ -92,17 +92,27 @@ def accept_files(
         # Files go one at a time until the first has set the home's instrument.
         done: list[list[Outcome]] = []
         while len(done) < len(paths) and home.record.contents is None:
-            done += map(rivals.settle, accept(workers.input_workers()[0], [paths[len(done)]]))
+            done += accept(workers.input_workers()[0], [paths[len(done)]])
         rest = paths[len(done) :]
         size = max(min(len(rest) // workers.cores(), _FILES_PER_CALL), 1)
         shared = workers.share_among_workers(accept, days.batches(rest, size))
-        return done + [rivals.settle(of_path) for some in shared for of_path in some]
+        done += [of_path for some in shared for of_path in some]
+        entries = [x.new_entry for of_path in done for x in of_path if x.new_entry]
+        spacing = dating.spacing_refusal(day for x in entries if x.is_bare_date for day in x.days)
+        done = [*map(_Rivals(home, new.gridded, spacing).settle, done)]
+        if entries and spacing and not KeptInputs(home).ids():
+            home.update(contents=None)
+        return done
 
 
 class _Rivals:
-    """Keeps new gridded files in the order given, unless they contradict one that is kept."""
+    """Keeps new gridded files in the order given, unless they contradict one that is kept.
 
-    def __init__(self, home: Home, gridded: Sequence[Entry]) -> None:
+    `spacing` is the reason, if there is one, to refuse all those that have only a bare date.
+    """
+
+    def __init__(self, home: Home, gridded: Sequence[Entry], spacing: str | None) -> None:
+        self._spacing = spacing
         self._home, self._held = home, {each.input.id: each for each in gridded}
 
     def settle(self, outcomes: list[Outcome]) -> list[Outcome]:
@@ -116,6 +126,8 @@ class _Rivals:
         earlier = self._held.get(kept.id)
         if earlier and earlier.input.options == kept.options and inputs.is_intact(earlier.input):
             return Outcome(outcome.name, "known", kept.id)
+        if self._spacing and entry.is_bare_date and not earlier:
+            return Outcome(outcome.name, "refused", kept.id, self._spacing)
         own_days = set(entry.days)
         shared = {
             each.input: sorted(own_days.intersection(each.days))
@@ -146,8 +158,11 @@ def _contradiction(
         for rival in (x for x in files if x is not new and contradicts(files[new], files[x])):
             return (
                 f"it contradicts {rival.name} for the same time of {day}, at the same revision. If "
-                f"this file is right, ingest it with --revision {new.revision + 1}, or first run "
-                f"`no2fill inputs remove {rival.short_id}`"
+                f"this file is right, either ingest it with --revision {new.revision + 1}, which "
+                "replaces every other file and time of day on its ground and days, or first take "
+                f"all of that file out with `no2fill inputs remove {rival.short_id}`. If they are "
+                "different overpasses, give each its time, in its name if it has no time axis, as "
+                f"in {day:%Y%m%d}T1315"
             )
     return None
 
@@ -218,7 +233,7 @@ class Acceptor:
                             if instrument
                             else inspect_gridded(self.home, copy, input_id, options)
                         )
-                    self.home.accept_instrument(instrument_name)
+                    self._accept_instrument(instrument_name, options)
                     waiting = None
                     if instrument:
                         inputs.keep(entry, copy)
@@ -227,6 +242,17 @@ class Acceptor:
         except BadInputError as error:
             return Outcome.refusal(path, input_id, str(error).replace(f"{folder}/copy/", ""))
         return Outcome(name, "new", input_id, new_entry=entry, waiting_copy=waiting)
+
+    def _accept_instrument(self, name: str, options: Options) -> None:
+        try:
+            self.home.accept_instrument(name)
+        except BadInputError as error:
+            if options.instrument and not self.options.instrument:
+                raise BadInputError(
+                    f"it was once ingested with --instrument {options.instrument}; if that was a "
+                    f"mistake, pass the right one. Otherwise {error}"
+                ) from None
+            raise
 
     @contextmanager
     def _reading(self, path: Path, digest: str, folder: Path) -> Iterator[None]:
@@ -294,6 +320,7 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
         pixels={"passed": cells, IMPOSSIBLE: impossible} if impossible else {},
         source_cells=file.source_cells,
         digests=digests,
+        is_bare_date=source.is_bare_date,
     )
 
 

@@ -12,12 +12,12 @@ from models.interface import OnStep
 from pipeline.core import days
 from pipeline.fill.filler import FilledDay, SlidingReader, current_method, fill_days, load_filler
 from pipeline.home.folder import Home
+from pipeline.home.journal import Pending
 from pipeline.publish import maps
 from pipeline.publish.maps import Change
 from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_in_workers
 from pipeline.stores import catalogue, queue
 from pipeline.stores.map_store import MapStore
-from pipeline.stores.queue import Pending
 
 
 def make_maps(stores: Stores, executor: Executor) -> None:

@@ -76,6 +76,8 @@ class Poller:
     def backfill(self, first: date, last: date) -> None:
         """Fetches a period, both days included, and logs the days that could not be had."""
         today = days.now().date()
+        if first > last:
+            raise No2fillError(f"the first day, {first}, is after the last, {last}; swap them")
         if first > today:
             raise No2fillError(f"{first} is in the future; choose days up to {today}")
         future = days.between(today + days.ONE_DAY, last)
@@ -97,7 +99,14 @@ class Poller:
         with self.stores.transaction() as connection:
             unlisted -= set(mapped_days(connection, first, last))
         self._explain_unlisted(unlisted, today)
-        self.log.already_held = days.span([first, last])
+        removed = KeptInputs(self.stores.home).removed.entries()
+        if left_out := {day for each in removed for day in each.days if first <= day <= last}:
+            self.log.warnings.append(
+                f"The removed inputs of {days.describe(left_out)} stay out. To restore one, ingest "
+                "its copy in the home's inputs/.removed/."
+            )
+        else:
+            self.log.already_held = [first, last]
 
     def _explain_unlisted(self, unlisted: set[date], today: date) -> None:
         source, oldest = self.fetcher.source, None

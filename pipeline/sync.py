@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 from pipeline import accept, suspicion
 from pipeline.accept import NewFiles, Outcome
 from pipeline.core import days
-from pipeline.core.errors import HomeError, No2fillError
+from pipeline.core.errors import HomeError, No2fillError, UnreadableStoreError
+from pipeline.core.files import write_text
 from pipeline.day import Executor, Stores, make_maps
 from pipeline.fill.filler import current_method
 from pipeline.home import journal
@@ -40,8 +41,8 @@ class InputLog:
     warnings: list[str] = field(default_factory=list)
     fetched: int = 0
     already_downloaded: int = 0
-    # A backfill notes its period here, for the case that it has nothing else to say.
-    already_held: str = ""
+    # A backfill notes its days here, for the case that it has nothing else to say.
+    already_held: list[date] = field(default_factory=list)
 
     def miss(self, reason: str, missed: Iterable[date]) -> None:
         for day in missed:
@@ -67,9 +68,12 @@ def synchronise(stores: Stores, executor: Executor) -> None:
         update_prior_store(home)
         try:
             make_maps(stores, executor)
-        except No2fillError:
+        except No2fillError as error:
+            if isinstance(error, UnreadableStoreError):
+                write_text(home.damage_note, str(error))
             _finish(stores)
             raise
+        home.damage_note.unlink(missing_ok=True)
         _finish(stores)
 
 

@@ -3,6 +3,7 @@
 import logging
 import sys
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from io import BufferedWriter, FileIO, TextIOWrapper
 
 import typer
 
@@ -36,6 +37,12 @@ def main() -> None:
         logger.addHandler(logging.StreamHandler(EscapingStream(sys.stderr)))
         logger.setLevel(logging.INFO)
         logger.propagate = False
+    # Under PYTHONUNBUFFERED, Python would ignore a write that a full disk has cut short.
+    if isinstance(unbuffered := sys.stdout, TextIOWrapper) and unbuffered.write_through:
+        buffer = BufferedWriter(FileIO(unbuffered.fileno(), "w", closefd=False))
+        sys.stdout = TextIOWrapper(
+            buffer, unbuffered.encoding, unbuffered.errors, line_buffering=True
+        )
     try:
         run(sys.argv[1:])
     finally:

@@ -69,10 +69,11 @@ def verify() -> None:
     from flows.progress import stage_bars
     from pipeline.operate.verify import verify
     from pipeline.stores.database import open_database
+    from pipeline.stores.servers import as_command
 
     home = open_home()
     home.check_screening()
-    with open_database(home) as engine, stage_bars() as on_step:
+    with as_command(home), open_database(home) as engine, stage_bars() as on_step:
         result = verify(engine, home, on_step)
     if result.lost:
         print(*result.lost, sep="\n")
@@ -94,9 +95,10 @@ def rebuild() -> None:
     from flows.progress import stage_bars
     from pipeline.operate.rebuild import rebuild
     from pipeline.stores.database import open_database
+    from pipeline.stores.servers import as_command
 
     home = open_home()
-    with open_database(home) as engine, stage_bars() as on_step:
+    with as_command(home), open_database(home) as engine, stage_bars() as on_step:
         changes = rebuild(engine, home, on_step)
     remade = changes["unchanged"] + changes["published"] + changes["revised"]
     revised = changes["revised"] + changes["withdrawn"]

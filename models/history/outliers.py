@@ -14,6 +14,8 @@ COMPARED_DAYS = 10
 _DAYS_AT_ONCE = 8
 # A value counts in full up to this multiple of the highest before it, plus the margin.
 _TIMES_HIGHEST, _MARGIN = 2.5, 20.0
+# No plume lasts at such a level, so wild values cannot bear each other out.
+_HIGHEST_LIMIT = 200.0
 # A whole day counts in full up to this multiple, in the sum over the ground that it measured.
 _DAY_TIMES_HIGHEST = 2.0
 # This stands in for the highest where nothing was measured nearby.
@@ -29,7 +31,7 @@ def weigh(maps: Tensor, filled_days: int) -> tuple[Tensor, Tensor] | None:
     Today, a value also counts if a neighbour bears it out, since a new plume reaches into gaps.
     The usual answer is None, which means that every value counts in full.
     """
-    blocks = torch.cat([_highest_in_blocks(each) for each in maps.split(_DAYS_AT_ONCE)])
+    blocks = torch.cat([_highest_in_blocks(each) for each in torch.split(maps, _DAYS_AT_ONCE)])
     highest = _highest_around(blocks[:-1].unfold(0, COMPARED_DAYS, 1).amax(-1))
     maps, blocks = maps[COMPARED_DAYS:], blocks[COMPARED_DAYS:]
     of_days = _weight_of_days(blocks, highest)
@@ -58,7 +60,7 @@ def _weight_of_days(blocks: Tensor, highest: Tensor) -> Tensor:
 
 
 def _limit(highest: Tensor) -> Tensor:
-    return _TIMES_HIGHEST * highest + _MARGIN
+    return (_TIMES_HIGHEST * highest + _MARGIN).clamp(max=_HIGHEST_LIMIT)
 
 
 def _weight(sizes: Tensor, limit: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def plot_day(
     aspect = 1 / np.cos(np.radians((grid.north + grid.south) / 2))
     shape = np.clip(aspect * (grid.north - grid.south) / (grid.east - grid.west), 0.3, 1.5)
     count, inches = (2, _SMALL_PANEL_INCHES) if is_small else (3, _PANEL_INCHES)
-    figure = Figure((count * inches, inches * shape + 1.8 - 0.6 * is_small), layout="compressed")
+    figure = Figure((count * inches, inches * shape + 1.8 - 0.3 * is_small), layout="compressed")
     panels = figure.subplots(1, count, sharey=True)
     contents = (
         (f"Measured: {observed.mean():.0%} of cells", np.where(observed, no2, np.nan), no2),

@@ -16,6 +16,8 @@ from pipeline.stores.database import as_reader, explaining
 _BOOLEAN = 16
 # These types are integers, floats and numerics, whose leading minus is not escaped as a formula.
 _NUMBERS = {20, 21, 23, 700, 701, 1700}
+# Values of these types are short. The last three are dates and timestamps.
+_SHORT = {*_NUMBERS, _BOOLEAN, 1082, 1114, 1184}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _SET_UP = """
@@ -25,6 +27,8 @@ _SET_UP = """
 _CURSOR = "no2fill_rows"
 # A row can be a number or a whole map, so the size of a batch follows from the rows so far.
 _FIRST_ROWS, _BATCH_CHARACTERS = 16, 2**20
+# With other types, long rows may follow short ones.
+_MOST_SHORT_ROWS, _MOST_ROWS = 50_000, 200
 
 
 def query_to_csv(owner: Engine, home: Home, query: str, output: TextIO) -> None:
@@ -39,17 +43,18 @@ def query_to_csv(owner: Engine, home: Home, query: str, output: TextIO) -> None:
         if cursor.description is None:
             raise No2fillError("that statement gives no table")
         types = [column.type_code for column in cursor.description]
+        is_numbers = _NUMBERS.issuperset(types)
+        most = _MOST_SHORT_ROWS if _SHORT.issuperset(types) else _MOST_ROWS
         writer = csv.writer(lines := StringIO(newline=""), lineterminator="\n")
         writer.writerow(_cell(column.name, None) for column in cursor.description)
         while True:
             rows, start = cursor.fetchall(), lines.tell()
-            is_numbers = _NUMBERS.issuperset(types)
             writer.writerows(
                 rows if is_numbers else (map(_cell, row, types, strict=True) for row in rows)
             )
             if not has_more or len(rows) < count:
                 break
-            count = min(count * _BATCH_CHARACTERS // (lines.tell() - start) + 1, 8 * count)
+            count = min(count * _BATCH_CHARACTERS // (lines.tell() - start) + 1, 8 * count, most)
             if lines.tell() > _BATCH_CHARACTERS:
                 output.write(lines.getvalue())
                 lines.truncate(lines.seek(0))

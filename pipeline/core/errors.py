@@ -69,3 +69,7 @@ class NothingToLearnError(No2fillError):
 
 class SkippedError(No2fillError):
     """A run did nothing, and its name says why."""
+
+
+class AlertError(No2fillError):
+    """The watchdog did its work, and found that a concern stands."""

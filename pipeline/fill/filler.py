@@ -8,7 +8,6 @@ from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,11 +18,8 @@ from pipeline.core.files import replacing
 from pipeline.core.workers import cores
 from pipeline.home import kept_models, priors
 from pipeline.home.folder import Home
-from pipeline.home.journal import ModelAndPrior
+from pipeline.home.journal import ModelAndPrior, Pending
 from pipeline.home.priors import as_rgb
-
-if TYPE_CHECKING:
-    from pipeline.stores.queue import Pending
 
 
 @dataclass

@@ -165,18 +165,20 @@ class Home:
                     f"now {wanted!r}; set it back, or remake them with `no2fill rebuild`"
                 )
 
-    def accept_instrument(self, instrument: str) -> Contents:
-        """Checks the instrument, or records it for a first input. Call under the writer lock."""
-        contents = self.record.contents
-        if contents is None:
-            contents = Contents(instrument=instrument, screening=self.settings.screening)
-            self.update(contents=contents)
-        if contents.instrument != instrument:
+    def check_instrument(self, instrument: str) -> None:
+        if (contents := self.record.contents) and contents.instrument != instrument:
             raise BadInputError(
                 f"it is from {instrument}, and this home holds {contents.instrument}; "
                 "use a separate home for each instrument. If the home's was a mistake, take its "
                 "inputs out with `no2fill inputs remove`"
             )
+
+    def accept_instrument(self, instrument: str) -> Contents:
+        """Checks the instrument, or records it for a first input. Call under the writer lock."""
+        self.check_instrument(instrument)
+        if (contents := self.record.contents) is None:
+            contents = Contents(instrument=instrument, screening=self.settings.screening)
+            self.update(contents=contents)
         return contents
 
     def password(self, name: str) -> str:
@@ -191,6 +193,11 @@ class Home:
         path = self.path / "servers"
         path.mkdir(0o700, exist_ok=True)
         return path
+
+    @property
+    def damage_note(self) -> Path:
+        """This file says what the last run found wrong with Zarr, if anything."""
+        return self.servers / "damage.txt"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -93,6 +93,8 @@ class Entry(BaseModel):
     source_cells: tuple[int, int] = (0, 0)
     # A gridded file has a checksum of the values of each day that it measured.
     digests: dict[date, str] = Field(default_factory=dict)
+    # Nothing in the file says that its one map is of a day, and not a longer mean.
+    is_bare_date: bool = False
 
 
 class _Owner(BaseModel):

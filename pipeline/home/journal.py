@@ -38,3 +38,11 @@ def latest_methods(home: Home) -> dict[date, ModelAndPrior]:
 class ModelAndPrior:
     model: str
     prior: str | None
+
+
+@dataclass(frozen=True)
+class Pending:
+    """This is a day that is waiting to be made, with the model and prior that it is to get."""
+
+    day: date
+    method: ModelAndPrior

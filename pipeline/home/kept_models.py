@@ -9,13 +9,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from models import registry
 from pipeline.core.errors import HomeError
 from pipeline.core.files import checksum, replacing, write_text
+from pipeline.core.text import printable
 from pipeline.home.folder import Home, Promotion
 
 
 def model_name(path: Path) -> str:
     """The name ends in a checksum, so that retrained weights never pass for the old ones."""
     suffix = f"-{checksum(path)[:12]}"
-    return path.stem.removesuffix(suffix) + suffix
+    return printable(path.stem).removesuffix(suffix) + suffix
 
 
 def folder(home: Home) -> Path:

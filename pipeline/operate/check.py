@@ -11,7 +11,7 @@ from sqlalchemy import text
 from models import UNIT_MOLECULES_CM2, registry
 from models.device import best_device
 from models.interface import Measurements, complete
-from pipeline.accept import inspect_gridded
+from pipeline.accept import inspect_granule, inspect_gridded
 from pipeline.core import days
 from pipeline.core.errors import ProductError
 from pipeline.core.findings import Finding, Findings, attempt, plausible_columns
@@ -150,6 +150,7 @@ def _contents(home: Home, path: Path, options: Options) -> Findings:
             yield Finding("ok", "file", ascii(each.name)[1:-1])
             if instrument := instruments.of_granule(each):
                 yield from instrument.reader.examine(each, home.settings.screening)
+                home.check_instrument(inspect_granule(home, each, "", instrument)[0])
             else:
                 yield from _gridded(home, each, options)
 
@@ -165,5 +166,6 @@ def _gridded(home: Home, path: Path, options: Options) -> Findings:
         _, no2 = next(daily.measured(), (None, daily.read(daily.days[0], daily.days[0]).no2))
         yield plausible_columns(no2, home.settings.quantity)
     if daily.instrument and daily.grid.overlaps(home.grid):
-        _, entry = inspect_gridded(home, path, "", options)
+        instrument, entry = inspect_gridded(home, path, "", options)
+        home.check_instrument(instrument)
         yield Finding("ok", "screening", f"{IMPOSSIBLE}: {entry.pixels.get(IMPOSSIBLE, 0)}")

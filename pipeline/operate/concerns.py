@@ -102,6 +102,8 @@ def of_service(home: Home, streaks: Mapping[str, Streak]) -> Concerns:
         yield "service", "`no2fill serve` has stopped."
     for flow in (x for x in paused_flows(home) if x in ("poll", "watchdog")):
         yield f"paused {flow}", f"The {flow} is paused; switch it on under Deployments in the UI."
+    with suppress(FileNotFoundError):
+        yield "zarr", f"{home.damage_note.read_text('utf-8')}."
     for flow, streak in streaks.items():
         if streak.failures >= _MOST_FAILURES:
             yield (

@@ -86,7 +86,10 @@ class Status(BaseModel):
         if self.paused:
             yield "Paused", ", ".join(self.paused)
         for flow, streak in self.failures.items():
-            yield "", f"{streak.failures} {flow} run(s) in a row failed: {streak.last_cause}"
+            yield (
+                "Failures",
+                f"{streak.failures} {flow} run(s) in a row failed: {streak.last_cause}",
+            )
         if self.holdings:
             yield from _of_holdings(self.holdings)
         yield "Model", self.model or "none"

@@ -13,6 +13,7 @@ from sqlalchemy import Connection, Engine, Row, text
 from models.interface import Maps, Measurements, OnStep
 from pipeline.core import days
 from pipeline.core.errors import HomeError
+from pipeline.core.text import printable
 from pipeline.fill.filler import basis, daily_digests
 from pipeline.home import journal, kept_models, priors
 from pipeline.home.folder import Home
@@ -57,7 +58,7 @@ def _of_inputs(kept: KeptInputs, entries: list[Entry], accepted: dict[str, str])
 def _of_methods(home: Home) -> Iterator[str]:
     methods, models = set(journal.latest_methods(home).values()), kept_models.kept(home)
     for name in sorted({method.model for method in methods}):
-        if name not in models or kept_models.model_name(models[name]) != name:
+        if name not in models or kept_models.model_name(models[name]) != printable(name):
             yield f"the model {name} is missing from models/, or damaged"
     for name in sorted(filter(None, {home.record.prior, *(method.prior for method in methods)})):
         try:

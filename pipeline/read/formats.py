@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeline.core.errors import BadInputError, NamedInputError, No2fillError
 from pipeline.core.files import ZIP_FAILURES
+from pipeline.core.text import printable
 
 LARGEST_UNZIPPED_BYTES = 2**32
 
@@ -47,7 +48,7 @@ def errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
     except BadInputError as error:
-        raise NamedInputError(f"{path}: {error}") from error
+        raise NamedInputError(f"{printable(str(path))}: {error}") from error
 
 
 @refusing_damage()

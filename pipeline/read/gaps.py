@@ -15,6 +15,9 @@ from pipeline.core.settings import Quantity
 from pipeline.core.units import HIGHEST_MOLECULES_CM2, LOWEST_MOLECULES_CM2
 
 _USUAL_MARKERS = (-999, -9999, -99999, 9999, 99999, 65535, 32767, -32767, -32768)
+# These are markers too, but in a file of scaled values they can also be measurements.
+_LIKELY_MARKERS = (-1, -9, -99, 99, 255, 999, *_USUAL_MARKERS)
+_NEARBY_VALUES = 3
 _HUGE_MARKER = 1e29
 _FLOAT32_PRECISION = 1e-6
 _PLAUSIBLE_TYPICAL_MOLECULES_CM2 = (1e12, 1e17)
@@ -125,19 +128,36 @@ def are_near_zero(no2: Doubles) -> NDArray[np.bool_]:
     return (no2 != 0) & (abs(no2) < _NEAR_ZERO_MOLECULES_CM2)
 
 
+def are_likely_markers(values: Doubles, packing: Packing) -> NDArray[np.bool_]:
+    """Finds a usual marker that is far commoner than any value near it, as no measurement is."""
+    stored = packing.stored(values)
+    found = np.isin(stored, _LIKELY_MARKERS)
+    for marker, count in zip(*np.unique(stored[found], return_counts=True), strict=True):
+        nearby = stored[(abs(stored - marker) <= _NEARBY_VALUES) & (stored != marker)]
+        if count < _ODDLY_COMMON * np.unique(nearby, return_counts=True)[1].max(initial=1):
+            found &= stored != marker
+    return found
+
+
 def likely_quantity(no2: NDArray[np.floating]) -> Quantity | None:
     """Judges measured values by their cleanest part, and gives None if that leaves it open."""
     if no2.size < _CELLS_TO_JUDGE or no2.min() == no2.max():
         return None
-    (floor, median), (least, most) = np.percentile(no2, [5, 50]), _STRATOSPHERE_MOLECULES_CM2
+    (lowest, floor, median), (least, most) = (
+        np.percentile(no2, [1, 5, 50]),
+        _STRATOSPHERE_MOLECULES_CM2,
+    )
     if floor < _CLEAN_TOTAL_MOLECULES_CM2:
         return "tropospheric"
-    return "total" if least < floor < most and median < _MOST_CONTRAST_OF_TOTAL * floor else None
+    is_raised = lowest > least or median < _MOST_CONTRAST_OF_TOTAL * floor
+    return "total" if least < floor < most and is_raised else None
 
 
 def check_unit(no2: Doubles, day: date) -> None:
     """The commonest value is left out if it fills most of the map, since it then marks gaps."""
     known = no2[np.isfinite(no2) & (no2 != 0)]
+    if known.size < _CELLS_TO_JUDGE:
+        known = known[~are_impossible(known)]
     if known.size and _is_no_column(known):
         values, counts = np.unique(known, return_counts=True)
         rest = known[known != values[counts.argmax()]]

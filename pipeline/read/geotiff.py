@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
+import netCDF4
 import numpy as np
 import rasterio
 from pyproj import CRS
@@ -27,6 +29,7 @@ from pipeline.read.gaps import Packing
 from pipeline.read.gridded import Band, Gridded
 
 _DATES = re.compile(r"(?<!\d)(19|20)\d\d[-_.]?\d\d[-_.]?\d\d([T_]?\d{4}(\d\d)?(?!\d))?")
+_WHOLE_FILES_TAGS = ("time_coverage_start", "time_coverage_end", "time_coverage_duration")
 
 
 @contextmanager
@@ -53,9 +56,17 @@ def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Ite
         sigma = next((alike[x] for x in ("sigma", *labels.sigma_names(name)) if x in alike), None)
         sigma_unit = raster.units[sigma[0] - 1] if sigma else None
         sigma_factor = units.factor(sigma_unit) if sigma_unit else factor
+        times, is_bare_date = _times(raster, bands, path.name, options)
+        flags = [
+            (_layer(raster, alike[x]), good) for x, good in labels.GOOD_FLAGS.items() if x in alike
+        ]
+        if not options.has_first_rules:
+            labels.refuse_other_gas(f"{name} {descriptions[name]}", path.name)
         yield Gridded(
             axes=_axes(raster),
-            times=_times(raster, bands, path.name, options),
+            times=times,
+            is_bare_date=is_bare_date,
+            quality=flags[0] if flags and not options.has_first_rules else None,
             instrument=_tag(raster, band, "instrument"),
             quantity=labels.stated_quantity(
                 f"{name} {descriptions[name]}", _tag(raster, band, "quantity"), path.name
@@ -69,36 +80,67 @@ def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Ite
 
 
 def _series(raster: DatasetReader, options: Options) -> dict[str, list[int]]:
-    """Groups the numbers of the bands whose names differ only in their dates."""
+    """Groups the numbers of the bands that differ only in their times."""
     series: dict[str, list[int]] = {}
-    for number, stored in enumerate(raster.descriptions, 1):
-        name = stored or f"band{number}"
-        if options.has_first_rules or not dating.days_in_name(name):
-            series[name] = [number]
-        else:
-            series.setdefault(_DATES.sub("", name).strip("_-. ") or "data", []).append(number)
+    for number in raster.indexes:
+        if options.has_first_rules:
+            series[raster.descriptions[number - 1] or f"band{number}"] = [number]
+            continue
+        name = _band_name(raster, number)
+        if dating.days_in_name(name):
+            name = re.sub(r"^\d+_", "", _DATES.sub("", name)).strip("_-. ") or "data"
+        series.setdefault(name, []).append(number)
     return series
+
+
+def _band_name(raster: DatasetReader, band: int) -> str:
+    """openEO puts a band's name in a tag, and so does GDAL when it copies from netCDF."""
+    tags = {key.casefold(): value for key, value in raster.tags(band).items()}
+    tagged = tags.get("description") or tags.get("netcdf_varname")
+    return raster.descriptions[band - 1] or tagged or f"band{band}"
+
+
+def _copied_time(raster: DatasetReader, band: int) -> datetime | None:
+    """Decodes the time of a band that GDAL has copied from a netCDF file."""
+    tags = _tags(raster, band)
+    for key, value in tags.items():
+        axis = key.removeprefix("netcdf_dim_")
+        if axis != key and " since " in (unit := tags.get(f"{axis}#units", "")):
+            if "reference" in axis + tags.get(f"{axis}#standard_name", ""):
+                raise BadInputError("it lacks its forecast's valid times; use the netCDF file")
+            calendar: Any = tags.get(f"{axis}#calendar", "standard")
+            (time,) = np.ravel(netCDF4.num2date([float(value)], unit, calendar))
+            return dating.parse(time.isoformat(timespec="seconds"))
+    return None
 
 
 def _times(
     raster: DatasetReader, bands: list[int], file_name: str, options: Options
-) -> list[datetime]:
+) -> tuple[list[datetime], bool]:
+    """Also says whether the file has only a bare date."""
     if options.has_first_rules:
-        return [dating.day_from_name(file_name)]
-    names = [raster.descriptions[band - 1] or "" for band in bands]
-    if dating.days_in_name(names[0]):
+        return [dating.day_from_name(file_name)], False
+    names = [_band_name(raster, band) for band in bands]
+    attributes = _tags(raster, bands[0]) | {"name": names[0]}
+    if times := [time for band in bands if (time := _copied_time(raster, band))]:
+        # A band inherits the period of the whole file that it was cut from.
+        attributes = {x: y for x, y in attributes.items() if x not in _WHOLE_FILES_TAGS}
+    elif dating.days_in_name(names[0]):
         times = [dating.day_from_name(name) for name in names]
-        dating.refuse_long_means(_tags(raster, bands[0]) | {"title": names[0]}, times, file_name)
-        return times
-    # Earth Engine numbers the images of a collection, and GDAL the steps of a netCDF file.
-    numbered = re.fullmatch(r"\d+(_.+)", names[0])
-    stacked = numbered and sum(str(x).endswith(numbered[1]) for x in raster.descriptions) > 1
-    if stacked or (raster.count > 1 and _tag(raster, bands[0], "netcdf_dim_time")):
+    elif bands[1:] or _is_numbered(names[0], raster):
         raise BadInputError(
             "its bands are time steps with no dates; start each band's name with its day, as "
             "YYYYMMDD, or use the netCDF file that it was made from"
         )
-    return [dating.time_of_single_map(_tags(raster, bands[0]), file_name)]
+    dating.refuse_long_means(attributes, times, file_name)
+    times = times or [dating.time_of_single_map(attributes, file_name)]
+    return times, dating.is_bare_date(attributes, times, file_name)
+
+
+def _is_numbered(name: str, raster: DatasetReader) -> bool:
+    """Earth Engine tells a collection's images apart by a number before or after their names."""
+    stems = [re.sub(r"^\d+_|_\d+$", "", x) for x in (name, *filter(None, raster.descriptions))]
+    return stems[1:].count(stems[0]) > 1 and stems[0] not in ("band", "b")
 
 
 def refuse_needed_sidecars(path: Path) -> None:

@@ -40,6 +40,9 @@ class Gridded:
     zeros_are_measured: bool = False
     # This is a quality flag, with its values that mark good cells.
     quality: tuple[Band, list[float]] | None = None
+    # The file has one map, and nothing says that it is of one day and not a longer mean.
+    is_bare_date: bool = False
+    seeks_likely_markers: bool = True
     # This counts the impossible values that were screened out of each step that has been read.
     impossible: dict[int, int] = field(default_factory=dict)
 
@@ -61,6 +64,7 @@ class Gridded:
             given_marker=None if options.nodata == "none" else options.nodata,
             zeros_are_measured=options.nodata == "none" or options.has_first_rules,
             quantity=self.quantity or options.quantity,
+            seeks_likely_markers=options.nodata != "none" and not options.has_first_rules,
         )
 
     @property
@@ -100,7 +104,10 @@ class Gridded:
 
     def _screened(self, values: Doubles, step: int) -> Doubles:
         """Converts a map to molecules/cm2, with NaN for impossible values and undeclared gaps."""
-        no2, packing, day = values * self.factor, self.no2.packing, self.times[step].date()
+        packing, day = self.no2.packing, self.times[step].date()
+        if self.seeks_likely_markers and self.observed is None:
+            values[gaps.are_likely_markers(values, packing)] = np.nan
+        no2 = values * self.factor
         gaps.check_unit(no2, day)
         impossible = gaps.are_impossible(no2)
         self.impossible[step] = int(impossible.sum())

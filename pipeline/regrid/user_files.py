@@ -16,6 +16,7 @@ from pipeline.core.grid import Grid
 from pipeline.home.inputs import Options
 from pipeline.read import instruments
 from pipeline.read.axes import Axes
+from pipeline.read.dating import spacing_refusal
 from pipeline.read.formats import errors_naming, find_files
 from pipeline.read.gridded import Gridded
 from pipeline.read.opening import is_zarr, open_gridded
@@ -62,10 +63,14 @@ def open_user_files(path: Path, options: Options) -> Iterator[UserFiles]:
         with errors_naming(paths[0]):
             described = _describe(first.source, options)
         times = {paths[0]: first.source.times}
+        bare_dates = [x.date() for x in first.source.times if first.source.is_bare_date]
         for each in paths[1:]:
             with open_file(each, is_new=True) as file, errors_naming(each):
                 _check_alike(_describe(file.source, options), described, paths[0])
                 times[each] = file.source.times
+                bare_dates += [file.source.times[0].date()] * file.source.is_bare_date
+        if reason := spacing_refusal(bare_dates):
+            raise NamedInputError(f"{path}: {reason}")
 
         @contextmanager
         def reopen(each: Path) -> Iterator[RegriddedFile]:

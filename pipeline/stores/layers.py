@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Self
 
+from psycopg2.errors import LockNotAvailable
 from sqlalchemy import Connection, Engine, text
+from sqlalchemy.exc import OperationalError
 
 from pipeline.core.errors import HomeError
 from pipeline.home.folder import Home
@@ -56,7 +58,14 @@ def remove(engine: Engine, home: Home, layer: Layer) -> None:
             raise HomeError(f"there is no layer for {layer}; raster_columns lists them")
         # Maps cannot be published while this waits for someone who has the layer open.
         connection.execute(text("set local lock_timeout = '10s'"))
-        connection.execute(text(f"drop table if exists no2.{layer.table}"))
+        try:
+            connection.execute(text(f"drop table if exists no2.{layer.table}"))
+        except OperationalError as error:
+            if isinstance(error.orig, LockNotAvailable):
+                raise HomeError(
+                    f"someone has no2.{layer.table} open; try again once it is closed"
+                ) from None
+            raise
         home.update(layers=[each for each in home.record.layers if each != str(layer)])
 
 

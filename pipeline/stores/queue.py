@@ -1,20 +1,13 @@
 """The queue of days with outdated maps. A day leaves in the transaction that publishes it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 
 from sqlalchemy import Connection, text
 
 from pipeline.core.days import ORIGIN
-from pipeline.home.journal import ModelAndPrior
-
-
-@dataclass(frozen=True)
-class Pending:
-    day: date
-    method: ModelAndPrior
+from pipeline.home.journal import ModelAndPrior, Pending
 
 
 def add(connection: Connection, changes: Sequence[tuple[date, str]]) -> None:

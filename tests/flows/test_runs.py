@@ -187,6 +187,7 @@ def test_backfills_that_fail_or_find_nothing_say_why(home, stand_in, set_day, la
         run_flow(maps.backfill, home, DAY, DAY)
     failed, _, held = own_runs(home)
     assert (failed.state.name, failed.state.message) == ("Failed", str(caught.value))
+    assert failed.name == f"backfill {day(1)} to {day(2)}: failed; no map yet"
     assert held.name == f"backfill: {DAY} already held; newest map {DAY}"
     eventually(lambda: any("already has all" in each for each in logs(held)))
     assert [x for x in logs(failed) if not x.startswith("Beginning")] == [str(caught.value)]

@@ -5,7 +5,7 @@ import pytest
 from flows.maps import poll
 from flows.run import run_flow
 from flows.watchdog import watchdog
-from pipeline.core.errors import ServerError, SkippedError, UnavailableError
+from pipeline.core.errors import AlertError, ServerError, UnavailableError
 from pipeline.core.grid import MOROCCO
 from pipeline.operate.concerns import counting_failures
 from pipeline.simulator.stand_in import SEARCH, Reply
@@ -26,7 +26,7 @@ def news(home, inbox):
 
     def watch():
         for _ in range(2):
-            with suppress(SkippedError):
+            with suppress(AlertError):
                 run_flow(watchdog, home)
         return inbox.subjects()
 
@@ -103,7 +103,8 @@ def test_spoilt_settings_are_announced_through_the_spare_block(home, inbox, news
     assert news() == ["no2fill alert: stale"]
     sound = (path := home.path / "no2fill.toml").read_text()
     path.write_text(f"{sound}\neumetsat_secrt = 'hush'")
-    run_flow(watchdog, home, inbox.block)
+    with pytest.raises(AlertError):
+        run_flow(watchdog, home, inbox.block)
     assert "eumetsat_secrt" in inbox.received[0]["body"]
     assert "hush" not in inbox.received[0]["body"]
     path.write_text(sound)
@@ -112,6 +113,8 @@ def test_spoilt_settings_are_announced_through_the_spare_block(home, inbox, news
 
 def test_a_standing_alert_is_not_shown_as_nothing_new(home, news):
     assert news() == ["no2fill alert: stale"]
-    _, again = own_runs(home)
+    first, again = own_runs(home)
     assert again.name == "watchdog: alert stands: stale; no map yet"
-    assert not again.state.is_completed()
+    assert [(x.state.name, x.state.is_completed()) for x in (first, again)] == [
+        ("Alert", False)
+    ] * 2

@@ -18,6 +18,7 @@ from pipeline.core import days
 from pipeline.core.errors import HomeError, ServerError
 from pipeline.fill.filler import load_filler
 from pipeline.home import priors
+from pipeline.operate.status import Status
 from pipeline.prior.picture import install_prior
 from pipeline.publish import maps as publishing
 from pipeline.publish.encoding import encode_tiles
@@ -294,4 +295,6 @@ def test_no_day_is_filled_from_a_lost_or_cut_chunk(home, tmp_path, harm, message
         with pytest.raises(HomeError, match=f"^[^\n]*{message}[^\n]*`no2fill rebuild`[^\n]*$"):
             ingest(home, netcdf(tmp_path / f"{later}.nc", [field(later)], day(later)))
     assert rows(home, "select day from no2.days") == [(DAY,)]
+    assert message in Status.of(home.path).concerns["zarr"]
     assert "3 map(s) remade" in command(home.path, "rebuild").stdout
+    assert "zarr" not in Status.of(home.path).concerns

@@ -80,7 +80,7 @@ def test_a_removed_granule_is_not_fetched_again(
     set_day(0)
     poll(home)
     remove(home, *(entry.input.name for entry in KeptInputs(home).entries()))
-    backfill(home, DAY, DAY)
+    assert f"The removed inputs of {DAY} stay out" in backfill(home, DAY, DAY)
     assert maps_of(home) == {}
     monkeypatch.setenv("NO2FILL_DATABASE_URL", new_database())
     poll(home)

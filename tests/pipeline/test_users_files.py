@@ -10,7 +10,7 @@ import xarray as xr
 
 from flows.report import IncompleteError
 from pipeline.core.grid import Grid
-from tests.support.files import DAY, dataset, day, geotiff, netcdf
+from tests.support.files import DAY, dataset, day, geotiff, netcdf, read_gridded
 from tests.support.jobs import ingest, measured
 from tests.support.service import command, rows
 from tests.support.simulated import field
@@ -90,3 +90,36 @@ def test_corner_coordinates_with_bounds_are_not_taken_for_centres(home, tmp_path
     data.to_netcdf(tmp_path / "a.nc")
     ingest(home, tmp_path / "a.nc")
     np.testing.assert_array_equal(measured(home), field())
+
+
+def test_files_a_week_apart_are_not_days_unless_they_say_so(home, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    paths = [geotiff(folder / f"{day(n)}.tif", field(n)) for n in (0, 7, 21)]
+    with pytest.raises(IncompleteError, match="7 days apart") as caught:
+        ingest(home, folder, units="molec/cm2", instrument="OMI")
+    assert "3 refused" in caught.value.summary
+    fill = "fill", folder, tmp_path / "out.nc", "--units", "molec/cm2"
+    assert "7 days apart" in command(tmp_path, *fill, expect=1).stderr
+    for path in paths:
+        path.rename(path.with_stem(f"daily {path.stem}"))
+    assert "3 day(s) published" in ingest(home, folder, units="molec/cm2", instrument="TROPOMI")
+
+
+def test_tempos_quality_flag_screens_either_column_and_a_geotiff(shared, tmp_path):
+    source = shared / "inputs" / CASES["tempo_level3"]["path"]
+    tropospheric, total = (
+        np.isnan(read_gridded(source, AROUND_CASABLANCA, date(2021, 3, 1), variable=x).no2)
+        for x in ("vertical_column_troposphere", "vertical_column_total")
+    )
+    np.testing.assert_array_equal(total, tropospheric)
+    names = ["vertical_column_troposphere", "main_data_quality_flag"]
+    bands = [np.nan_to_num(field(), nan=9e16), 2 * np.isnan(field()).astype("f4")]
+    path = geotiff(tmp_path / f"{DAY}.tif", bands, names=names)
+    np.testing.assert_array_equal(read_gridded(path, units="molec/cm2").no2, field())
+
+
+def test_a_mixing_ratio_beside_the_column_is_passed_over(tmp_path):
+    data = dataset([field()])
+    data = data.assign(tropno2=data.no2, no2=(data.no2 * 1e-24).assign_attrs(units="kg kg**-1"))
+    data.to_netcdf(tmp_path / "a.nc")
+    np.testing.assert_array_equal(read_gridded(tmp_path / "a.nc").no2, field())

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import matplotlib.image
@@ -275,10 +274,11 @@ def test_a_full_disk_under_an_output_gives_one_line(home, tmp_path):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         assert said == f"no2fill: cannot write {folder / name}: File too large; {MAKE_ROOM}\n"
     assert not list(folder.iterdir())
-    with Path("/dev/full").open("w") as full:
-        variables = os.environ | {"NO2FILL_HOME": str(home.path)}
+    with (tmp_path / "rows.csv").open("w") as full:
+        variables = os.environ | {"NO2FILL_HOME": str(home.path), "PYTHONUNBUFFERED": "1"}
         result = subprocess.run(
-            [COMMAND, "sql", "select 1"],
+            [COMMAND, "sql", "select generate_series(1, 100000)"],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, limits[1])),
             env=variables,
             stdout=full,
             stderr=subprocess.PIPE,

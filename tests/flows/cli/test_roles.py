@@ -49,6 +49,14 @@ def test_check_examines_a_file_with_no_account(home, external, tmp_path):
     assert ("values", "FAIL") in states(result)
 
 
+def test_check_fails_a_file_of_another_instrument(home, external, tmp_path):
+    ingest(home, netcdf(tmp_path / "a.nc", [field()], instrument="OMI"))
+    for path in (netcdf(tmp_path / "b.nc", [field()]), granules(tmp_path)[0]):
+        assert (
+            "this home holds OMI" in command(home.path, "check", path, expect=1, **external).stdout
+        )
+
+
 def test_the_stale_message_says_how_to_switch_it_off(home, tmp_path):
     ingest(home, netcdf(tmp_path / "a.nc", [field()]))
     (advice,) = re.findall(
@@ -60,7 +68,7 @@ def test_the_stale_message_says_how_to_switch_it_off(home, tmp_path):
 
 
 def test_control_codes_in_names_reach_the_terminal_as_text(home, tmp_path):
-    weights = shutil.copy(registry.find("history"), tmp_path / "a\x1b[2J\x07.safetensors")
+    weights = shutil.copy(registry.find("history"), tmp_path / "a\x1b[2J\x07\nb.safetensors")
     for arguments, expect in (
         (("models", "promote", weights), 0),
         (("models", "list"), 0),
@@ -68,8 +76,12 @@ def test_control_codes_in_names_reach_the_terminal_as_text(home, tmp_path):
         (("fill", weights, tmp_path / "a.nc"), 1),
     ):
         result = command(home.path, *arguments, expect=expect)
-        assert "a\\x1b[2J\\x07" in result.stdout + result.stderr
+        assert "a?[2J??b" in result.stdout + result.stderr
         assert not {"\x1b", "\x07"} & set(result.stdout + result.stderr)
+    assert (
+        command(home.path, "export", DAY, tmp_path / "\x1b.png", expect=2).stderr.count("\\x1b")
+        == 1
+    )
 
 
 def test_status_is_a_health_check_that_keeps_its_secrets(new_home, tmp_path):

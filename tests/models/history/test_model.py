@@ -110,6 +110,13 @@ def test_one_wild_cell_hardly_moves_later_fills(model, value, day, seed):
     assert moved_share(model, seen, wild, day) < 0.003
 
 
+def test_wild_cells_do_not_bear_each_other_out(model):
+    wild = (seen := town_days(30)[1]).copy()
+    wild[[10, 13], 9, 9] = 3e17
+    seen[[10, 13], 9, 9] = np.nan
+    assert moved_share(model, seen, wild, 14) == 0
+
+
 def test_a_day_that_is_far_too_high_all_over_is_left_out_of_the_history(model):
     wild, without = (town_days(30)[1] for _ in range(2))
     wild[12] *= 10

@@ -6,7 +6,7 @@ import rasterio
 import xarray as xr
 
 from pipeline.core.errors import BadInputError
-from pipeline.read.gaps import meaning_of_zeros
+from pipeline.read.gaps import Packing, are_likely_markers, meaning_of_zeros
 from tests.support.files import dataset, geotiff, read_gridded
 from tests.support.simulated import field
 
@@ -122,3 +122,33 @@ def test_a_scale_applies_to_the_sigma_too(tmp_path):
     data.assign(no2_sigma=abs(data.no2) / 4).to_netcdf(tmp_path / "a.nc")
     cells = read_gridded(tmp_path / "a.nc", units="Pmolec/cm2", scale=0.1)
     np.testing.assert_allclose(cells.sigma, abs(field()) / 4, rtol=1e-6)
+
+
+@pytest.mark.parametrize("marker", [-1, -9, -99, 99, 255, 999])
+def test_a_marker_among_scaled_values_is_a_gap(tmp_path, marker):
+    path = geotiff(tmp_path / "20250601.tif", np.nan_to_num(field() / 1e15, nan=marker))
+    np.testing.assert_allclose(read_gridded(path, units="Pmolec/cm2").no2, field(), rtol=1e-6)
+
+
+def test_real_counts_of_minus_one_are_measurements(shared):
+    packing = Packing(np.dtype("i2"), 1, 0, -32768)
+    for path in (shared / "accuracy/train").glob("*/no2.nc"):
+        days = (xr.load_dataset(path).no2.values / 3.011e14).round()
+        assert (days == -1).sum() > 1000
+        assert not any(are_likely_markers(day, packing).any() for day in days)
+
+
+def test_a_days_only_cell_may_be_impossible(tmp_path):
+    no2 = np.full_like(field(), np.nan)
+    no2[0, :2] = 9e18, 1e15
+    found = read_gridded(geotiff(tmp_path / "20250601.tif", no2, tags=TAGS)).no2
+    assert found[np.isfinite(found)].tolist() == [np.float32(1e15)]
+
+
+def test_a_valid_range_in_floats_is_in_the_variables_unit(tmp_path):
+    data = dataset([field() / 1e15], units="Pmolec/cm2")
+    data.no2.attrs["valid_range"] = np.array([-5, 2], "f4")
+    packing = {"dtype": "i2", "scale_factor": 1e-3, "_FillValue": -32768}
+    data.to_netcdf(tmp_path / "a.nc", encoding={"no2": packing})
+    expected = np.where(field() < 2.001e15, field(), np.nan)
+    np.testing.assert_allclose(read_gridded(tmp_path / "a.nc").no2, expected, atol=1e12)

@@ -203,7 +203,8 @@ def test_undeclared_markers_are_found_before_unpacking(tmp_path, marker):
 
 
 def test_a_packed_minus_999_is_a_measurement_if_gaps_are_declared(tmp_path):
-    data = dataset([np.where(np.isnan(field()), np.nan, -999e12)])
+    stored = np.random.default_rng(0).integers(-1010, -990, field().shape)
+    data = dataset([np.where(np.isnan(field()), np.nan, stored * 1e12)])
     data.no2.encoding = {"dtype": "i2", "scale_factor": 1e12, "_FillValue": -32768}
     data.to_netcdf(tmp_path / "a.nc")
     np.testing.assert_allclose(read_gridded(tmp_path / "a.nc").no2, data.no2[0], rtol=1e-6)

@@ -94,7 +94,11 @@ def test_the_band_is_chosen_by_the_homes_quantity():
     assert labels.stated_quantity("TROPOMI NO2") is None
 
 
-@pytest.mark.parametrize("names", [["SO2_column_number_density"], ["band1", "band2"]])
-def test_another_gas_or_an_unclear_band_is_not_guessed(names):
+def test_another_gas_or_an_unclear_band_is_not_guessed():
+    with pytest.raises(BadInputError, match="holds so2, not NO2"):
+        labels.choose_variable({"SO2_column_number_density": ""}, None, None)
     with pytest.raises(BadInputError, match="pass --variable"):
-        labels.choose_variable(dict.fromkeys(names, ""), None, None)
+        labels.choose_variable({"band1": "", "band2": ""}, None, None)
+    with pytest.raises(BadInputError, match="formaldehyde"):
+        labels.refuse_other_gas("band1 formaldehyde column", "no2.tif")
+    assert labels.stated_quantity("no2_metropolitan.nc") is None

@@ -100,6 +100,24 @@ begin
 end
 $$;
 
+create or replace function no2.placed(area geometry, out covers no2.cover[], out share_on_grid real)
+language plpgsql stable parallel safe set search_path from current
+as $$
+declare
+    shape constant geometry := no2.as_shape(area);
+    is_wrapped constant boolean :=
+        st_srid(area) in (0, 4326) and st_xmax(area) - st_xmin(area) >= 270;
+begin
+    covers := array(select no2.covers(shape, ''));
+    if cardinality(covers) = 0 then
+        perform no2.refuse_off_grid(case when is_wrapped
+            then 'the area, whose edges of 270 degrees or more go the short way round,'
+            else 'the area' end);
+    end if;
+    share_on_grid := no2.share_on_grid(shape, covers);
+end
+$$;
+
 -- The next run loads these zones again from the home's copy.
 update no2.zones set source = '' where st_xmax(geom) - st_xmin(geom) >= 270;
 

@@ -170,7 +170,7 @@ def test_a_shape_that_wraps_at_180_is_taken_the_short_way(new_home, area, wrappe
         found = in_area(stores, wrapped)
     assert found.no2 == pytest.approx(exact_mean(MAPS.no2, expected, grid), rel=1e-4)
     assert found.share_on_grid == 1
-    with pytest.raises(DBAPIError, match="off the grid"):
+    with pytest.raises(DBAPIError, match="short way round, .*off the grid"):
         area(wrapped)
 
 

@@ -94,7 +94,9 @@ def test_a_server_that_an_older_version_set_up_is_restricted(embedded):
 @pytest.mark.parametrize("start", ["", "set work_mem = '8MB'; -- a; b\n", "select ';';"])
 def test_rows_are_written_as_they_arrive(embedded, start):
     sizes = []
-    query = f"{start} select n, repeat('a', 5000) from generate_series(1, 8000) n; -- The end."
+    query = (
+        f"{start} select n, repeat('a', 9000 * (n / 5000)) from generate_series(1, 8000) n; -- End."
+    )
     tracemalloc.start()
     query_to_csv(
         embedded[1],
