@@ -109,8 +109,8 @@ def _copied_time(raster: DatasetReader, band: int) -> datetime | None:
             if "reference" in axis + tags.get(f"{axis}#standard_name", ""):
                 raise BadInputError("it lacks its forecast's valid times; use the netCDF file")
             calendar: Any = tags.get(f"{axis}#calendar", "standard")
-            (time,) = np.ravel(netCDF4.num2date([float(value)], unit, calendar))
-            return dating.parse(time.isoformat(timespec="seconds"))
+            times: Any = netCDF4.num2date([float(value)], unit, calendar)
+            return dating.parse(times[0].isoformat(timespec="seconds"))
     return None
 
 

@@ -90,15 +90,10 @@ FIGURES = ("cells", "mae", "mse", "bias", "within_90")
 
 
 def reference_scores(shared, tmp_path, case):
-    """Scores `fill` with the reference scorer, and checks the scores that `models list` shows."""
     folder, filled = shared / "accuracy" / case, tmp_path / "filled.nc"
     command(tmp_path, "fill", folder / "input.nc", filled, "--prior", folder / "prior.tif")
     scorer = [sys.executable, shared / "accuracy/score.py", folder, filled]
-    reference = json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)
-    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
-    for figure in FIGURES:
-        assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)
-    return reference
+    return json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)
 
 
 @pytest.mark.parametrize(
@@ -112,12 +107,16 @@ def test_fill_meets_its_targets(shared, tmp_path, case, most):
     assert abs(reference["bias"]) <= 0.04
     assert 0.87 <= reference["within_90"] <= 0.93
     assert reference["within_90_where_high"] >= 0.82
+    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
+    for figure in FIGURES:
+        assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)
 
 
 def test_evaluate_agrees_with_the_reference_scorer_and_its_baselines(shared, tmp_path):
     folder = shared / "accuracy/north-morocco-gome2"
     reference = reference_scores(shared, tmp_path, folder.name)
-    truth = ("--truth", folder / "truth.nc")
+    # The reference takes every zero for a measurement.
+    truth = ("--truth", folder / "truth.nc", "--nodata", "none")
     command(tmp_path, "evaluate", folder / "input.nc", *truth, "--out", tmp_path)
     shipped, gdal, barnes = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
     for figure in FIGURES:
