@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median_low
 
 import xarray as xr
 
@@ -17,6 +18,7 @@ FINE = MOROCCO.model_copy(
 BY_HAND = (sys.executable, Path(__file__).with_name("by_hand.py"))
 POINT = "st_point(-7.55, 33.55, 4326)"
 MORE_DAYS = 32
+MANY_ROWS = 3_000_000
 
 
 def compare(site: Site, count: int) -> Iterator[tuple[str, Cost, Cost | None]]:
@@ -35,6 +37,10 @@ def compare(site: Site, count: int) -> Iterator[tuple[str, Cost, Cost | None]]:
     peer = site.best("psql", url, "-c", theirs)
     yield "`at_point` in `psql`", site.best("psql", url, "-c", series), peer
     yield "`at_point` in `sql`", site.best(NO2FILL, "sql", series), peer
+    many = f"select n, n / 7.0 from generate_series(1, {MANY_ROWS}) n"
+    peer = site.best("psql", url, "-c", f"copy ({many}) to stdout csv")
+    yield f"`sql` of {MANY_ROWS:,} rows", site.best(NO2FILL, "sql", many), peer
+    yield "`inputs list`", site.best(NO2FILL, "inputs", "list"), None
     yield "`status`", site.best(NO2FILL, "status", exits=1), None
     yield "`--help`", site.best(NO2FILL, "--help"), None
     exported, holed, filled = (site.folder / f"{x}.nc" for x in ("exported", "holed", "filled"))
@@ -50,6 +56,8 @@ def compare(site: Site, count: int) -> Iterator[tuple[str, Cost, Cost | None]]:
             site.best(NO2FILL, "fill", holed, filled, "--model=paper"),
             peer,
         )
+    middle = median_low(path.name for path in timed.iterdir())
+    yield "`inputs remove` of a granule", site.run(NO2FILL, "inputs", "remove", middle), None
 
 
 def main(count: int, grid: Grid = MOROCCO) -> None:

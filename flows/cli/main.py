@@ -1,6 +1,7 @@
 """The `no2fill` command."""
 
 import logging
+import os
 import sys
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from io import BufferedWriter, FileIO, TextIOWrapper
@@ -46,9 +47,11 @@ def main() -> None:
     try:
         run(sys.argv[1:])
     finally:
-        # Python would try once more to write what a full disk has refused.
-        with suppress(OSError):
-            sys.stdout.close()
+        try:
+            sys.stdout.flush()
+        # As it exits, Python would try again to write what a full disk has refused.
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def run(arguments: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Published maps as a cloud-optimised GeoTIFF or CF netCDF."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
@@ -51,9 +52,13 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
     period, grid = days.between(first, last), home.grid
     nothing = Measurements.empty(grid.shape).no2
     times = [days.midnight(day) for day in period]
-    with create_netcdf(
-        path, times, grid.lats, grid.lons, _description(connection, home, first, last)
-    ) as file:
+    description = _description(connection, home, first, last)
+    with (
+        create_netcdf(path, times, grid.lats, grid.lons, description) as file,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        # The next days are read while this one is compressed.
+        maps = reader.map(lambda day: read_day(connection, grid, day), sorted(mapped), buffersize=2)
         provisional = file.createVariable("provisional", "i1", ("time",))
         provisional.long_name = "1 while late granules may still change the day's map"
         provisional[:] = 0
@@ -63,7 +68,7 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
             if day not in mapped:
                 write_maps(file, step, Maps(nothing, nothing, np.isfinite(nothing)))
                 continue
-            published = read_day(connection, grid, day)
+            published = next(maps)
             write_maps(file, step, published.maps)
             provisional[step] = published.provisional
             model[step], prior[step] = published.method.model, published.method.prior or ""

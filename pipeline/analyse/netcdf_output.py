@@ -42,6 +42,8 @@ def create_netcdf(
                 compression="zlib",
                 complevel=1,
                 chunksizes=(1, len(lats), len(lons)),
+                # With no room in the cache, a day is compressed as it is written.
+                chunk_cache=1,
                 fill_value=np.nan if kind == "f4" else None,
             ).setncatts(cf.VARIABLES[name])
         yield file

@@ -28,7 +28,7 @@ class EscapingStream(StringIO):
         return len(text)
 
     def flush(self) -> None:
-        # Exit handlers flush their streams after the command has closed its output.
+        # A library may keep this stream, and flush it after `unescaped` has been closed.
         if not self.unescaped.closed:
             self.unescaped.flush()
 

@@ -17,7 +17,6 @@ from pipeline.core.units import HIGHEST_MOLECULES_CM2, LOWEST_MOLECULES_CM2
 _USUAL_MARKERS = (-999, -9999, -99999, 9999, 99999, 65535, 32767, -32767, -32768)
 # These are markers too, but in a file of scaled values they can also be measurements.
 _LIKELY_MARKERS = (-1, -9, -99, 99, 255, 999, *_USUAL_MARKERS)
-_NEARBY_VALUES = 3
 _HUGE_MARKER = 1e29
 _FLOAT32_PRECISION = 1e-6
 _PLAUSIBLE_TYPICAL_MOLECULES_CM2 = (1e12, 1e17)
@@ -129,14 +128,21 @@ def are_near_zero(no2: Doubles) -> NDArray[np.bool_]:
 
 
 def are_likely_markers(values: Doubles, packing: Packing) -> NDArray[np.bool_]:
-    """Finds a usual marker that is far commoner than any value near it, as no measurement is."""
+    """Finds a usual marker that is far commoner than any other value, or far from them all."""
     stored = packing.stored(values)
     found = np.isin(stored, _LIKELY_MARKERS)
     for marker, count in zip(*np.unique(stored[found], return_counts=True), strict=True):
-        nearby = stored[(abs(stored - marker) <= _NEARBY_VALUES) & (stored != marker)]
-        if count < _ODDLY_COMMON * np.unique(nearby, return_counts=True)[1].max(initial=1):
+        if count < _ODDLY_COMMON or not _stands_out(marker, count, stored):
             found &= stored != marker
     return found
+
+
+def _stands_out(marker: float, count: int, stored: Doubles) -> bool:
+    """A footprint can give many cells one real value, but other footprints then do the same."""
+    others, counts = np.unique(stored[np.isfinite(stored) & (stored != marker)], return_counts=True)
+    if count >= _ODDLY_COMMON * counts.max(initial=0):
+        return True
+    return bool(abs(others - marker).min() > np.ptp(others) > 0)
 
 
 def likely_quantity(no2: NDArray[np.floating]) -> Quantity | None:

@@ -130,12 +130,21 @@ def test_a_marker_among_scaled_values_is_a_gap(tmp_path, marker):
     np.testing.assert_allclose(read_gridded(path, units="Pmolec/cm2").no2, field(), rtol=1e-6)
 
 
-def test_real_counts_of_minus_one_are_measurements(shared):
-    packing = Packing(np.dtype("i2"), 1, 0, -32768)
-    for path in (shared / "accuracy/train").glob("*/no2.nc"):
-        days = (xr.load_dataset(path).no2.values / 3.011e14).round()
-        assert (days == -1).sum() > 1000
-        assert not any(are_likely_markers(day, packing).any() for day in days)
+def test_no_real_value_is_taken_for_a_marker(shared):
+    """The regions' counts are often -1, and a footprint can give 30 cells the stored value 99."""
+    lookalikes = 0
+    for path in (*shared.glob("accuracy/train/*/no2.nc"), *shared.glob("accuracy/*/input.nc")):
+        no2 = xr.load_dataset(path).no2
+        packing = Packing(np.dtype("i2"), no2.encoding["scale_factor"], 0, -32768)
+        lookalikes += np.isin(packing.stored(no2.values), (-1, 99, 255)).sum()
+        assert not any(are_likely_markers(day, packing).any() for day in no2.values)
+    assert lookalikes > 1000
+
+
+def test_a_marker_far_from_coarse_counts_is_a_gap_though_another_is_declared(tmp_path):
+    stored = np.nan_to_num(counts(), nan=255)
+    path = integers(tmp_path, stored, 255, nodata=-32768)
+    np.testing.assert_allclose(read_gridded(path, **COUNTS).no2, counts() * STEP, rtol=1e-6)
 
 
 def test_a_days_only_cell_may_be_impossible(tmp_path):
