@@ -192,6 +192,8 @@ def test_kill_9_of_serve(harness, rounds, only_long, stand_in, external):
                 # Its polls can outlive it, or die with it.
                 chance.choice([os.kill, os.killpg])(serve.pid, signal.SIGKILL)
         polled = f"select from no2.home where searched_until > '{days.now()}'"
+        # A poll makes its maps after its search is complete.
+        polled += " and not exists (table no2.pending)"
         with subprocess.Popen([COMMAND, "serve"], env=variables | {"NO2FILL_POLL_MINUTES": "0.5"}):
             try:
                 eventually(lambda: rows(home, polled), 240)
