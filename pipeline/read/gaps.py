@@ -132,7 +132,7 @@ def are_likely_markers(values: Doubles, packing: Packing) -> NDArray[np.bool_]:
     stored = packing.stored(values)
     found = np.isin(stored, _LIKELY_MARKERS)
     for marker, count in zip(*np.unique(stored[found], return_counts=True), strict=True):
-        if count < _ODDLY_COMMON or not _stands_out(marker, count, stored):
+        if count < _ODDLY_COMMON or not _stands_out(marker, int(count), stored):
             found &= stored != marker
     return found
 
