@@ -10,8 +10,7 @@ import typer
 
 from flows import reuse_freed_memory
 from flows.cli import learning, making, operating, reading, serving
-from pipeline.core.errors import No2fillError
-from pipeline.core.files import MAKE_ROOM, NO_ROOM
+from pipeline.core.errors import MAKE_ROOM, NO_ROOM, No2fillError
 from pipeline.core.text import EscapingStream, escape_controls
 
 # Typer's own tracebacks can print local variables, and with them passwords.

@@ -1,6 +1,11 @@
 """Failures that a user can act on. Each message names its cause."""
 
+import errno
+
 from models.errors import No2fillError as No2fillError  # noqa: PLC0414
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+MAKE_ROOM = "free some space there, and run this again"
 
 
 class SettingsError(No2fillError):

@@ -1,6 +1,5 @@
 """Files on disk and in buckets: writes that a crash cannot leave half done, and checks."""
 
-import errno
 import hashlib
 import os
 import secrets
@@ -11,13 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.core.errors import DiskFullError, StorageError
+from pipeline.core.errors import MAKE_ROOM, NO_ROOM, DiskFullError, StorageError
 
 # A listing that was cached would miss what other processes write.
 UNCACHED = {"use_listings_cache": False}
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-MAKE_ROOM = "free some space there, and run this again"
 
 ZIP_FAILURES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _DRIVERS = ("aiobotocore", "aiohttp", "botocore")

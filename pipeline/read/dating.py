@@ -26,7 +26,10 @@ _MEAN = r"(?<![a-z])(mean|averaged?|avg|median|composite)s?(?![a-z])"
 _SMOOTHED = re.compile(
     rf"climatolog|((?<![\d.])([2-9]|[1-9]\d+)[- _]?day|running|rolling|moving)[- _]?{_MEAN}"
 )
-_LONG_MEAN = re.compile(r"weekly|monthly|seasonal|yearly|annual|multi.?(year|day)|long.?term")
+_LONG_MEAN = re.compile(
+    r"weekly|monthly|seasonal|yearly|annual|multi.?(year|day)|long.?term"
+    r"|(?<![\d.])([2-9]|[1-9]\d+)[- _]?(day|week|month|year)s?[- _]?(mean|av|composite)"
+)
 _LONG_PERIOD = re.compile(
     rf"(?<!\d)(19|20)\d\d(?!\d)|(?<![a-z])(days|week|month|year|winter|spring|summer|autumn|{_MONTH}\b)"
 )
@@ -138,7 +141,9 @@ def _names_long_mean(label: str) -> bool:
     """A label that names just one day, such as "the mean for 1 March 2021", is of that day."""
     words = re.sub(rf"daily[- _]?{_MEAN}", "", label.casefold())
     dates = len(days_in_name(words)) + len(_WRITTEN_DATE.findall(words))
-    if _LONG_MEAN.search(words) or (_TIME_AVERAGE.search(words) and dates != 1):
+    # Giovanni says what it averaged over. Any other lone date may be only the first day.
+    is_over_one_day = dates == 1 and (" over " in words or _DATE_RANGE.search(words))
+    if _LONG_MEAN.search(words) or (_TIME_AVERAGE.search(words) and not is_over_one_day):
         return True
     rest = _WRITTEN_DATE.sub("", _DATE.sub(lambda x: "" if days_in_name(x[0]) else x[0], words))
     return bool(re.search(_MEAN, words) and (dates > 1 or _LONG_PERIOD.search(rest)))

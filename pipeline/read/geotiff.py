@@ -132,8 +132,10 @@ def _times(
             "its bands are time steps with no dates; start each band's name with its day, as "
             "YYYYMMDD, or use the netCDF file that it was made from"
         )
-    dating.refuse_long_means(attributes, times, file_name)
-    times = times or [dating.time_of_single_map(attributes, file_name)]
+    if times:
+        dating.refuse_long_means(attributes, times, file_name)
+    else:
+        times = [dating.time_of_single_map(attributes, file_name)]
     return times, dating.is_bare_date(attributes, times, file_name)
 
 

@@ -37,12 +37,12 @@ class Gridded:
     # A file that no2fill wrote says which cells were filled; those are not measurements.
     observed: Band | None = None
     given_marker: float | None = None
-    zeros_are_measured: bool = False
+    # Zeros and markers such as -1 or 99 are judged from the map, unless this is off.
+    guesses_gaps: bool = True
     # This is a quality flag, with its values that mark good cells.
     quality: tuple[Band, list[float]] | None = None
     # The file has one map, and nothing says that it is of one day and not a longer mean.
     is_bare_date: bool = False
-    seeks_likely_markers: bool = True
     # This counts the impossible values that were screened out of each step that has been read.
     impossible: dict[int, int] = field(default_factory=dict)
 
@@ -62,9 +62,8 @@ class Gridded:
             factor=self.factor * scale,
             sigma_factor=self.sigma_factor * (scale if sigma_is_stored_alike else 1),
             given_marker=None if options.nodata == "none" else options.nodata,
-            zeros_are_measured=options.nodata == "none" or options.has_first_rules,
             quantity=self.quantity or options.quantity,
-            seeks_likely_markers=options.nodata != "none" and not options.has_first_rules,
+            guesses_gaps=options.nodata != "none" and not options.has_first_rules,
         )
 
     @property
@@ -105,7 +104,7 @@ class Gridded:
     def _screened(self, values: Doubles, step: int) -> Doubles:
         """Converts a map to molecules/cm2, with NaN for impossible values and undeclared gaps."""
         packing, day = self.no2.packing, self.times[step].date()
-        if self.seeks_likely_markers and self.observed is None:
+        if self.guesses_gaps and self.observed is None:
             values[gaps.are_likely_markers(values, packing)] = np.nan
         no2 = values * self.factor
         gaps.check_unit(no2, day)
@@ -117,7 +116,7 @@ class Gridded:
             # With an offset, rounding leaves a measured zero near zero.
             values[gaps.are_near_zero(no2) & (not packing.offset)] = np.nan
             gaps.check_markers(values, self.factor, packing, day)
-            if not self.zeros_are_measured:
+            if self.guesses_gaps:
                 values = gaps.without_zero_gaps(values, packing, day)
         return values * self.factor
 

@@ -17,7 +17,7 @@ import xarray as xr
 from rio_cogeo import cog_validate
 
 from pipeline.core import days
-from pipeline.core.files import MAKE_ROOM
+from pipeline.core.errors import MAKE_ROOM
 from pipeline.core.grid import MOROCCO
 from pipeline.home import priors
 from pipeline.home.folder import Home

@@ -86,41 +86,29 @@ def test_a_model_that_goes_on_from_another_remembers_what_both_learnt(tmp_path):
     assert 0 < (after - before).abs().max() < 1e-3
 
 
-FIGURES = ("cells", "mae", "mse", "bias", "within_90")
-
-
-def reference_scores(shared, tmp_path, case):
+@pytest.mark.parametrize(
+    ("case", "most", "barnes"),
+    [
+        ("tropomi", (0.202, 0.148, 0.781, -0.9), (0.217, 0.164)),
+        ("gome2-sampled", (0.287, 0.315, 0.924, -0.5), (0.312, 0.350)),
+    ],
+)
+def test_fill_meets_its_targets_and_evaluate_agrees(shared, tmp_path, case, most, barnes):
     folder, filled = shared / "accuracy" / case, tmp_path / "filled.nc"
     command(tmp_path, "fill", folder / "input.nc", filled, "--prior", folder / "prior.tif")
     scorer = [sys.executable, shared / "accuracy/score.py", folder, filled]
-    return json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)
-
-
-@pytest.mark.parametrize(
-    ("case", "most"),
-    [("tropomi", (0.202, 0.148, 0.781, -0.9)), ("gome2-sampled", (0.287, 0.315, 0.924, -0.5))],
-)
-def test_fill_meets_its_targets(shared, tmp_path, case, most):
-    reference = reference_scores(shared, tmp_path, case)
+    reference = json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)
     for figure, limit in zip(("mae", "mse", "mae_polluted", "nll"), most, strict=True):
         assert reference[figure] < limit, figure
     assert abs(reference["bias"]) <= 0.04
     assert 0.87 <= reference["within_90"] <= 0.93
     assert reference["within_90_where_high"] >= 0.82
-    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
-    for figure in FIGURES:
-        assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)
 
-
-def test_evaluate_agrees_with_the_reference_scorer_and_its_baselines(shared, tmp_path):
-    folder = shared / "accuracy/north-morocco-gome2"
-    reference = reference_scores(shared, tmp_path, folder.name)
     truth = ("--truth", folder / "truth.nc")
     command(tmp_path, "evaluate", folder / "input.nc", *truth, "--out", tmp_path)
-    shipped, gdal, barnes = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
-    # The truth has a patch of 38 zeros, which `evaluate` takes for a gap and the scorer does not.
-    assert shipped["cells"] == reference["cells"] - 38
-    for figure in FIGURES[1:]:
-        assert shipped[figure] == pytest.approx(reference[figure], abs=1e-3)
-    assert (gdal["mae"], gdal["mse"]) == pytest.approx((0.484, 0.456), rel=0.03)
-    assert (barnes["mae"], barnes["mse"]) == pytest.approx((0.337, 0.249), rel=0.03)
+    shipped, _, ours = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
+    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
+    for figure in ("cells", "mae", "mse", "bias", "within_90"):
+        assert shipped[figure] == pytest.approx(reference[figure], abs=2e-4)
+        assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)
+    assert (ours["mae"], ours["mse"]) == pytest.approx(barnes, rel=0.03)

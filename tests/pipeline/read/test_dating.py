@@ -90,6 +90,8 @@ def test_numbered_bands_need_their_dates(tmp_path):
         "Annual mean of daily NO2",
         "Time Averaged Map over 2021-03-01 - 2021-05-31",
         "no2_7day_running_mean",
+        "no2_8daymean",
+        "g4.timeAvgMap.20210301",
     ],
 )
 @pytest.mark.parametrize("inherited", [{}, ONE_DAY, {"time_coverage_resolution": "P1D"}])
@@ -102,6 +104,7 @@ def test_words_for_a_mean_outweigh_inherited_attributes(title, inherited):
     "attributes",
     [
         {"title": "Daily mean of tropospheric NO2 for 2025-06-01"},
+        {"title": "g4.timeAvgMap.20250601-20250601"},
         {"title": "Average for 1 June 2025"},
         {"title": "Time Averaged Map over 2025-06-01"},
         {"title": "Daily NO2, 2025 edition", "cell_methods": "time: mean"},
