@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import wraps
 from pathlib import Path
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import httpx
 from prefect import Flow, Task, flow, get_client, get_run_logger, tags, task
@@ -80,8 +80,10 @@ def home_flow[**Arguments](
 
 def run_flow(function: Flow[..., str], home: Home, *arguments: object, **options: object) -> str:
     """Runs a flow in this process. A scheduled run finds its home in `NO2FILL_HOME` instead."""
+    # The run has no id yet, and the process could be killed before it marks the run as alive.
+    _mark_alive(home, mark := uuid4())
     try:
-        with _home_path.set(home.path), tags(home_tag(home)):
+        with _home_path.set(home.path), tags(home_tag(home), _process_tag(mark)):
             return function(*arguments, **options)
     except httpx.TransportError as error:
         raise ServerError(
@@ -230,11 +232,17 @@ def _close_unmarked(home: Home) -> None:
             _close(run.id)
 
 
-def _close(run_id: UUID) -> None:
+def _close(mark: UUID) -> None:
+    """`mark` is the id of a run, or the mark of the command that started it."""
+    own = {"operator": "or_", "id": {"any_": [mark]}, "tags": {"all_": [_process_tag(mark)]}}
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        state = client.read_flow_run(run_id).state
-        if state is None or not state.is_final():
-            client.set_flow_run_state(run_id, Crashed(message="Its process was killed."))
+        for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(own)):
+            if run.state is None or not run.state.is_final():
+                client.set_flow_run_state(run.id, Crashed(message="Its process was killed."))
+
+
+def _process_tag(mark: UUID) -> str:
+    return f"process-{mark.hex[:12]}"
 
 
 def _folder(home: Home) -> Path:

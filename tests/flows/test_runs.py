@@ -2,6 +2,7 @@
 
 import shutil
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from filelock import FileLock
@@ -9,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from prefect import get_client, tags
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, LogFilter
-from prefect.states import Pending
+from prefect.states import Pending, Running
 
 from flows import maps
 from flows.connect import Many
@@ -201,3 +202,14 @@ def test_a_run_makes_no_home_and_works_on_no_other(home, new_home, tmp_path, mon
     monkeypatch.setenv("NO2FILL_HOME", str(new_home().path))
     with tags(home_tag(home)), pytest.raises(HomeError, match="its own work pool"):
         poll()
+
+
+def test_a_command_killed_before_it_marks_its_run_is_closed_by_the_next(home, tmp_path):
+    (home.servers / "runs").mkdir()
+    (home.servers / "runs" / str(mark := uuid4())).touch()
+    with get_client(sync_client=True) as client:
+        for own in (mark, uuid4()):
+            own_tags = [home_tag(home), f"process-{own.hex[:12]}"]
+            client.create_flow_run(poll, tags=own_tags, state=Running())
+    ingest(home, netcdf(tmp_path / "a.nc", [field()]))
+    assert [run.state.name for run in own_runs(home)] == ["Crashed", "Running", "Completed"]
