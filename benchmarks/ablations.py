@@ -58,7 +58,8 @@ class QuarterTurns(HistorySampler):
         if random.integers(2):
             return batch
         features = Features(*(maps.rot90(1, (-2, -1)) for maps in vars(batch.features).values()))
-        return replace(batch, features=features, truth=batch.truth.rot90(1, (-2, -1)))
+        truth, weight = (maps.rot90(1, (-2, -1)) for maps in (batch.truth, batch.weight))
+        return replace(batch, features=features, truth=truth, weight=weight)
 
 
 def with_trunk(trunk: nn.Module) -> Corrector:
@@ -169,7 +170,7 @@ def main(training: Path, folder: Path, steps: int = STEPS, rows: list[Row] = ROW
 
     for row in (row for row in rows if row.name not in scores):
         recipe = replace(base, **row.changes)
-        for name, model in trained(row, row.sampler(series, views, recipe), folder):
+        for name, model in trained(row, row.sampler([series], [views], recipe), folder):
             score(name, model, recipe.prior_share > 0)
     score("Barnes interpolation", barnes)
     score("Untrained: the interpolation alone", lambda _: HistoryModel(Corrector()))

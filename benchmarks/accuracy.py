@@ -41,13 +41,17 @@ class Forgetful:
     model: Model
     history_days: int
 
+    @property
+    def has_best(self) -> bool:
+        return self.model.has_best
+
     def reduce_prior(self, rgb: Floats) -> Floats:
         return self.model.reduce_prior(rgb)
 
     def estimate(self, days: Measurements, prior: Floats | None) -> tuple[Floats, Floats]:
         before = [(self.model.history_days - self.history_days, 0), (0, 0), (0, 0)]
-        padded = np.pad(days.no2, before, constant_values=np.nan)
-        return self.model.estimate(Measurements.of(padded), prior)
+        padded = (np.pad(x, before, constant_values=np.nan) for x in vars(days).values())
+        return self.model.estimate(Measurements(*padded), prior)
 
 
 def score(case: Path) -> dict[str, dict[str, float]]:

@@ -50,7 +50,7 @@ def training_step(name: str, **options: object) -> Cost:
     recipe = kind.make_recipe({"steps": STEPS, **options}, False)
     with TemporaryDirectory() as folder:
         checkpoint = Checkpoint(Path(folder), name, lambda *_: times.append(time.perf_counter()))
-        kind.train(TrainingRun(series, checkpoint, Path(folder)), recipe)
+        kind.train(TrainingRun([series], checkpoint, Path(folder)), recipe)
     return Cost(float(np.median(np.diff(times[-STEPS // 2 :]))))
 
 

@@ -57,7 +57,7 @@ def store(stores: Stores, count: int) -> None:
         record_contents(connection, stores.home.accept_instrument("simulated noise"))
     for day in days.between(LAST - (count - 1) * days.ONE_DAY, LAST):
         no2, sigma, chance = random.random((3, *shape), np.float32)
-        maps = Maps(1e15 * no2, 1e15 * sigma, chance < 0.5)  # noqa: PLR2004
+        maps = Maps.of(1e15 * no2, 1e15 * sigma, chance < 0.5)  # noqa: PLR2004
         publish(
             stores.engine,
             stores.home,

@@ -21,6 +21,7 @@ class Barnes:
 
     scales_cells: tuple[float, ...]
     history_days: int = 3 * _MEMORY_DAYS
+    has_best = False
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         return rgb[:0]
@@ -69,6 +70,7 @@ class DayByDay:
 
     fill: Callable[[Floats], Floats]
     history_days: int = 0
+    has_best = False
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         return rgb[:0]

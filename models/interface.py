@@ -52,20 +52,39 @@ class Measurements:
 
 @dataclass(frozen=True)
 class Maps:
-    """The filled maps are in molecules/cm2. A day with no measurement is NaN throughout."""
+    """The filled maps are in molecules/cm2. A day with no measurement is NaN throughout.
+
+    `best` is the same as `no2` in gaps. In measured cells it is an estimate of the true column.
+    """
 
     no2: Floats
     sigma: Floats
     observed: NDArray[np.bool_]
+    best: Floats
+    best_sigma: Floats
+
+    @classmethod
+    def of(cls, no2: Floats, sigma: Floats, observed: NDArray[np.bool_]) -> Self:
+        """The measurements stand as their own best estimate."""
+        return cls(no2, sigma, observed, no2, sigma)
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> Self:
+        no2, sigma, best, best_sigma = np.full((4, *shape), np.nan, np.float32)
+        return cls(no2, sigma, np.zeros(shape, bool), best, best_sigma)
 
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.no2[index], self.sigma[index], self.observed[index])
+        return type(self)(*(layer[index] for layer in vars(self).values()))
 
 
 class Model(Protocol):
     @property
     def history_days(self) -> int:
         """A map depends on this many earlier days."""
+
+    @property
+    def has_best(self) -> bool:
+        """If so, its estimate of a measured cell is better than the measurement."""
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         """Turns a (3, 4 x rows, 4 x columns) picture in 0..1, NaN if unknown, into model input."""
@@ -75,17 +94,21 @@ class Model(Protocol):
     ) -> tuple[Floats, Floats]:
         """Gives value and sigma for each of the consecutive `days` after the first `history_days`.
 
-        Only the gaps of days that have a measurement are read from the result.
+        Only days with a measurement are read from the result; without `has_best`, only their gaps.
         """
 
 
 def complete(model: Model, days: Measurements, reduced_prior: Floats | None) -> Maps:
     """Fills the days after the first `history_days`. No model can alter a measured cell."""
     value, sigma = model.estimate(days, reduced_prior)
-    own = days[model.history_days :]
+    own, nothing = days[model.history_days :], np.float32("nan")
     observed = np.isfinite(own.no2)
-    gaps = ~observed & observed.any(axis=(1, 2), keepdims=True)
-    if not np.isfinite(value[gaps]).all():
+    has_map = observed.any(axis=(1, 2), keepdims=True)
+    gaps = ~observed & has_map
+    if not (np.isfinite(value) | ~(has_map if model.has_best else gaps)).all():
         raise ModelError("the model gave values that are not finite; its weights are unusable")
-    sigma = np.where(gaps, sigma, np.where(observed, own.sigma, np.float32("nan")))
-    return Maps(np.where(gaps, value, own.no2), sigma, observed)
+    stated = np.where(gaps, sigma, np.where(observed, own.sigma, nothing))
+    filled = np.where(gaps, value, own.no2), stated, observed
+    if not model.has_best:
+        return Maps.of(*filled)
+    return Maps(*filled, np.where(has_map, value, nothing), np.where(has_map, sigma, nothing))

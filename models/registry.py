@@ -26,6 +26,7 @@ SUFFIX = ".safetensors"
 _KINDS = {
     "history-1": "models.history.training:HISTORY",
     "history-2": "models.history.training:HISTORY",
+    "history-3": "models.history.training:HISTORY",
     "paper-1": "models.paper.training:PAPER",
 }
 
@@ -70,7 +71,8 @@ def record(path: Path) -> dict[str, Any]:
 def training_data(path: Path) -> list[dict[str, Any]]:
     """Lists the days and ground that a model has learnt from, those of its ancestors included."""
     made = record(path)
-    return [made["data"], *made.get("parent", {}).get("data", [])] if "data" in made else []
+    own = [made["data"], *made.get("more_data", [])] if "data" in made else []
+    return [*own, *made.get("parent", {}).get("data", [])]
 
 
 def load_network(path: Path, kind: ModelKind | None = None) -> nn.Module:

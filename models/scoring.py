@@ -1,8 +1,10 @@
 """Hides measured cells from a model, and measures its error on them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import scipy
@@ -14,6 +16,9 @@ from models.windows import Box
 
 _SIGMAS_IN_90_PERCENT = 1.645
 _POLLUTED_MOLECULES_CM2 = 2e15
+# These divide the levels of pollution, in 1e15 molecules/cm2.
+LEVELS = (1, 2, 4, 8)
+_BY_LEVEL = ("truth", "bias", "mae")
 
 
 def hide(
@@ -33,7 +38,10 @@ def hide(
 
 @dataclass(frozen=True)
 class Trial:
-    """`shown` ends with the day to fill, and `truth` is NaN where it is not scored."""
+    """`shown` ends with the day to fill, and `truth` is NaN where it is not scored.
+
+    A truth in a cell that is shown scores the best estimate.
+    """
 
     shown: Measurements
     truth: Floats
@@ -63,12 +71,17 @@ class Errors:
     def __init__(self) -> None:
         self.sums: dict[str, list[float]] = defaultdict(list)
         self._cells: dict[str, int] = defaultdict(int)
+        # For each level of the truth, this has its cells and the sums of `_BY_LEVEL`.
+        self._levels = np.zeros((1 + len(_BY_LEVEL), len(LEVELS) + 1))
 
     def score(self, model: Model, reduced_prior: Floats | None, trial: Trial) -> Floats:
         """Fills the trial's day as the service would, adds its errors, and returns the fill."""
         maps = complete(model, trial.shown[-model.history_days - 1 :], reduced_prior)[0]
         sigma = np.hypot(maps.sigma, trial.truth_sigma, dtype=np.float32)
-        self.add(replace(maps, sigma=sigma), trial.truth)
+        self.add(
+            replace(maps, sigma=sigma), np.where(maps.observed, np.float32("nan"), trial.truth)
+        )
+        self.add_measured(maps, trial.truth)
         return maps.no2
 
     def add(self, maps: Maps, truth: Floats) -> None:
@@ -78,16 +91,49 @@ class Errors:
         sigma = maps.sigma[scored] / UNIT_MOLECULES_CM2
         within, has_sigma = np.abs(error) <= _SIGMAS_IN_90_PERCENT * sigma, np.isfinite(sigma)
         polluted = truth[scored] > _POLLUTED_MOLECULES_CM2
-        for name, values in {
-            "mae": np.abs(error),
-            "mse": np.square(error),
-            "bias": error,
-            "within_90": within[has_sigma],
-            "mae_polluted": np.abs(error[polluted]),
-            "within_90_polluted": within[has_sigma & polluted],
-        }.items():
+        self._count(
+            {
+                "mae": np.abs(error),
+                "mse": np.square(error),
+                "bias": error,
+                "within_90": within[has_sigma],
+                "mae_polluted": np.abs(error[polluted]),
+                "within_90_polluted": within[has_sigma & polluted],
+            }
+        )
+        level = np.digitize(truth[scored] / UNIT_MOLECULES_CM2, LEVELS)
+        terms = None, truth[scored] / UNIT_MOLECULES_CM2, error, np.abs(error)
+        self._levels += [np.bincount(level, each, len(LEVELS) + 1) for each in terms]
+
+    def add_measured(self, maps: Maps, truth: Floats) -> None:
+        """Compares the best estimate of measured cells with a truth that is finer than they are."""
+        scored = np.isfinite(truth) & maps.observed
+        error = (maps.best[scored] - truth[scored]).astype(np.float64)
+        sigma = maps.best_sigma[scored]
+        self._count(
+            {
+                "mae_measured": np.abs(error) / UNIT_MOLECULES_CM2,
+                "mse_measured": np.square(error / UNIT_MOLECULES_CM2),
+                "within_90_measured": (np.abs(error) <= _SIGMAS_IN_90_PERCENT * sigma)[sigma >= 0],
+            }
+        )
+
+    def _count(self, figures: Mapping[str, NDArray[Any]]) -> None:
+        for name, values in figures.items():
             self.sums[name].append(float(values.sum()))
             self._cells[name] += values.size
+
+    def by_level(self) -> dict[str, dict[str, float]]:
+        """Gives the cells and their mean errors for each level of the truth that has any."""
+        names = [f"under {LEVELS[0]}", *(f"{x} to {y}" for x, y in pairwise(LEVELS))]
+        return {
+            name: {"cells": int(cells)}
+            | {x: round(total / cells, 4) for x, total in zip(_BY_LEVEL, sums, strict=True)}
+            for name, (cells, *sums) in zip(
+                [*names, f"over {LEVELS[-1]}"], self._levels.T.tolist(), strict=True
+            )
+            if cells
+        }
 
     def scores(self) -> dict[str, float]:
         """A figure with no cells behind it is left out."""

@@ -46,7 +46,7 @@ def stores(tmp_path_factory, new_database):
     with open_stores(Home.open(path, SMALL).path) as opened:
         zones.add(opened.engine, opened.home, shapes, replace=False)
         for day in PERIOD:
-            put(opened, day, Maps(north(day) * shares, 1e14 * shares, shares > 0))
+            put(opened, day, Maps.of(north(day) * shares, 1e14 * shares, shares > 0))
         yield opened
 
 

@@ -38,7 +38,12 @@ models = typer.Typer(help="The home's models, and which one makes its maps.", no
 @app.command()
 @with_file_options
 def train(
-    source: SeriesPath = None,
+    sources: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            exists=True, help="Files, folders or Zarr stores. By default, the home's days."
+        ),
+    ] = None,
     out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
     model: Annotated[str, typer.Option(help="Which kind: history or paper.")] = "history",
     prior: PriorFile = None,
@@ -73,7 +78,7 @@ def train(
     *,
     options: Options,
 ) -> None:
-    """Train a model on a series of days. Run it again to resume."""
+    """Train a model on one or more series of days. Run it again to resume."""
     check_output(out, (".safetensors",))
 
     from flows.progress import stage_bars
@@ -90,10 +95,14 @@ def train(
         raise typer.BadParameter(f"--{name.replace('_', '-')} needs --model {owner}")
 
     chosen = special | _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
-    with _opened(source, prior, last, options) as daily, stage_bars() as on_step:
-        recipe = kinds[model].make_recipe(chosen, daily.is_coarse)
+    if prior and sources and sources[1:]:
+        raise typer.BadParameter("--prior is the picture of one series' ground")
+    with ExitStack() as stack:
+        dailies = [stack.enter_context(_opened(x, prior, last, options)) for x in sources or [None]]
+        recipe = kinds[model].make_recipe(chosen, dailies[0].is_coarse)
+        on_step = stack.enter_context(stage_bars())
         parent = registry.find(start) if start else None
-        record = training.train(kinds[model], recipe, daily, out, on_step, parent=parent)
+        record = training.train(kinds[model], recipe, dailies, out, on_step, parent=parent)
     print(json.dumps(record, indent=2))
 
 
@@ -119,6 +128,9 @@ def evaluate(
         Path | None,
         typer.Option(exists=True, help="Score the source's own gaps against this, hiding nothing."),
     ] = None,
+    zone: Annotated[
+        str | None, typer.Option(help="Score only in this zone of the home, or this file's shapes.")
+    ] = None,
     seed: Seed = 0,
     *,
     options: Options,
@@ -129,13 +141,17 @@ def evaluate(
     from flows.progress import stage_bars
     from models import registry
     from pipeline.home import kept_models
+    from pipeline.home.folder import default_path
     from pipeline.home.inputs import Options
     from pipeline.learn import evaluation, report
     from pipeline.learn.series import of_file
+    from pipeline.learn.zone import cells_in_zone
 
     with ExitStack() as stack:
         daily = stack.enter_context(_opened(source, prior, last, options))
-        answers = stack.enter_context(of_file(truth, Options())) if truth else None
+        answers = (
+            stack.enter_context(of_file(truth, Options(nodata=options.nodata))) if truth else None
+        )
         if source:
             paths = [registry.find(name) for name in model or ["history"]]
         else:
@@ -144,6 +160,8 @@ def evaluate(
         candidates = evaluation.trained_candidates(paths, daily)
         candidates += evaluation.baseline_candidates(daily)
         plan = evaluation.plan_trials(daily, candidates, (first, last), answers, seed)
+        if zone is not None:
+            plan = plan.within(cells_in_zone(zone, daily.grid, default_path()))
         out.mkdir(parents=True, exist_ok=True)
         results = evaluation.evaluate(candidates, plan, stack.enter_context(stage_bars()))
     report.write_results(results, daily, out)

@@ -28,6 +28,7 @@ WEEK_DAYS = 7
 
 ANOMALIES = 10
 CHANNELS = 25
+QUALITY_CHANNELS = 3
 
 _CORRECTION_CELLS = (14, 4, 1.2)
 # Anomalies grow with a cell's mean, so its standard deviation is at least this share of the mean.
@@ -109,18 +110,26 @@ class Past:
 
 @dataclass(frozen=True)
 class Features:
-    """`interpolated` and `spread` are in 1e15 molecules/cm2, and the other two have no unit.
+    """`interpolated` and `spread` are in 1e15 molecules/cm2, and the others have no unit.
 
     `channels` is (days, channels, rows, columns). `anomalies` are its first ones, uncompressed.
+    `residual` is how far a measurement lies from the interpolation. `quality` has the channels
+    that describe each measurement's sigma and weight, and none if no sigma is stated.
     """
 
     interpolated: Tensor
     spread: Tensor
     anomalies: Tensor
     channels: Tensor
+    measured: Tensor
+    residual: Tensor
+    quality: Tensor
 
     @classmethod
-    def of(cls, today: Tensor, past: Past, trust: Tensor | None = None) -> Self:
+    def of(
+        cls, today: Tensor, past: Past, trust: Tensor | None = None, quality: Tensor | None = None
+    ) -> Self:
+        """`quality` is today's sigma and weight, as (days, 2, rows, columns)."""
         measured, no2 = (~today.isnan()).float() if trust is None else trust, today.nan_to_num(0.0)
         usual = _Usual.of(no2, measured, past)
         level, spread = usual.levels[0], usual.spread
@@ -147,11 +156,13 @@ class Features:
             (spread / usual.wide_spread).log(),
             usual.own_spread / spread - 1,
             anomaly,
-            anomaly - corrected * measured,
+            residual := anomaly - corrected * measured,
             contrasts[2] / spread,
         ]
         channels = torch.stack([*anomalies, *others], 1)
-        return cls(level + spread * corrected, spread, channels[:, :ANOMALIES], _compress(channels))
+        described = channels[:, :0] if quality is None else _describe(quality, measured, spread)
+        inputs = channels[:, :ANOMALIES], _compress(channels)
+        return cls(level + spread * corrected, spread, *inputs, measured, residual, described)
 
     def within(self, box: Box) -> Self:
         return type(self)(*(getattr(self, x.name)[..., *box] for x in fields(self)))
@@ -195,6 +206,14 @@ class _Usual:
             _spread(wide, region),
             ((earlier + variance) / (days + 1)).sqrt(),
         )
+
+
+def _describe(quality: Tensor, measured: Tensor, spread: Tensor) -> Tensor:
+    """A source that states no sigma has no real weights either, so its cells get only zeros."""
+    sigma, weight = quality.unbind(1)
+    ratio = (sigma / spread).nan_to_num(1.0).clamp(0.1, 10).log()
+    channels = torch.ones_like(ratio), ratio, weight.nan_to_num(1.0).clamp(0, 3) - 1
+    return torch.stack(channels, 1) * (measured * (sigma > 0))[:, None]
 
 
 def _spread(variance: Tensor, level: Tensor) -> Tensor:

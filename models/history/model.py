@@ -12,7 +12,14 @@ from torch.nn import functional
 from models import PRIOR_ZOOM, UNIT_MOLECULES_CM2
 from models.device import as_tensor, best_device, exact_inference
 from models.history import outliers
-from models.history.features import ANOMALIES, CHANNELS, HISTORY_DAYS, Features, Past
+from models.history.features import (
+    ANOMALIES,
+    CHANNELS,
+    HISTORY_DAYS,
+    QUALITY_CHANNELS,
+    Features,
+    Past,
+)
 from models.interface import Floats, Measurements
 from models.windows import damaged_windows
 
@@ -84,11 +91,17 @@ class Corrector(nn.Module):
         self.prior_stem = nn.Conv2d(PRIOR_CHANNELS, WIDTHS[0], 1, bias=False)
         self.trunk = UNet()
         self.head = nn.Conv2d(LAST_WIDTH, 2 + ANOMALIES, 1)
-        for parameter in (*self.prior_stem.parameters(), *self.head.parameters()):
-            nn.init.zeros_(parameter)
+        self.quality_stem = nn.Conv2d(QUALITY_CHANNELS, WIDTHS[0], 1, bias=False)
+        # In measured cells, this adds an offset, a change of sigma and a share of the residual.
+        self.measured_head = nn.Conv2d(LAST_WIDTH, 3, 1)
+        for layer in (self.prior_stem, self.head, self.quality_stem, self.measured_head):
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
         self.to(memory_format=torch.channels_last)
         # Weights of `history-1` lack this switch. With it off, they give the maps that they gave.
         self.is_robust = nn.Buffer(torch.tensor(True))
+        # This is on once the network has learnt the field behind measured cells.
+        self.has_best = nn.Buffer(torch.tensor(False))
         self.register_load_state_dict_pre_hook(_migrate)  # type: ignore[no-untyped-call]
 
     def forward(self, features: Features, reduced_prior: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -97,18 +110,32 @@ class Corrector(nn.Module):
         x = self.stem(features.channels.contiguous(memory_format=torch.channels_last))
         if reduced_prior is not None:
             x = x + self.prior_stem(reduced_prior.contiguous(memory_format=torch.channels_last))
+        if features.quality.shape[1]:
+            x = x + self.quality_stem(
+                features.quality.contiguous(memory_format=torch.channels_last)
+            )
         if rows % STRIDE_CELLS or columns % STRIDE_CELLS:
             x = functional.pad(x, (0, -columns % STRIDE_CELLS, 0, -rows % STRIDE_CELLS))
-        out = self.head(self.trunk(x))[..., :rows, :columns]
+        # The two heads run as one layer, which reads the trunk's output only once.
+        heads = self.head, self.measured_head
+        weight, bias = torch.cat([z.weight for z in heads]), torch.cat([z.bias for z in heads])  # type: ignore[misc]
+        out = functional.conv2d(self.trunk(x), weight, bias)[..., :rows, :columns]
         out = out.to(torch.float32, memory_format=torch.contiguous_format)
+        out, (offset, widening, share) = out[:, :-3], out[:, -3:].unbind(1)
         # Weighting the anomalies lets the output reach higher peaks than any seen in training.
         correction = out[:, 0] + (out[:, 2:] * features.anomalies).sum(1)
-        error = (out[:, 1].clamp(-4, 4) - 0.3).exp()
+        correction = correction + offset * features.measured + share * features.residual
+        error = ((out[:, 1] + widening * features.measured).clamp(-4, 4) - 0.3).exp()
         return features.interpolated + features.spread * correction, features.spread * error
 
 
-def _migrate(_: Corrector, stored: dict[str, Tensor], prefix: str, *__: object) -> None:
+def _migrate(network: Corrector, stored: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """What older weights lack is set to zero, where it has no effect."""
     stored.setdefault(f"{prefix}is_robust", torch.tensor(False))
+    if f"{prefix}has_best" not in stored:
+        for name, tensor in network.state_dict().items():
+            if name.startswith(("has_best", "quality_stem", "measured_head")):
+                stored[prefix + name] = torch.zeros_like(tensor)
 
 
 def reduce_prior(rgb: Tensor) -> Tensor:
@@ -126,6 +153,7 @@ class HistoryModel:
         self.device = device or best_device()
         self.network = deepcopy(network).to(self.device).eval()
         self.is_robust = bool(network.is_robust)
+        self.has_best = bool(network.has_best)
         self.history_days = HISTORY_DAYS + outliers.COMPARED_DAYS * self.is_robust
 
     def reduce_prior(self, rgb: Floats) -> Floats:
@@ -156,9 +184,12 @@ class HistoryModel:
         numbers = torch.arange(len(maps) - compared_days, device=self.device)
         ages = numbers[-len(own) :, None] - numbers
         past = Past.of(maps[compared_days:], ages, weights[0] if weights else None)
+        stated, quality = days[self.history_days :], None
+        if np.isfinite(stated.sigma).any():
+            sigma = as_tensor(stated.sigma, self.device) / UNIT_MOLECULES_CM2
+            quality = torch.stack([sigma, as_tensor(stated.weight, self.device)], 1)
         size = max(_BATCH_CELLS[self.device.type] // own[0].numel(), 1)
         for batch in (slice(start, start + size) for start in range(0, len(own), size)):
-            yield (
-                batch,
-                Features.of(own[batch], past[batch], weights[1][batch] if weights else None),
-            )
+            trust = weights[1][batch] if weights else None
+            known = None if quality is None else quality[batch]
+            yield batch, Features.of(own[batch], past[batch], trust, known)

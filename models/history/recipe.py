@@ -22,6 +22,8 @@ class HistoryRecipe:
     prior_share: float = 0.7
     # A place's odds go with this power of its variance, since most error is where NO2 varies most.
     variance_power: float = 0.4
+    # A measured cell's error counts this much, where the field behind it is known.
+    measured_weight: float = 0.35
     detail_weight: float = 3.0
     absolute_weight: float = 1.0
     # Beyond this many standard deviations, an error of detail counts linearly and not squared.
@@ -36,7 +38,7 @@ CONTINUING_RATE = 0.002
 FINISHING = HistoryRecipe(
     gome2_share=0.32,
     plume_share=0.06,
-    other_instrument_share=0.08,
+    other_instrument_share=0.14,
     short_history_share=0.14,
     wide_share=0.15,
     absolute_weight=0.2,

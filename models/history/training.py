@@ -34,7 +34,7 @@ def train(run: TrainingRun, recipe: HistoryRecipe) -> Trained:
     torch.manual_seed(recipe.seed)
     network = run.parent if isinstance(run.parent, Corrector) else Corrector()
     network.is_robust.fill_(True)
-    views = make_views(run.series, recipe, run.folder, run.checkpoint.on_step)
+    views = [make_views(x, recipe, run.folder, run.checkpoint.on_step) for x in run.series]
     return Trained(fit(HistorySampler(run.series, views, recipe), network, run.checkpoint))
 
 
@@ -42,21 +42,29 @@ def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> 
     """Changes `network` itself, and returns it on the CPU."""
     recipe, device = sampler.recipe, best_device()
     network.to(device).train()
-    footprint_cells = sampler.series.footprint_cells
-    parent = deepcopy(network) if any(footprint_cells) and network.head.weight.any() else None
+    footprint_cells = max(each.footprint_cells for each in sampler.series)
+    parent = deepcopy(network)
+    is_coarse = any(footprint_cells) and network.head.weight.any()
+    # With nothing to show the field behind measured cells, their estimate stays as it was.
+    keeps_best = network.has_best.item() and not sampler.has_sources
+    network.has_best.fill_(keeps_best or sampler.has_sources)
     optimiser = CompletorOptimiser(network, Rates(recipe.rate, recipe.rate / 6, _MOMENTUM))
     for step in checkpoint.steps(STAGE, recipe.steps, (network, *optimiser.parts)):
         batch = sampler.draw(np.random.default_rng([recipe.seed, 0, step]))
         with mixed_precision(device):
             value, sigma = network(batch.features, batch.reduced_prior)
-        if parent is None:
+        if not is_coarse:
             loss = _value_loss(batch, value, recipe) + _sigma_loss(batch, value, sigma)
+            if keeps_best:
+                moved, widened = _distances_from(parent, batch, value, sigma)
+                loss = loss + ((moved + widened) * batch.features.measured).mean()
         else:
             # Noisy footprints show neither finer detail nor the true error. So they are compared
             # with the fill's means, and the rest stays as in the parent.
             means = _footprint_means(value, footprint_cells)
             loss = _value_loss(batch, means, recipe)
-            loss = loss + _distance_from(parent, batch, value, sigma)
+            moved, widened = _distances_from(parent, batch, value, sigma)
+            loss = loss + (_TETHER * moved + widened).mean()
         if not loss.isfinite():
             raise ModelError(f"training diverged at step {step}")
         left = (1 - step / recipe.steps) / _DECAY_SHARE
@@ -82,11 +90,15 @@ def _sigma_loss(batch: Batch, value: Tensor, sigma: Tensor) -> Tensor:
     return _mean(batch, sigma.log() + _FREEDOM / 2 * (sigmas.square() / _FREEDOM).log1p())
 
 
-def _distance_from(parent: Corrector, batch: Batch, value: Tensor, sigma: Tensor) -> Tensor:
+def _distances_from(
+    parent: Corrector, batch: Batch, value: Tensor, sigma: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Gives the squared change in each cell's value, and in the logarithm of its sigma."""
     with torch.no_grad(), mixed_precision(value.device):
         old_value, old_sigma = parent(batch.features, batch.reduced_prior)
-    moved = ((value - old_value) / batch.features.spread).square().mean()
-    return _TETHER * moved + (sigma / old_sigma).log().square().mean()  # type: ignore[no-any-return]
+    return ((value - old_value) / batch.features.spread).square(), (
+        sigma / old_sigma
+    ).log().square()
 
 
 def _footprint_means(value: Tensor, footprint_cells: tuple[int, int]) -> Tensor:
@@ -103,12 +115,12 @@ def _scored(batch: Batch) -> Tensor:
 
 def _mean(batch: Batch, losses: Tensor) -> Tensor:
     """The factor of 4 is there because about a quarter of the cells are scored."""
-    return 4 * (losses * _scored(batch) * batch.weight[:, None, None]).mean()
+    return 4 * (losses * _scored(batch) * batch.weight).mean()
 
 
 HISTORY = ModelKind(
     name="history",
-    architecture="history-2",
+    architecture="history-3",
     description="An interpolation with earlier days, corrected by a U-Net",
     new_network=Corrector,
     as_model=HistoryModel,

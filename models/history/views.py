@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from models import TILE_CELLS
 from models.history.features import WEEK_DAYS
 from models.history.recipe import HistoryRecipe
 from models.interface import Floats, OnStep
@@ -33,6 +34,10 @@ _SOURCES_PER_CELL = 0.01
 # This is roughly OMI on a grid of 0.25 degrees. Its views are scored against their own noisy
 # values, in which neighbours share part of their noise, as in any gridded product.
 _NOISY = SimulatedInstrument(footprint_cells=(2.0, 0.9), noise_floor=0.7, noise_share=0.15)
+# This is roughly TROPOMI on a grid of 0.05 degrees.
+_SHARP = SimulatedInstrument(footprint_cells=(1.2, 1.0), noise_floor=0.35, noise_share=0.1)
+# A finer series is averaged down by up to this factor, to the grid that GOME-2 is used on.
+_LEAST_ZOOM = 0.5
 
 
 def simulate_plumes(
@@ -92,9 +97,10 @@ def shares(recipe: HistoryRecipe) -> dict[str, float]:
     other, plumes = recipe.other_instrument_share, recipe.plume_share / 3
     simulated = {
         "GOME-2": recipe.gome2_share,
-        "noisier": other / 2,
-        "finer": other / 4,
-        "coarser": other / 4,
+        "noisier": other * 0.3,
+        "noisier, sharp": other * 0.4,
+        "finer": other * 0.15,
+        "coarser": other * 0.15,
         "plumes": plumes,
         "plumes, noisier": plumes,
         "plumes, GOME-2": plumes,
@@ -105,7 +111,8 @@ def shares(recipe: HistoryRecipe) -> dict[str, float]:
 def make_views(series: Series, recipe: HistoryRecipe, folder: Path, on_step: OnStep) -> Views:
     """Makes the views that the recipe needs, with their maps in temporary files in `folder`."""
     random, numbers = np.random.default_rng([recipe.seed, 1]), count(1)
-    rows, columns = (round(zoom_to_gome2(series.cell_degrees) * x) for x in series.shape)
+    zoom = max(zoom_to_gome2(series.cell_degrees, _LEAST_ZOOM), TILE_CELLS / min(series.shape))
+    rows, columns = (round(zoom * x) for x in series.shape)
 
     def kept(maps: Iterable[Tensor]) -> Floats:
         stage = f"Simulation {next(numbers)}"
@@ -118,30 +125,33 @@ def make_views(series: Series, recipe: HistoryRecipe, folder: Path, on_step: OnS
         return kept(through_footprints(day, random, instrument) for day in _days(maps))
 
     def as_gome2(maps: Floats) -> View:
-        if recipe.smooth:
-            return View(seen_by(GOME2, fine := finer(maps)), fine)
+        if recipe.smooth or zoom < 1:
+            fine = finer(maps)
+            return View(seen_by(GOME2, fine), fine, instrument=None if recipe.smooth else GOME2)
         # Interpolation would flatten the peaks that a footprint misses, and sigma with them.
         fine = kept(
             functional.interpolate(x, (rows, columns), mode="nearest-exact") for x in _days(maps)
         )
         return View(seen_by(GOME2, fine), fine, instrument=GOME2)
 
+    def noisier(instrument: SimulatedInstrument, maps: Floats) -> View:
+        noisy = seen_by(instrument, maps)
+        return View(noisy, noisy, instrument=instrument, source=maps)
+
     own = series.no2
     if own[0][series.withheld].size:
         own = kept(series.tiles([x], np.s_[:, :]) for x in range(len(own)))
-    views = {"measured": View(own, own, series.footprint_cells)}
+    views = {"measured": View(own, own, series.footprint_cells, quality=series.quality)}
     if recipe.gome2_share or recipe.other_instrument_share:
-        noisy, coarse = seen_by(_NOISY, own), own[:, ::2, ::2]
         views["GOME-2"] = as_gome2(own)
-        fine = finer(own)
-        views |= {"noisier": View(noisy, noisy), "finer": View(fine, fine)}
-        views["coarser"] = View(coarse, coarse)
+        fine, coarse = finer(own), own[:, ::2, ::2]
+        views |= {"noisier": noisier(_NOISY, own), "noisier, sharp": noisier(_SHARP, own)}
+        views |= {"finer": View(fine, fine), "coarser": View(coarse, coarse)}
     if recipe.plume_share:
         plumes = simulate_plumes(series.day_numbers, series.shape, random)
         heavy = kept(day + torch.from_numpy(x) for day, x in zip(_days(own), plumes, strict=True))
-        noisy = seen_by(_NOISY, heavy)
         views["plumes"] = View(heavy, heavy, era_days=ERA_DAYS)
-        views["plumes, noisier"] = View(noisy, noisy, era_days=ERA_DAYS)
+        views["plumes, noisier"] = replace(noisier(_NOISY, heavy), era_days=ERA_DAYS)
         views["plumes, GOME-2"] = replace(as_gome2(heavy), era_days=ERA_DAYS)
     return views
 

@@ -169,6 +169,7 @@ def _enlarge(maps: Tensor, factor: int, like: Tensor) -> Tensor:
 
 class PaperModel:
     history_days = 0
+    has_best = False
 
     def __init__(self, networks: PaperNetworks, device: torch.device | None = None) -> None:
         self.device = device or best_device()

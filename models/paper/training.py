@@ -117,10 +117,12 @@ def schedule(recipe: PaperRecipe) -> list[tuple[Phase, int]]:
 
 
 def train(run: TrainingRun, recipe: PaperRecipe) -> Trained:
-    bank = make_bank(run.series, recipe, run.checkpoint)
+    if run.series[1:]:
+        raise ModelError("the paper's model is trained on one series at a time")
+    bank = make_bank(run.series[0], recipe, run.checkpoint)
     torch.manual_seed(recipe.seed)
     networks = PaperNetworks()
-    fit(networks, resnet18(), Sampler(run.series, bank.masks), recipe, run.checkpoint)
+    fit(networks, resnet18(), Sampler(run.series[0], bank.masks), recipe, run.checkpoint)
     return Trained(networks, {"masks": bank.describe()}, {"masks": bank.sheets()})
 
 

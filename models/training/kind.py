@@ -18,7 +18,7 @@ from models.training.series import Series
 class TrainingRun:
     """`folder` takes temporary files. `parent` is the network to go on from, if there is one."""
 
-    series: Series
+    series: Sequence[Series]
     checkpoint: Checkpoint
     folder: Path
     parent: nn.Module | None = None

@@ -35,6 +35,8 @@ class Series:
     withheld: Box = (slice(0), slice(0))
     # These are the maps' dates as ordinals. They are needed only if some days are skipped.
     ordinals: tuple[int, ...] = ()
+    # These are the measurements' sigma and weight, as (days, 2, rows, columns), if they have any.
+    quality: Floats | None = None
     # This is the part that is not padding.
     real: Box = (slice(None), slice(None))
 
@@ -92,6 +94,9 @@ def padded(series: Series, folder: Path) -> Series:
     prior, (rows, columns) = series.prior, series.shape
     if prior is not None:
         prior = np.pad(prior, PRIOR_ZOOM * np.array([(0, 0), *widths]), "symmetric")
+    if (quality := series.quality) is not None:
+        quality = spool((np.pad(day, [(0, 0), *widths]) for day in quality), folder)
+        series = replace(series, quality=quality.reshape(len(no2), 2, *no2.shape[1:]))
     return replace(series, no2=no2, prior=prior, real=(slice(rows), slice(columns)))
 
 

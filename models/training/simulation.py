@@ -37,8 +37,8 @@ class SimulatedInstrument:
 GOME2 = SimulatedInstrument(footprint_cells=(7.5, 3.6), noise_floor=0.4, noise_share=0.2)
 
 
-def zoom_to_gome2(cell_degrees: float) -> float:
-    return min(max(cell_degrees / _CELL_DEGREES, 1.0), 4.0)
+def zoom_to_gome2(cell_degrees: float, least: float = 1.0) -> float:
+    return min(max(cell_degrees / _CELL_DEGREES, least), 4.0)
 
 
 def enlarge(maps: Tensor, shape: tuple[int, int]) -> Tensor:
@@ -53,8 +53,14 @@ def enlarge(maps: Tensor, shape: tuple[int, int]) -> Tensor:
 def through_footprints(
     maps: Tensor, random: np.random.Generator, instrument: SimulatedInstrument = GOME2
 ) -> Tensor:
-    overpasses = [_overpass(maps, random, instrument) for _ in range(random.choice([1, 2, 2]))]
-    return torch.stack(overpasses).nanmean(0)
+    return measure(maps, random, instrument)[:, :1]
+
+
+def measure(maps: Tensor, random: np.random.Generator, instrument: SimulatedInstrument) -> Tensor:
+    """Gives three channels: the measurement, its sigma and the number of overpasses."""
+    passes = [_overpass(maps, random, instrument) for _ in range(random.choice([1, 2, 2]))]
+    stacked = torch.stack(passes)
+    return torch.cat([stacked.nanmean(0), stacked[:, :, :1].isfinite().sum(0)], 1)
 
 
 def _overpass(maps: Tensor, random: np.random.Generator, instrument: SimulatedInstrument) -> Tensor:
@@ -70,12 +76,16 @@ def _overpass(maps: Tensor, random: np.random.Generator, instrument: SimulatedIn
     column = _mean_where_half_known(total, share)
     noise = torch.from_numpy(random.standard_normal(column.shape, np.float32))
     variance = instrument.noise_floor**2 + (instrument.noise_share * column) ** 2
-    column += noise * random.uniform(0.5, 1.3) * variance**0.5
+    noisiness = random.uniform(0.5, 1.3)
+    column += noise * noisiness * variance**0.5
     seen = column[:, labels].view(count, 1, 2 * rows, 2 * columns)
-    return _mean_where_half_known(
+    cells = _mean_where_half_known(
         functional.avg_pool2d(seen.nan_to_num(0.0), 2),
         functional.avg_pool2d(seen.isfinite().float(), 2),
     )
+    # The error is stated from the measurement, since one from the truth would give it away.
+    stated = instrument.noise_floor**2 + (instrument.noise_share * cells) ** 2
+    return torch.cat([cells, noisiness * stated.sqrt()], 1)
 
 
 def _footprint_labels(
@@ -102,11 +112,23 @@ def imitate_natural_colour(rgb: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
+class Example:
+    """`hidden` is the truth in gaps, and `behind` in measured cells; each is NaN elsewhere."""
+
+    shown: Floats
+    hidden: Floats
+    behind: Floats
+    quality: Floats | None
+
+
+@dataclass(frozen=True)
 class View:
     """Holds what a model is shown of each day and what it is scored on, in 1e15 molecules/cm2.
 
     Days of different eras are unrelated, so none is another's history. With an `instrument`, the
     day to fill is measured anew around its gaps, so that no footprint has seen into one.
+    `source` is the field that it measures, by default the truth. `quality` holds the sigma and
+    the weight of what is shown, as (days, 2, rows, columns), where the series has them.
     """
 
     shown: Floats
@@ -114,6 +136,8 @@ class View:
     footprint_cells: tuple[int, int] = (0, 0)
     era_days: int = 10**9
     instrument: SimulatedInstrument | None = None
+    source: Floats | None = None
+    quality: Floats | None = None
 
     def under(
         self,
@@ -121,16 +145,24 @@ class View:
         days: NDArray[np.int64],
         box: Box,
         random: np.random.Generator,
-    ) -> tuple[Floats, Floats]:
-        """Returns what is shown of the days and what is scored, each NaN elsewhere."""
-        truth = self.truth[days, *box]
-        shown = np.where(
-            covers, np.float32("nan"), truth if self.instrument else self.shown[days, *box]
-        )
+    ) -> Example:
+        truth, gap = self.truth[days, *box], np.float32("nan")
+        quality = None if self.quality is None else self.quality[days, :, *box]
+        source = truth if self.source is None else self.source[days, *box]
+        shown = np.where(covers, gap, source if self.instrument else self.shown[days, *box])
         if self.instrument:
-            clear = torch.from_numpy(shown)[:, None]
-            shown = through_footprints(clear, random, self.instrument)[:, 0].numpy()
-        return hide(np.where(np.isnan(shown), truth, shown), np.isnan(shown), self.footprint_cells)
+            measured = measure(torch.from_numpy(shown)[:, None], random, self.instrument).numpy()
+            shown, quality = measured[:, 0], measured[:, 1:]
+        is_gap = np.isnan(shown)
+        shown, hidden = hide(np.where(is_gap, truth, shown), is_gap, self.footprint_cells)
+        return Example(
+            shown, hidden, np.where(is_gap | (not self.has_source), gap, source), quality
+        )
+
+    @property
+    def has_source(self) -> bool:
+        """If so, the field behind the measured cells is known."""
+        return self.instrument is not None or self.source is not None
 
     @cached_property
     def moments(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -50,7 +50,8 @@ class ValidationSet:
             shown = np.full((history_days + 1, *maps.shape[1:]), np.nan, np.float32)
             shown[history_days - ages[earlier]] = maps * UNIT_MOLECULES_CM2
             cover = np.isnan(view.shown[None, random.integers(len(ages)), *self.box])
-            today, hidden = view.under(cover, np.array([day]), self.box, random)
+            example = view.under(cover, np.array([day]), self.box, random)
+            today, hidden = example.shown, example.hidden
             shown[-1], truth = today[0] * UNIT_MOLECULES_CM2, np.full_like(hidden[0], np.nan)
             truth[self.ground] = hidden[0][self.ground] * UNIT_MOLECULES_CM2
             yield Trial(Measurements.of(shown), truth)

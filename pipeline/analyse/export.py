@@ -9,7 +9,7 @@ import numpy as np
 import rasterio
 from sqlalchemy import Connection
 
-from models.interface import Maps, Measurements
+from models.interface import Maps
 from pipeline.analyse.netcdf_output import create_netcdf, write_maps
 from pipeline.core import days
 from pipeline.core.files import replacing
@@ -30,15 +30,15 @@ logger = logging.getLogger(__name__)
 
 def export_geotiff(connection: Connection, home: Home, day: date, path: Path) -> None:
     published, grid = read_day(connection, home.grid, day), home.grid
-    bands = np.stack([published.maps.no2, published.maps.sigma, published.maps.observed])
-    profile = {"count": 3, "height": grid.rows, "width": grid.columns, "dtype": "float32"}
+    bands = np.stack(list(vars(published.maps).values()))
+    profile = {"count": len(bands), "height": grid.rows, "width": grid.columns, "dtype": "float32"}
     options = {"nodata": np.nan, "compress": "deflate", "resampling": "average"}
     # The file is made in memory, since GDAL can fail to write to a full disk and raise no error.
     with rasterio.MemoryFile() as memory:
         with memory.open("COG", crs=CRS, transform=grid.transform, **profile, **options) as raster:
             raster.write(bands)
-            raster.descriptions = ("no2", "sigma", "observed")
-            raster.units = (cf.UNITS, cf.UNITS, "1")
+            raster.descriptions = tuple(vars(published.maps))
+            raster.units = [cf.VARIABLES[name]["units"] for name in cf.MAP_VARIABLES]
             raster.update_tags(
                 day=day,
                 provisional=str(published.provisional).lower(),
@@ -58,7 +58,6 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
     if not mapped:
         raise no_map(connection, f"{first} to {last}")
     period, grid = days.between(first, last), home.grid
-    nothing = Measurements.empty(grid.shape).no2
     times = [days.midnight(day) for day in period]
     description = _description(connection, home, first, last)
     with (
@@ -75,7 +74,7 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
             file[name].long_name = long_name
         for step, day in enumerate(period):
             if day not in mapped:
-                write_maps(file, step, Maps(nothing, nothing, np.isfinite(nothing)))
+                write_maps(file, step, Maps.empty(grid.shape))
                 continue
             published = next(maps)
             write_maps(file, step, published.maps)

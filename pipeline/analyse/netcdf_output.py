@@ -15,8 +15,6 @@ from pipeline.core.files import replacing
 from pipeline.core.grid import Doubles
 from pipeline.stores import cf
 
-_TYPES = {"no2": "f4", "no2_sigma": "f4", "observed": "i1"}
-
 
 @contextmanager
 def create_netcdf(
@@ -34,7 +32,8 @@ def create_netcdf(
             axis.setncatts(cf.AXES.get(name, time_attributes))
             axis[:] = values
         file.createVariable("crs", "i4").setncatts(cf.grid_mapping())
-        for name, kind in _TYPES.items():
+        for name in cf.MAP_VARIABLES:
+            kind = "i1" if name == "observed" else "f4"
             file.createVariable(
                 name,
                 kind,
@@ -50,5 +49,5 @@ def create_netcdf(
 
 
 def write_maps(file: netCDF4.Dataset, steps: int | slice, maps: Maps) -> None:
-    for name, values in zip(_TYPES, (maps.no2, maps.sigma, maps.observed), strict=True):
+    for name, values in zip(cf.MAP_VARIABLES, vars(maps).values(), strict=True):
         file[name][steps] = values

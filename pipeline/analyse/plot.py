@@ -1,4 +1,4 @@
-"""Draws a published day before and after filling, with its sigma and the coastlines."""
+"""Draws a published day before and after filling, with its best estimate and its sigma."""
 
 from datetime import date
 from importlib.resources import files
@@ -28,19 +28,24 @@ _SEA_SHORES = ("1", "5")
 def plot_day(
     connection: Connection, home: Home, day: date, path: Path, is_small: bool = False
 ) -> None:
-    """A small picture leaves out sigma, and can be read at a width of 600 pixels."""
+    """A small picture has only the first two panels, and can be read at a width of 600 pixels."""
     published, grid = read_day(connection, home.grid, day), home.grid
     observed = published.maps.observed
-    no2, sigma = (each / UNIT_MOLECULES_CM2 for each in (published.maps.no2, published.maps.sigma))
+    no2, sigma, _, best, best_sigma = (
+        x / UNIT_MOLECULES_CM2 for x in vars(published.maps).values()
+    )
+    has_best = bool((abs(best - no2) > 0).any())
+    sigma = best_sigma if has_best else sigma
     aspect = 1 / np.cos(np.radians((grid.north + grid.south) / 2))
     shape = np.clip(aspect * (grid.north - grid.south) / (grid.east - grid.west), 0.3, 1.5)
-    count, inches = (2, _SMALL_PANEL_INCHES) if is_small else (3, _PANEL_INCHES)
+    count, inches = (2, _SMALL_PANEL_INCHES) if is_small else (3 + has_best, _PANEL_INCHES)
     figure = Figure((count * inches, inches * shape + 1.8 - 0.3 * is_small), layout="compressed")
     panels = figure.subplots(1, count, sharey=True)
     contents = (
         (f"Measured: {observed.mean():.0%} of cells", np.where(observed, no2, np.nan), no2),
         ("Filled", no2, no2),
-        ("Sigma", sigma, np.nan_to_num(sigma)),
+        *[("Best estimate", best, no2)] * has_best,
+        ("Sigma of the best estimate" if has_best else "Sigma", sigma, np.nan_to_num(sigma)),
     )
     images, coast = [], coastlines(grid)
     for panel, (title, values, scale) in zip(panels, contents, strict=False):
@@ -60,9 +65,8 @@ def plot_day(
         panel.locator_params(nbins=2 * count)
         images.append(image)
     panels[0].set_ylabel("Latitude")
-    for image, under, extend in zip(
-        images[1:], (panels[:2], panels[2:]), ("both", "max"), strict=False
-    ):
+    bars = [(images[0], panels[: count - 1 + is_small], "both")]
+    for image, under, extend in bars if is_small else [*bars, (images[-1], panels[-1:], "max")]:
         figure.colorbar(
             image, ax=under, location="bottom", extend=extend, aspect=25 * len(under)
         ).set_label(f"{UNIT_LABEL}; grey is no data")

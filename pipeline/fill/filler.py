@@ -107,10 +107,11 @@ def fill_days(
         history = filler.model.history_days
         for run in days.runs(method_days):
             window, maps = filler.fill(run, read)
-            digests = daily_digests(window)
+            digests, is_measured = daily_digests(window), ~np.isnan(window.no2).all((1, 2))
             for index, day in enumerate(run):
                 own = basis(digests[index : index + history + 1])
-                filled.append(FilledDay(day, maps[index], provenance[day], method, history, own))
+                made = method, history, own, int(is_measured[index : index + history].sum())
+                filled.append(FilledDay(day, maps[index], provenance[day], *made))
     return sorted(filled, key=lambda each: each.day)
 
 
@@ -140,3 +141,4 @@ class FilledDay:
     history_days: int
     # This checksum of the measurements, unlike one of the map, is free of the model's rounding.
     basis: str
+    measured_history_days: int = 0

@@ -2,12 +2,13 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models import registry
 from models.baselines import Barnes, DayByDay
@@ -93,6 +94,11 @@ class Plan:
     days: list[date]
     trials: Iterator[tuple[date, Trial]]
 
+    def within(self, cells: NDArray[np.bool_]) -> Plan:
+        """Only these cells are scored, though the models still see the whole grid."""
+        outside = np.where(cells, 0, np.nan).astype(np.float32)
+        return Plan(self.days, ((x, replace(y, truth=y.truth + outside)) for x, y in self.trials))
+
 
 def plan_trials(
     daily: DailySeries,
@@ -163,10 +169,10 @@ def _under_gaps(
 def _against_truth(
     whole: Iterator[tuple[date, Measurements]], truth: DailySeries
 ) -> Iterator[tuple[date, Trial]]:
-    """Nothing more is hidden. Cells that the input holds are not scored."""
+    """Nothing more is hidden. Where the input only repeats the truth, it is not scored."""
     for day, shown in whole:
         known = truth.read(day, day).no2[0]
-        yield day, Trial(shown, np.where(np.isnan(shown.no2[-1]), known, np.float32("nan")))
+        yield day, Trial(shown, np.where(shown.no2[-1] == known, np.float32("nan"), known))
 
 
 @dataclass(frozen=True)
@@ -206,6 +212,6 @@ def evaluate(candidates: Sequence[Candidate], plan: Plan, on_step: OnStep) -> Re
     if not scored:
         raise No2fillError(
             "no cell could be scored: the series needs gaps of a cloud's size to hide cells "
-            "under, or a truth that has values in its gaps"
+            "under, or a truth that has values in its gaps, and a zone must hold some of them"
         )
     return Results(scored, len(plan.days), errors, samples)

@@ -81,7 +81,9 @@ class LearningData:
         target = kept_models.folder(self.home) / "learning" / f"site{registry.SUFFIX}"
         parent = self._path(self.parent)
         kind = registry.kind_of(parent)
-        train(kind, replace(kind.fine_tuning, steps=steps), earlier, target, on_step, parent=parent)
+        train(
+            kind, replace(kind.fine_tuning, steps=steps), [earlier], target, on_step, parent=parent
+        )
         name = kept_models.keep(self.home, target)
         for made in (target, target.with_suffix(".json")):
             made.unlink()

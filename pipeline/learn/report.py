@@ -1,7 +1,7 @@
 """Shows scores: an evaluation as a table and pictures, and the list of a home's models."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,15 @@ _COLUMNS = {
     "within_90": ("In 90%", ".0%"),
     "mae_polluted": ("Polluted: MAE", ".3f"),
     "within_90_polluted": ("Polluted: in 90%", ".0%"),
+    "mae_measured": ("Measured: MAE", ".3f"),
+    "mse_measured": ("Measured: MSE", ".3f"),
+    "within_90_measured": ("Measured: in 90%", ".0%"),
+}
+_LEVEL_COLUMNS = {
+    "cells": ("Cells", ","),
+    "truth": ("Mean truth", ".2f"),
+    "bias": ("Bias", ".3f"),
+    "mae": ("MAE", ".3f"),
 }
 _PANEL_INCHES = 3.2
 
@@ -32,27 +41,45 @@ Scores = dict[str, dict[str, float]]
 
 
 def results_table(results: Results, daily: DailySeries) -> str:
-    """The table is in Markdown."""
-    rows = [
-        ["Method", *(title for title, _ in _COLUMNS.values())],
-        ["---"] * (len(_COLUMNS) + 1),
-    ]
-    for name, scores in results.scores.items():
-        figures = (
-            format(scores[x], style) if x in scores else "" for x, (_, style) in _COLUMNS.items()
-        )
-        rows.append([name.replace("|", "\\|"), *figures])
+    """Gives the scores, and then those for each level of the true value, in Markdown."""
     cells = next(iter(results.scores.values()))["cells"]
-    return (
+    levels = {
+        (name, level): scores
+        for name, errors in results.errors.items()
+        for level, scores in errors.by_level().items()
+    }
+    parts = [
         f"{_title(results, daily)}: {cells:,} hidden cells, on {len(results.days)} of "
         f"{results.days_asked} measured day(s). "
-        "Errors are in 1e15 molecules/cm2, and MSE in its square.\n\n"
-    ) + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        "Errors are in 1e15 molecules/cm2, and MSE in its square.",
+        _table(["Method"], _COLUMNS, {(name,): x for name, x in results.scores.items()}),
+    ]
+    if levels:
+        parts += [
+            "By the true value of the hidden cells:",
+            _table(["Method", "Level"], _LEVEL_COLUMNS, levels),
+        ]
+    return "\n\n".join(parts)
+
+
+def _table(
+    titles: list[str],
+    columns: Mapping[str, tuple[str, str]],
+    scores: Mapping[tuple[str, ...], Mapping[str, float]],
+) -> str:
+    """A column that no row has a figure for is left out."""
+    used = {x: y for x, y in columns.items() if any(x in row for row in scores.values())}
+    rows = [[*titles, *(title for title, _ in used.values())], ["---"] * (len(titles) + len(used))]
+    for names, row in scores.items():
+        figures = (format(row[x], style) if x in row else "" for x, (_, style) in used.items())
+        rows.append([*(name.replace("|", "\\|") for name in names), *figures])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def write_results(results: Results, daily: DailySeries, folder: Path) -> None:
     write_text(folder / "scores.md", results_table(results, daily) + "\n")
-    content = {"days": list(map(str, results.days)), "scores": results.scores}
+    content: dict[str, object] = {"days": list(map(str, results.days)), "scores": results.scores}
+    content["by_level"] = {name: each.by_level() for name, each in results.errors.items()}
     write_text(folder / "scores.json", json.dumps(content, indent=2) + "\n")
     draw_samples(results, daily, folder / "samples.png")
 
@@ -66,7 +93,7 @@ def draw_samples(results: Results, daily: DailySeries, path: Path) -> None:
         (_PANEL_INCHES * max(len(results.samples), 2), height * rows + 1), layout="constrained"
     )
     panels = figure.subplots(rows, len(results.samples), squeeze=False)
-    truths = [np.where(np.isnan(x.shown), x.truth, x.shown) for x in results.samples]
+    truths = [np.where(np.isnan(x.truth), x.shown, x.truth) for x in results.samples]
     highest = max(float(np.nanpercentile(truths, 99.5)) / UNIT_MOLECULES_CM2, 0.1)
     colours = colormaps["YlOrRd"].with_extremes(bad="0.7")
     for sample, truth, column in zip(results.samples, truths, panels.T, strict=True):
@@ -117,11 +144,15 @@ def figures(scores: dict[str, float]) -> str:
 def _origin(path: Path, shipped: Path | None) -> Iterator[str]:
     record = registry.record(path)
     if data := record.get("data"):
+        more = f", and {len(x)} more series" if (x := record.get("more_data")) else ""
         made = f"Shipped as {shipped.stem!r}; trained" if shipped else "Trained"
         if (parent := record.get("parent")) and not shipped:
             made = f"Fine-tuned from {parent['name']}"
         instrument = data["instrument"] or "no instrument named"
-        yield f"{made} on {data['name']} ({instrument}), {data['first_day']} to {data['last_day']}"
+        yield (
+            f"{made} on {data['name']} ({instrument}), {data['first_day']} to {data['last_day']}"
+            + more
+        )
 
 
 def _scores(name: str, path: Path, past: list[Verdict]) -> Iterator[str]:

@@ -69,13 +69,17 @@ class DailySeries:
         )
         return rows, columns
 
-    def measured(self) -> Iterator[tuple[date, Floats]]:
+    def measurements(self) -> Iterator[tuple[date, Measurements]]:
         """Yields each day that has a measurement, reading a batch at a time."""
         for run in days.runs(self.days):
             for batch in days.batches(run, self.grid.days_per_batch):
-                for day, no2 in zip(batch, self.read(batch[0], batch[-1]).no2, strict=True):
-                    if np.isfinite(no2).any():
-                        yield day, no2
+                cells = self.read(batch[0], batch[-1])
+                yield from (
+                    (x, cells[n]) for n, x in enumerate(batch) if np.isfinite(cells.no2[n]).any()
+                )
+
+    def measured(self) -> Iterator[tuple[date, Floats]]:
+        return ((day, cells.no2) for day, cells in self.measurements())
 
 
 @contextmanager

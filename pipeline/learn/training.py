@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
@@ -32,7 +33,7 @@ _LEAST_DAYS = 10
 def train(  # noqa: PLR0913
     kind: ModelKind,
     recipe: Any,
-    daily: DailySeries,
+    dailies: Sequence[DailySeries],
     target: Path,
     on_step: OnStep,
     *,
@@ -41,30 +42,42 @@ def train(  # noqa: PLR0913
     """Returns the record, which is also written inside the weights and beside them."""
     if parent and registry.kind_of(parent) is not kind:
         raise ModelError(f"{parent} is not a {kind.name} model, so training cannot go on from it")
+    if len({each.quantity for each in dailies} - {None}) > 1:
+        raise ModelError("the series hold different columns; train on one kind at a time")
+    if len({any(each.footprint_cells) for each in dailies}) > 1:
+        raise ModelError(
+            "some of the series have footprints wider than their cells, and others do not; train "
+            "on one kind, then on the other with --from"
+        )
     checkpoints = target.with_suffix(".checkpoints")
     started = None if checkpoints.exists() else time.monotonic()
     with _locked(target):
-        whole = spool_series(daily, target.parent, on_step)
-        series = training_part(whole) if recipe.hold_out else whole
-        data = describe_data(daily, series)
+        wholes = [spool_series(each, target.parent, on_step) for each in dailies]
+        series = [training_part(each) if recipe.hold_out else each for each in wholes]
+        data, *more_data = map(describe_data, dailies, series, strict=True)
         record: dict[str, object] = {
             "method": kind.description,
             "data": data,
-            "prior": daily.prior and daily.prior.name,
+            **({"more_data": more_data} if more_data else {}),
+            "prior": dailies[0].prior and dailies[0].prior.name,
             "recipe": asdict(recipe),
         }
-        run_name = f"{recipe} on {data['sha256']}"
+        run_name = f"{recipe} on {', '.join(str(x['sha256']) for x in (data, *more_data))}"
         if parent:
             record["parent"] = {"name": model_name(parent), "data": registry.training_data(parent)}
             run_name += f" from {model_name(parent)}"
 
         checkpoint = Checkpoint(checkpoints, run_name, on_step)
         start = registry.load_network(parent) if parent else None
-        tileable = padded(series, target.parent)
+        tileable = [padded(each, target.parent) for each in series]
         trained = kind.train(TrainingRun(tileable, checkpoint, target.parent, start), recipe)
         if recipe.hold_out:
             model = kind.as_model(trained.network, best_device())
-            record["validation"] = validate(model, whole, recipe.gome2_share > 0)
+            record["validation"] = {
+                f"series {number}: " * (len(wholes) > 1) + name: scores
+                for number, whole in enumerate(wholes, 1)
+                for name, scores in validate(model, whole, recipe.gome2_share > 0).items()
+            }
         record |= {"run": _describe_run(started), **trained.notes}
 
         for name, rows in trained.pictures.items():
@@ -79,12 +92,14 @@ def train(  # noqa: PLR0913
 def spool_series(daily: DailySeries, folder: Path, on_step: OnStep) -> Series:
     """Copies the measured days to a temporary file in `folder`, to keep them out of memory."""
     ordinals: list[int] = []
+    has_sigma: list[bool] = []
 
     def maps() -> Iterator[Floats]:
-        for day, no2 in daily.measured():
+        for day, cells in daily.measurements():
+            has_sigma.append(bool(np.isfinite(cells.sigma).any()))
             ordinals.append(day.toordinal())
             on_step("Days read", len(ordinals), len(daily.days))
-            yield no2 / UNIT_MOLECULES_CM2
+            yield cells.no2 / UNIT_MOLECULES_CM2
         if len(ordinals) < _LEAST_DAYS:
             raise ModelError(
                 f"training needs {_LEAST_DAYS} measured days or more, and has {len(ordinals)}"
@@ -92,7 +107,14 @@ def spool_series(daily: DailySeries, folder: Path, on_step: OnStep) -> Series:
         on_step("Days read", len(ordinals), len(ordinals))
 
     no2, rgb = spool(maps(), folder), daily.prior.rgb if daily.prior else None
-    return Series(no2, rgb, daily.grid.lat_step, daily.footprint_cells, ordinals=tuple(ordinals))
+    cells = daily.grid.lat_step, daily.footprint_cells
+    quality = _spool_quality(daily, ordinals, folder) if any(has_sigma) else None
+    return Series(no2, rgb, *cells, ordinals=tuple(ordinals), quality=quality)
+
+
+def _spool_quality(daily: DailySeries, ordinals: Sequence[int], folder: Path) -> Floats:
+    layers = (np.stack([x.sigma / UNIT_MOLECULES_CM2, x.weight]) for _, x in daily.measurements())
+    return spool(layers, folder).reshape(len(ordinals), 2, *daily.grid.shape)
 
 
 def describe_data(daily: DailySeries, series: Series) -> dict[str, object]:

@@ -1,6 +1,8 @@
 """Converts maps to and from the binary forms that PostGIS and PostgreSQL's COPY use."""
 
 import struct
+from collections.abc import Sequence
+from dataclasses import fields
 from datetime import date
 from typing import Any
 
@@ -23,19 +25,13 @@ _CELLS = _SIDE**2
 _EPOCH = date(2000, 1, 1)
 # COPY starts with a signature, no flags and no extension, and ends with a field count of -1.
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-# Each array has a numpy type for its elements, and that type's OID in PostgreSQL.
-_ARRAYS = {"no2": (">f4", 700), "sigma": (">f4", 700), "observed": ("?", 16)}
-_ROW = np.dtype(
-    [("fields", ">i2"), ("day", ">i4", 2), ("block", ">i4", 2)]
-    + [
-        (name, [("head", ">i4", 6), ("cells", [("size", ">i4"), ("value", kind)], _CELLS)])
-        for name, (kind, _) in _ARRAYS.items()
-    ]
-)
+# Each kind of array has a numpy type for its elements, and that type's OID in PostgreSQL.
+_ELEMENTS = {"f": (">f4", 700), "b": ("?", 16)}
 
 
 def encode_tiles(day: Maps, grid: Grid) -> list[bytes]:
-    bands = np.stack([day.no2, np.nan_to_num(day.sigma, nan=NO_DATA), day.observed]).astype("<f4")
+    bands = np.array(list(vars(day).values()), "<f4")
+    bands[np.isnan(bands)] = NO_DATA
     tiles = []
     for rows, columns in grid.tiles:
         cells = bands[:, rows, columns]
@@ -50,26 +46,50 @@ def encode_tiles(day: Maps, grid: Grid) -> list[bytes]:
 
 
 def decode_tiles(tiles: list[bytes], grid: Grid) -> Maps:
-    bands = np.empty((3, *grid.shape), np.float32)
+    """A tile that was published before there were best estimates has only three bands."""
+    bands = np.full((len(fields(Maps)), *grid.shape), NO_DATA, np.float32)
     for tile, (rows, columns) in zip(tiles, grid.tiles, strict=True):
         target = bands[:, rows, columns]
         layout = [("head", f"V{len(_FLOAT32_WITH_NO_DATA)}"), ("cells", "<f4", target.shape[1:])]
-        target[:] = np.frombuffer(tile, layout, offset=_RASTER_HEADER.size)["cells"]
-    no2, sigma, observed = bands
-    return Maps(no2, np.where(sigma == NO_DATA, np.float32("nan"), sigma), observed == 1)
+        stored = np.frombuffer(tile, layout, offset=_RASTER_HEADER.size)["cells"]
+        target[: len(stored)] = stored
+    bands[bands == NO_DATA] = np.nan
+    no2, sigma, observed, best, best_sigma = bands
+    return Maps(no2, sigma, observed == 1, best, best_sigma)
 
 
-def encode_blocks(day: date, maps: Maps) -> bytes:
-    layers = {name: _in_blocks(getattr(maps, name)) for name in _ARRAYS}
-    rows = np.empty(len(layers["no2"]), _ROW)
+def encode_blocks(day: date, maps: Maps) -> dict[str, bytes]:
+    """Gives the rows of each table of blocks.
+
+    Means need a sigma for every cell. Where a source states none, a measurement's is how far it is
+    expected to lie from the truth, going by the best estimate.
+    """
+    estimated = np.hypot(maps.no2 - maps.best, maps.best_sigma)
+    is_estimated = np.isnan(maps.sigma) & np.isfinite(estimated)
+    usual = maps.no2, np.where(is_estimated, estimated, maps.sigma), maps.observed
+    has_best = _in_blocks(maps.observed & np.isfinite(maps.best)).any(1)
+    return {
+        "blocks": _copy_rows(day, usual, np.ones_like(has_best)),
+        "best_blocks": _copy_rows(day, (maps.best, maps.best_sigma, is_estimated), has_best),
+    }
+
+
+def _copy_rows(day: date, layers: Sequence[NDArray[Any]], chosen: NDArray[np.bool_]) -> bytes:
+    elements = [_ELEMENTS[each.dtype.kind] for each in layers]
+    arrays = [
+        (str(number), [("head", ">i4", 6), ("cells", [("size", ">i4"), ("value", kind)], _CELLS)])
+        for number, (kind, _) in enumerate(elements)
+    ]
+    layout = np.dtype([("fields", ">i2"), ("day", ">i4", 2), ("block", ">i4", 2), *arrays])
+    rows = np.empty(np.count_nonzero(chosen), layout)
     # Every field and element follows its size in bytes.
-    rows["fields"], rows["day"], rows["block"] = len(_ARRAYS) + 2, (4, (day - _EPOCH).days), 4
-    rows["block"][:, 1] = np.arange(len(rows))
-    for name, (kind, type_id) in _ARRAYS.items():
+    rows["fields"], rows["day"], rows["block"] = len(layers) + 2, (4, (day - _EPOCH).days), 4
+    rows["block"][:, 1] = np.flatnonzero(chosen)
+    for (name, _), layer, (kind, type_id) in zip(arrays, layers, elements, strict=True):
         # The header is its size, one dimension, no NULL, the type, the length and the first index.
-        rows[name]["head"] = _ROW[name].itemsize - 4, 1, 0, type_id, _CELLS, 1
+        rows[name]["head"] = layout[name].itemsize - 4, 1, 0, type_id, _CELLS, 1
         rows[name]["cells"]["size"] = np.dtype(kind).itemsize
-        rows[name]["cells"]["value"] = layers[name]
+        rows[name]["cells"]["value"] = _in_blocks(layer)[chosen]
     return _HEADER + rows.tobytes() + _TRAILER
 
 

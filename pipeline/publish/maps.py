@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date
 from functools import partial
 from io import BytesIO, StringIO
@@ -34,6 +34,7 @@ _ROUNDING_MOLECULES_CM2 = 2e11
 _CLEAR_CELLS = """
     delete from no2.maps where day = :day;
     delete from no2.blocks where day = :day;
+    delete from no2.best_blocks where day = :day;
     delete from no2.zone_sums where day = :day
 """
 
@@ -60,12 +61,14 @@ def write_day(
     if old is None and not has_map:
         return "empty"
     if old is not None and _is_unchanged(connection, home, old, filled):
+        rewrite |= not old.has_best
         if rewrite or old.basis != filled.basis:
-            values = key | {"basis": filled.basis, "share": _observed_share(filled)}
-            update = (
-                "update no2.days set (basis, observed_share) = (:basis, :share) where day = :day"
-            )
-            connection.execute(text(update), values)
+            update = text("""
+                update no2.days set (basis, observed_share, measured_history_days, has_best) =
+                    (:basis, :share, :measured_history_days, true)
+                where day = :day
+            """)
+            connection.execute(update, _columns(filled))
         if rewrite:
             connection.execute(text(_CLEAR_CELLS), key)
             _insert_cells(connection, home, filled)
@@ -99,6 +102,8 @@ def _is_unchanged(connection: Connection, home: Home, old: Row[Any], filled: Fil
     # The published map has lost tiles.
     except HomeError, ValueError:
         return False
+    if not old.has_best:
+        published = replace(published, best=filled.maps.best, best_sigma=filled.maps.best_sigma)
     return agree(published, filled.maps, _ROUNDING_MOLECULES_CM2)
 
 
@@ -161,23 +166,29 @@ def _insert(connection: Connection, filled: FilledDay, provisional: bool) -> Non
     connection.execute(
         text("""
             insert into no2.days (day, observed_share, provisional, satellites, model, prior,
-                instrument, simulated, history_days, basis, processor_versions)
+                instrument, simulated, history_days, basis, processor_versions,
+                measured_history_days, has_best)
             select :day, :share, :provisional, :satellites, :model, :prior,
-                instrument, simulated, :history_days, :basis, :processors
+                instrument, simulated, :history_days, :basis, :processors,
+                :measured_history_days, true
             from no2.home
         """),
-        {
-            "day": filled.day,
-            "share": _observed_share(filled),
-            "provisional": provisional,
-            "satellites": list(filled.provenance.satellites),
-            "processors": list(filled.provenance.processors),
-            "model": filled.method.model,
-            "prior": filled.method.prior,
-            "history_days": filled.history_days,
-            "basis": filled.basis,
-        },
+        _columns(filled) | {"provisional": provisional},
     )
+
+
+def _columns(filled: FilledDay) -> dict[str, object]:
+    return {
+        "day": filled.day,
+        "share": _observed_share(filled),
+        "satellites": list(filled.provenance.satellites),
+        "processors": list(filled.provenance.processors),
+        "model": filled.method.model,
+        "prior": filled.method.prior,
+        "history_days": filled.history_days,
+        "measured_history_days": filled.measured_history_days,
+        "basis": filled.basis,
+    }
 
 
 def _observed_share(filled: FilledDay) -> float:
@@ -189,8 +200,8 @@ def _insert_cells(connection: Connection, home: Home, filled: FilledDay) -> None
     rows = "".join(f"{filled.day}\t{number}\t{tile.hex()}\n" for number, tile in tiles)
     cursor: Any = connection.connection.cursor()
     cursor.copy_expert("copy no2.maps (day, tile, rast) from stdin", StringIO(rows), 2**18)
-    blocks = BytesIO(encode_blocks(filled.day, filled.maps))
-    cursor.copy_expert("copy no2.blocks from stdin (format binary)", blocks, 2**18)
+    for table, blocks in encode_blocks(filled.day, filled.maps).items():
+        cursor.copy_expert(f"copy no2.{table} from stdin (format binary)", BytesIO(blocks), 2**18)
     connection.execute(text("select no2.sum_zones(:day, :day)"), {"day": filled.day})
 
 

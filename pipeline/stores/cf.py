@@ -27,9 +27,13 @@ VARIABLES: dict[str, Attributes] = {
         ("weight", "summed overlap of the measurements with the cell", "1"),
         ("no2", "NO2 column, measured or filled", UNITS),
         ("no2_sigma", "standard deviation of the column's error", UNITS),
+        ("no2_best", "best estimate of the NO2 column, in measured cells too", UNITS),
+        ("no2_best_sigma", "standard deviation of the best estimate's error", UNITS),
         ("observed", "1 where the column is measured, 0 where it is not", "1"),
     )
 }
+# These are the names of the fields of `Maps`, in order.
+MAP_VARIABLES = ("no2", "no2_sigma", "observed", "no2_best", "no2_best_sigma")
 PRIOR: Attributes = {
     "long_name": "red, green and blue of the ground",
     "units": "1",

@@ -13,7 +13,7 @@ from pipeline.core.errors import HomeError
 from pipeline.home.folder import Home
 
 _BANDS = "Band 1, no2, and band 2, sigma: molecules/cm2, a column and not a surface concentration."
-_OF_DAY = f"{_BANDS} Band 3, observed: 1 if measured, 0 if filled."
+_OF_DAY = f"{_BANDS} Band 3, observed: 1 if measured, 0 if filled. Bands 4 and 5: best, best_sigma."
 _OF_MONTH = f"{_BANDS} Bands 3 to 5: days observed, mapped and expected."
 
 
@@ -82,14 +82,18 @@ def _refresh(connection: Connection, layer: Layer, rewrite: bool = False) -> boo
     values = {"first": layer.first or latest, "last": layer.last or latest, "month": layer.is_month}
     state = connection.execute(
         text("""
-            select md5(string_agg(concat(day, extract(epoch from updated_at), provisional), ''
-                order by day)) as version, bool_or(provisional) as provisional
+            select md5(string_agg(concat(day, extract(epoch from updated_at), provisional,
+                has_best), '' order by day)) as version, bool_or(provisional) as provisional
             from no2.days where day between :first and :last and not (:month and provisional)
         """),
         values,
     ).one()
     if rewrite or state.version != connection.scalar(text(f"select version from {table}")):
-        raster = "no2.mean_map(:first, :last)" if layer.is_month else "no2.map(:first)"
+        raster = (
+            "no2.mean_map(:first, :last)"
+            if layer.is_month
+            else "no2.with_five_bands(no2.map(:first))"
+        )
         connection.execute(text(f"delete from {table}"))
         connection.execute(
             text(f"""
@@ -109,7 +113,7 @@ def _create(connection: Connection, layer: Layer) -> None:
         text(f"""
             create table {table} (rid integer primary key, first_day date, last_day date,
                 provisional boolean, version text, rast raster not null);
-            insert into {table} (rid, rast) values (1, no2.blank_map(:bands));
+            insert into {table} (rid, rast) values (1, no2.blank_map(5));
             select addrasterconstraints('no2'::name, '{layer.table}'::name, 'rast'::name);
             delete from {table};
             comment on table {table} is '{holds}, for QGIS and GDAL. Each run keeps it current.';
@@ -119,6 +123,5 @@ def _create(connection: Connection, layer: Layer) -> None:
             comment on column {table}.provisional is 'True while late granules may change it.';
             comment on column {table}.version is 'Internal.';
             comment on column {table}.rast is '{_OF_MONTH if layer.is_month else _OF_DAY}';
-        """),
-        {"bands": 5 if layer.is_month else 3},
+        """)
     )

@@ -1,8 +1,8 @@
 """`no2.zarr`: measurements and filled maps over time, in tiles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import date
 from itertools import product
 from typing import Literal
@@ -16,13 +16,14 @@ from pipeline.core import days
 from pipeline.core.errors import UnreadableStoreError
 from pipeline.home.folder import Home
 from pipeline.stores import cf
-from pipeline.stores.zarr_store import REBUILD, array, consolidate, create_axes, open_owned
+from pipeline.stores.zarr_store import FORMAT, REBUILD, array, consolidate, create_axes, open_owned
 
 MAP_STORE = "no2.zarr"
 
 # These map each array's name to the field that it holds.
 _MEASURED = {"measured": "no2", "measured_sigma": "sigma", "weight": "weight"}
-_FILLED = {"no2": "no2", "no2_sigma": "sigma", "observed": "observed"}
+_FILLED = {name: field.name for name, field in zip(cf.MAP_VARIABLES, fields(Maps), strict=True)}
+_SINCE_FORMAT_2 = ("no2_best", "no2_best_sigma")
 # A chunk costs about as much to handle whether it holds one day or eight.
 _DAYS_PER_CHUNK = 8
 _TIME_AXIS_CHUNK = 4096
@@ -41,11 +42,14 @@ class MapStore:
     name: str = MAP_STORE
 
     def create(self) -> None:
-        """Makes the store and its arrays, unless they exist."""
+        """Makes the store and its arrays unless they exist, and upgrades an older store."""
         with self._group("a") as group:
             if "Conventions" not in group.attrs:
                 _create_arrays(group, self.home)
-                consolidate(group, cf.CONVENTIONS)
+                consolidate(group, cf.CONVENTIONS | {"format": FORMAT})
+            elif group.attrs["format"] == 1:
+                _create_maps(group, self.home, _SINCE_FORMAT_2)
+                consolidate(group, {"format": FORMAT})
 
     @property
     def generation(self) -> object:
@@ -101,17 +105,18 @@ class MapStore:
         return cells
 
     def read_filled(self, first: date, last: date) -> Maps:
-        empty = Measurements.empty(((last - first).days + 1, *self.home.grid.shape))
-        maps = Maps(empty.no2, empty.sigma, empty.weight > 0)
+        maps = Maps.empty(((last - first).days + 1, *self.home.grid.shape))
         self._read(_FILLED, first, maps)
         return maps
 
-    def _read(self, fields: Mapping[str, str], first: date, target: Measurements | Maps) -> None:
+    def _read(self, names: Mapping[str, str], first: date, target: Measurements | Maps) -> None:
         with self._group() as group:
             # A chunk that was never written costs as much to ask for as one that was.
             held = date.fromisoformat(str(group.attrs.get(cf.FIRST_DAY, days.ORIGIN)))
             start, stop = _index(max(first, held)), max(_index(first) + len(target.no2), 0)
-            for name, field in fields.items():
+            for name, field in names.items():
+                if name in _SINCE_FORMAT_2 and group.attrs["format"] == 1:
+                    continue
                 stored = np.asarray(array(group, name)[start:stop])
                 getattr(target, field)[start - _index(first) :][: len(stored)] = stored
 
@@ -120,9 +125,9 @@ class MapStore:
 
 
 def _write(
-    group: zarr.Group, fields: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]
+    group: zarr.Group, names: Mapping[str, str], by_day: Mapping[date, Measurements | Maps]
 ) -> None:
-    for run, (name, field) in product(days.runs(by_day), fields.items()):
+    for run, (name, field) in product(days.runs(by_day), names.items()):
         stored, layer = array(group, name), [getattr(by_day[day], field) for day in run]
         stored[_index(run[0]) : _index(run[-1]) + 1] = np.array(layer, stored.dtype)
 
@@ -152,10 +157,14 @@ def _create_arrays(group: zarr.Group, home: Home) -> None:
         attributes=cf.TIME,
         overwrite=True,
     )
-    for name in (*_MEASURED, *_FILLED):
+    _create_maps(group, home, (*_MEASURED, *_FILLED))
+
+
+def _create_maps(group: zarr.Group, home: Home, names: Sequence[str]) -> None:
+    for name in names:
         group.create_array(
             name,
-            shape=(0, *home.grid.shape),
+            shape=(*array(group, "time").shape, *home.grid.shape),
             chunks=(_DAYS_PER_CHUNK, TILE_CELLS, TILE_CELLS),
             dtype="uint8" if name == "observed" else "float32",
             fill_value=0 if name in ("observed", "weight") else np.nan,

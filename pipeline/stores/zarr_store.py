@@ -20,7 +20,7 @@ from pipeline.home.folder import Home
 from pipeline.home.priors import as_rgb, load, origin
 from pipeline.stores import cf
 
-FORMAT = 1
+FORMAT = 2
 
 _ROOT = "zarr.json"
 
@@ -70,7 +70,7 @@ def _check_owner(group: zarr.Group, home: Home, name: str) -> None:
         )
     if group.attrs["home"] != home.id:
         raise HomeError(f"the store {name} belongs to another home; give this one its own zarr_url")
-    if group.attrs["format"] != FORMAT:
+    if group.attrs["format"] not in range(1, FORMAT + 1):
         raise HomeError(f"the store {name} was written by a newer no2fill; upgrade to open it")
 
 

@@ -8,6 +8,7 @@ from models.device import WithFallback
 
 class Stub:
     history_days = 3
+    has_best = False
 
     def __init__(self, device, failures):
         self.device, self.failures = device, failures

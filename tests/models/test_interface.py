@@ -8,6 +8,7 @@ from tests.support.simulated import field
 
 class Constant:
     history_days = 1
+    has_best = False
 
     def __init__(self, value):
         self.value = value

@@ -224,6 +224,7 @@ def test_the_prior_is_reduced_once(home, tmp_path, monkeypatch):
 
 class SumOfThreeDays:
     history_days = 2
+    has_best = False
 
     def estimate(self, window, reduced_prior):
         peaks = np.nan_to_num(window.no2).max(axis=(1, 2), keepdims=True)

@@ -15,7 +15,7 @@ from tests.support.simulated import field
 
 def varied(seed=0, shape=SMALL.shape):
     sigma = 1e14 + abs(field(seed + 1, shape, gaps=0)) / 5
-    return Maps(field(seed, shape, gaps=0), sigma, np.isfinite(field(seed + 2, shape)))
+    return Maps.of(field(seed, shape, gaps=0), sigma, np.isfinite(field(seed + 2, shape)))
 
 
 def put(stores, when, maps, instrument="TROPOMI"):

@@ -25,7 +25,7 @@ def town(**changes):
 
 
 def sampler(series, recipe, folder):
-    return HistorySampler(series, make_views(series, recipe, folder, lambda *_: None), recipe)
+    return HistorySampler([series], [make_views(series, recipe, folder, lambda *_: None)], recipe)
 
 
 def trained(series, recipe, folder, network=None, **options):
@@ -89,12 +89,12 @@ def test_no_simulated_footprint_has_seen_into_the_gaps_that_hide_a_day(tmp_path)
     covers[:, 20:50, 20:50] = True
     raised = view.truth.copy()
     raised[:, *box][:, covers[0]] += 100
-    (shown, scored), (also_shown, higher) = (
+    plain, higher = (
         x.under(covers, np.array([3]), box, np.random.default_rng(0))
         for x in (view, replace(view, truth=raised))
     )
-    np.testing.assert_array_equal(shown, also_shown)
-    assert np.nanmean(higher - scored) > 50
+    np.testing.assert_array_equal(plain.shown, higher.shown)
+    assert np.nanmean(higher.hidden - plain.hidden) > 50
     assert np.nanmax(view.truth) == np.nanmax(town().no2)
 
 

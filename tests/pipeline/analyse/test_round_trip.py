@@ -75,7 +75,7 @@ def test_exports_and_the_zarr_store(new_home, case, name):
     home, first, last = new_home(grid), min(measured), max(measured)
     with open_stores(home.path) as stores:
         for day, no2 in measured.items():
-            maps = Maps(np.nan_to_num(no2, nan=2e15), np.full_like(no2, 1e14), np.isfinite(no2))
+            maps = Maps.of(np.nan_to_num(no2, nan=2e15), np.full_like(no2, 1e14), np.isfinite(no2))
             put(stores, day, maps)
             created(home).write_measured({day: Measurements.of(no2)})
             created(home).write_filled({day: maps})
@@ -90,7 +90,7 @@ def test_exports_and_the_zarr_store(new_home, case, name):
 def test_an_export_that_reaches_into_the_future_is_accepted(stores):
     home, today = stores.home, days.now().date()
     ones = np.ones(home.grid.shape, np.float32)
-    put(stores, today, Maps(ones * 1e15, ones * 1e14, ones > 0))
+    put(stores, today, Maps.of(ones * 1e15, ones * 1e14, ones > 0))
     with stores.engine.connect() as connection:
         export_netcdf(connection, home, today, today + timedelta(9), home.path / "a.nc")
     assert inspect_gridded(home, home.path / "a.nc", "a", Options())[1].days == [today]

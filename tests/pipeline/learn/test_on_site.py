@@ -19,7 +19,7 @@ def errors(misses, sigma=None):
     sigma = sigma or np.quantile(misses, 0.9) / 1.6449
     scored = Errors()
     for each in 1e15 * misses:
-        scored.add(Maps(each, np.full_like(each, 1e15 * sigma), each < 0), np.zeros_like(each))
+        scored.add(Maps.of(each, np.full_like(each, 1e15 * sigma), each < 0), np.zeros_like(each))
     return scored
 
 

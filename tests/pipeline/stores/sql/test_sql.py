@@ -16,7 +16,7 @@ from tests.support.publishing import put
 from tests.support.service import published, rows
 from tests.support.simulated import field
 
-MAPS = Maps(field(gaps=0), abs(field(1)), np.isfinite(field(2)))
+MAPS = Maps.of(field(gaps=0), abs(field(1)), np.isfinite(field(2)))
 
 
 @pytest.fixture
