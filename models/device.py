@@ -47,7 +47,7 @@ class WithFallback:
         self._build, self._device = build, device
         self._on_cpu = build(torch.device("cpu"))
         self._on_device: Model | None = None
-        self.history_days = self._on_cpu.history_days
+        self.history_days, self.has_best = self._on_cpu.history_days, self._on_cpu.has_best
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         return self._run(lambda model: model.reduce_prior(rgb))

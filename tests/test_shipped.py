@@ -8,6 +8,7 @@ import pytest
 from benchmarks.table4 import RECIPE
 from models import registry
 from models.history.recipe import CONTINUING_RATE, FINISHING
+from pipeline.core.grid import MOROCCO, Grid
 from pipeline.home.inputs import Options
 from pipeline.home.kept_models import model_name
 from pipeline.learn.series import Prior, of_file
@@ -28,10 +29,10 @@ def test_the_shipped_scores_are_those_of_the_shipped_weights():
 
 def test_make_weights_has_the_shipped_recipe():
     record = registry.record(registry.find("history"))
-    recipe = replace(FINISHING, steps=32000, seed=1, hold_out=False, rate=CONTINUING_RATE)
+    recipe = replace(FINISHING, steps=13000, seed=2, hold_out=False, rate=CONTINUING_RATE)
     assert asdict(recipe).items() <= record["recipe"].items()
-    assert record["parent"]["name"].startswith("footprints-")
-    options = "--no-hold-out --steps 32000 --seed 1 --finish --from build/footprints.safetensors"
+    assert record["parent"]["name"].startswith("history-")
+    options = "--no-hold-out --steps 13000 --seed 2 --finish --from build/history.safetensors"
     assert options in (registry.SHIPPED.parents[1] / "Makefile").read_text()
 
 
@@ -48,5 +49,8 @@ def test_the_shipped_models_were_trained_on_the_training_year(shared, tmp_path, 
         prior = Prior.read(shared / "accuracy/train/prior.tif", file.grid)
         daily = replace(file, prior=prior if name == "paper" else None)
         data = describe_data(daily, spool_series(daily, tmp_path, lambda *_: None))
-    stages = {"history": 3, "paper": 1}[name]
-    assert registry.training_data(registry.find(name)) == [data] * stages
+    learnt = registry.training_data(registry.find(name))
+    assert learnt.count(data) == {"history": 4, "paper": 1}[name]
+    others = [Grid(**each["grid"]) for each in learnt if each != data]
+    assert len(others) == {"history": 5, "paper": 0}[name]
+    assert not any(each.overlaps(MOROCCO) for each in others)

@@ -1,7 +1,7 @@
 """The commands that train, score and choose models."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
@@ -97,8 +97,9 @@ def train(
     chosen = special | _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
     if prior and sources and sources[1:]:
         raise typer.BadParameter("--prior is the picture of one series' ground")
+    named: Sequence[Path | None] = sources if sources else [None]
     with ExitStack() as stack:
-        dailies = [stack.enter_context(_opened(x, prior, last, options)) for x in sources or [None]]
+        dailies = [stack.enter_context(_opened(x, prior, last, options)) for x in named]
         recipe = kinds[model].make_recipe(chosen, dailies[0].is_coarse)
         on_step = stack.enter_context(stage_bars())
         parent = registry.find(start) if start else None

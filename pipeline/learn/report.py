@@ -43,7 +43,7 @@ Scores = dict[str, dict[str, float]]
 def results_table(results: Results, daily: DailySeries) -> str:
     """Gives the scores, and then those for each level of the true value, in Markdown."""
     cells = next(iter(results.scores.values()))["cells"]
-    levels = {
+    levels: dict[tuple[str, ...], dict[str, float]] = {
         (name, level): scores
         for name, errors in results.errors.items()
         for level, scores in errors.by_level().items()

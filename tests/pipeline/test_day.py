@@ -55,7 +55,8 @@ def test_granules_become_complete_maps_in_both_stores(home, tmp_path):
         assert 0 < result.observed.mean() < 1
         np.testing.assert_array_equal(stored.measured, measured(home, when))
         np.testing.assert_array_equal(
-            [stored.no2, stored.no2_sigma, stored.observed], list(vars(result).values())
+            [stored.no2, stored.no2_sigma, stored.observed, stored.no2_best, stored.no2_best_sigma],
+            list(vars(result).values()),
         )
     query = "select observed_share, provisional, satellites, simulated from no2.days where day = :d"
     share = published(home, DAY).observed.mean()

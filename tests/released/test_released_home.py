@@ -17,9 +17,9 @@ from pipeline.operate.rebuild import rebuild
 from pipeline.stores import binaries
 from pipeline.stores.database import open_database
 from tests.support.files import day, granules
-from tests.support.jobs import ingest, measured, remove
+from tests.support.jobs import ingest, measured, refill, remove
 from tests.support.recovering import assert_same, maps_of, problems
-from tests.support.service import rows
+from tests.support.service import command, published, rows
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/answers.json")]
 
@@ -83,3 +83,18 @@ def test_an_input_can_be_removed_and_restored(home, tmp_path):
     unlogged = before.keys() - logged
     assert logged
     assert_same({x: maps_of(home)[x] for x in unlogged}, {x: before[x] for x in unlogged})
+
+
+def test_its_days_gain_a_best_estimate_only_by_a_refill(home):
+    query = "select best is not null from no2.at_point(-7.6, 33.6, :day, :day)"
+    layer = "select st_numbands(rast), st_count(rast, 4) > 0 from no2.latest_map"
+    before = published(home, day(1))
+    assert np.isnan(before.best).all()
+    assert (rows(home, query, day=day(1)), rows(home, layer)) == ([(False,)], [(5, False)])
+    command(home.path, "models", "promote", "history")
+    refill(home, day(1), day(1))
+    after = published(home, day(1))
+    assert (after.best != after.no2)[after.observed].mean() > 0.99
+    assert (rows(home, query, day=day(1)), rows(home, layer)) == ([(True,)], [(5, True)])
+    assert rows(home, query, day=day(0)) == [(False,)]
+    assert problems(home) == []

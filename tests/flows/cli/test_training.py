@@ -7,13 +7,14 @@ import sys
 import matplotlib.image
 import numpy as np
 import pytest
+import shapely
 import xarray as xr
 
 from models import registry
-from tests.support.files import DAY, SMALL, day, geotiff, netcdf
+from tests.support.files import DAY, SMALL, day, geotiff, netcdf, zone_file
 from tests.support.jobs import ingest
 from tests.support.service import command
-from tests.support.simulated import field
+from tests.support.simulated import field, town_days
 
 pytestmark = pytest.mark.usefixtures("small_steps")
 
@@ -45,7 +46,7 @@ def test_a_trained_model_fills_and_is_scored_without_a_home(tmp_path, kind, stag
     assert f"TROPOMI, {day(19)} to {day(21)}" in table
     assert (tmp_path / "scores/scores.md").read_text() in table
     names = [line.split(" | ")[0][2:7] for line in table.splitlines() if line.startswith("|")]
-    assert names == ["Metho", "---", "mine-", "paper", "GDAL ", "Barne"]
+    assert names[:6] == ["Metho", "---", "mine-", "paper", "GDAL ", "Barne"]
     assert matplotlib.image.imread(tmp_path / "scores/samples.png").std() > 0.1
     assert "was trained on" in command(home, *scoring, "--first", day(17), expect=1).stderr
     assert not home.exists()
@@ -61,6 +62,38 @@ def test_with_no_source_they_use_the_homes_days(home, tmp_path):
     )
     assert (record["data"]["instrument"], record["recipe"]["gome2_share"]) == ("GOME-2", 0)
     assert "| history-" in command(home.path, "evaluate", "--out", tmp_path).stdout
+
+
+def test_several_series_on_different_grids_train_one_model(tmp_path):
+    east = SMALL.model_copy(update={"west": 20, "rows": 64, "columns": 64})
+    paths = [
+        netcdf(tmp_path / f"{grid.west}.nc", [field(x, grid.shape) for x in range(12)], grid=grid)
+        for grid in (SMALL, east)
+    ]
+    out = tmp_path / "a.safetensors"
+    record = json.loads(command(tmp_path, "train", *paths, "--out", out, "--steps", 1).stdout)
+    assert record["validation"]["series 2: later days"]["mae"] > 0
+    scoring = ("evaluate", paths[1], "--model", out, "--first", DAY, "--out", tmp_path)
+    assert "was trained on" in command(tmp_path, *scoring, expect=1).stderr
+    coarse = netcdf(tmp_path / "b.nc", [field()], instrument="GOME-2")
+    mixed = command(tmp_path, "train", paths[0], coarse, "--out", out, expect=1)
+    assert "train on one kind" in mixed.stderr
+
+
+def test_evaluate_scores_each_level_a_zone_and_the_best_estimate(tmp_path):
+    truth, seen = town_days(8)
+    paths = [netcdf(tmp_path / f"{name}.nc", x) for name, x in (("seen", seen), ("truth", truth))]
+    zone = zone_file(tmp_path / "a.geojson", {"Town": shapely.box(-9, 32, -7, 34)})
+    scoring = ("evaluate", paths[0], "--truth", paths[1], "--out", tmp_path)
+    assert "Measured: MAE" in command(tmp_path, *scoring, "--zone", zone).stdout
+    written = json.loads((tmp_path / "scores.json").read_text())
+    hidden = truth[:, 20:40, 30:50][np.isnan(seen[:, 20:40, 30:50])]
+    for name, levels in written["by_level"].items():
+        assert sum(x["cells"] for x in levels.values()) == hidden.size
+        assert written["scores"][name]["cells"] == hidden.size
+        assert levels["4 to 8"]["cells"] == ((hidden >= 4e15) & (hidden < 8e15)).sum()
+    assert written["by_level"]["GDAL fillnodata"]["4 to 8"]["bias"] < -1
+    assert "neither a file nor" in command(tmp_path, *scoring, "--zone", "Fez", expect=1).stderr
 
 
 @pytest.mark.parametrize(("kind", "shape"), [((), (59, 140)), ((), (16, 40)), (PAPER, (59, 140))])

@@ -1,16 +1,22 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.torch import save_file
 
 from models import registry, windows
 from models.history import features
 from models.history.features import HISTORY_DAYS, Past
 from models.history.model import HistoryModel
 from models.interface import Measurements, complete
-from models.training.simulation import imitate_natural_colour
+from models.training.simulation import (
+    GOME2,
+    SimulatedInstrument,
+    imitate_natural_colour,
+    through_footprints,
+)
 from tests.support.simulated import TOWN, town_days
 
 AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
@@ -139,14 +145,42 @@ def test_a_plume_that_lasts_is_remembered(model):
     assert fill(model, seen).no2[0, 6, 6] > 5e16
 
 
-def test_weights_of_the_first_format_are_not_made_robust(model, tmp_path):
-    tensors = {x: y.contiguous() for x, y in model.network.state_dict().items() if x != "is_robust"}
-    save_file(tensors, path := tmp_path / "old.safetensors", {"architecture": "history-1"})
-    old, (_, seen) = registry.load(path), town_days(20)
+def test_weights_of_the_first_format_are_not_made_robust_and_have_no_best_estimate():
+    path = next(Path(__file__).parents[2].glob("released/0.1.0/home/models/history-*"))
+    network, (_, seen) = registry.load_network(path), town_days(20)
+    old = HistoryModel(network)
+    network.is_robust.fill_(True)
+    robust, maps = HistoryModel(network), fill(old, seen)
     assert old.history_days == HISTORY_DAYS
-    np.testing.assert_allclose(fill(old, seen).no2, fill(model, seen).no2, rtol=0, atol=1e12)
+    np.testing.assert_array_equal(maps.best, maps.no2)
+    np.testing.assert_allclose(maps.no2, fill(robust, seen).no2, rtol=0, atol=1e12)
     seen[-2, 9, 9], seen[-1, 5:14, 5:14] = 3e17, np.nan
-    assert abs(fill(old, seen).no2[0, 9, 9]) > 3 * abs(fill(model, seen).no2[0, 9, 9])
+    assert abs(fill(old, seen).no2[0, 9, 9]) > 3 * abs(fill(robust, seen).no2[0, 9, 9])
+
+
+@pytest.mark.parametrize("instrument", [GOME2, SimulatedInstrument((1, 1), 0.5, 0.1)], ids=str)
+def test_the_best_estimate_is_nearer_the_truth_than_the_measurements(model, instrument):
+    truth, cloudy = town_days(40)
+    clear, random = torch.tensor(truth + 0 * cloudy) / 1e15, np.random.default_rng(0)
+    seen = 1e15 * torch.cat([through_footprints(x[None, None], random, instrument) for x in clear])
+    maps = fill(model, seen[:, 0].numpy(), 10)
+    np.testing.assert_array_equal(maps.no2[maps.observed], seen[-10:, 0].numpy()[maps.observed])
+    for best, plain in ((maps.best, maps.no2), (maps.best_sigma, maps.sigma)):
+        np.testing.assert_array_equal(best[~maps.observed], plain[~maps.observed])
+    raw, best = ((x - truth[-10:])[maps.observed] / 1e15 for x in (maps.no2, maps.best))
+    assert np.mean(best**2) < 0.5 * np.mean(raw**2)
+    assert np.mean(abs(best) < 1.645 * maps.best_sigma[maps.observed] / 1e15) > 0.85
+
+
+def test_a_measurement_that_states_a_larger_error_is_trusted_less(model):
+    seen = town_days(model.history_days + 1)[1]
+    seen[-1] += np.random.default_rng(0).normal(0, 3e14, seen[-1].shape)
+    sure, unsure = (
+        complete(model, Measurements(seen, np.full_like(seen, x), np.ones_like(seen)), None)
+        for x in (1e14, 2e15)
+    )
+    moved = [abs(x.best - x.no2)[x.observed].mean() for x in (sure, unsure)]
+    assert moved[1] > 1.02 * moved[0]
 
 
 def test_no_prior_can_harm_the_shipped_model(model):

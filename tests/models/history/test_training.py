@@ -130,6 +130,31 @@ def test_fine_tuning_takes_up_the_prior(tmp_path, small_steps):
     assert network.prior_stem.weight.any()
 
 
+def test_every_series_is_drawn_from_whatever_its_grid(tmp_path):
+    small = Series(town_days(30, (64, 64))[1] / np.float32(1e15) + 100, None, 0.25)
+    series = [town(), small]
+    views = [make_views(each, OWN_DAYS_ONLY, tmp_path, lambda *_: None) for each in series]
+    truth = HistorySampler(series, views, OWN_DAYS_ONLY).draw(np.random.default_rng(0)).truth
+    assert set((truth.nanmean((1, 2)) > 50).tolist()) == {False, True}
+
+
+def test_a_series_own_errors_reach_the_network(tmp_path):
+    quality = np.ones((40, 2, *town().shape), np.float32)
+    plain, stated = (
+        sampler(x, OWN_DAYS_ONLY, tmp_path).draw(np.random.default_rng(0)).features
+        for x in (town(), town(quality=quality))
+    )
+    assert not plain.quality.any()
+    assert torch.equal(stated.quality[:, 0], stated.measured)
+
+
+def test_only_a_known_field_behind_measurements_teaches_a_best_estimate(tmp_path, small_steps):
+    own_days, simulated = (replace(x, steps=1) for x in (OWN_DAYS_ONLY, HistoryRecipe()))
+    assert not trained(town(), own_days, tmp_path / "a").has_best
+    assert (network := trained(town(), simulated, tmp_path / "b")).has_best
+    assert trained(town(), own_days, tmp_path / "c", network).has_best
+
+
 def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path, small_steps):
     """Sigma is against the true field, which these much noisier footprints cannot show."""
     noise = np.random.default_rng(0).normal(0, 1, town().no2.shape).astype("f4")

@@ -1,4 +1,3 @@
-import dataclasses
 from io import StringIO
 
 import pytest
@@ -7,6 +6,7 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import make_url
 
+from models.interface import Maps
 from pipeline.core.errors import HomeError, No2fillError
 from pipeline.home.folder import Home
 from pipeline.stores.database import LATEST_REVISION, MIGRATIONS, engine_for
@@ -22,7 +22,7 @@ def test_the_stated_revision_is_alembics_head(home):
 
 
 def test_maps_of_the_first_revision_open_whole(stores, new_home, new_database):
-    put(stores, DAY, dataclasses.replace(varied(), sigma=field()))
+    put(stores, DAY, Maps.of(varied().no2, field(), varied().observed))
     old = new_home(database=new_database(is_empty=True))
     engine = engine_for(make_url(old.settings.database_url.get_secret_value()))
     with engine.begin() as connection, stores.engine.connect() as source:

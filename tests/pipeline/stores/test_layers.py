@@ -39,8 +39,8 @@ def test_raster_columns_describes_each_layer(stores):
         from raster_columns where r_table_name <> 'maps' order by 1
     """
     assert rows(stores.home, query) == [
-        (name, 4326, 0.1, -0.1, bands, -9999, "32BF", -12, 36)
-        for name, bands in (("latest_map", 3), ("map_2025_06_01", 3), ("mean_2025_06", 5))
+        (name, 4326, 0.1, -0.1, 5, -9999, "32BF", -12, 36)
+        for name in ("latest_map", "map_2025_06_01", "mean_2025_06")
     ]
 
 
@@ -58,7 +58,7 @@ def test_gdal_reads_one_map_from_each_layer_as_the_reader(stores, tmp_path):
             return raster.read()
 
     for table, maps in (("latest_map", MAPS[2]), ("map_2025_06_01", MAPS[0])):
-        np.testing.assert_array_equal(read(table), [maps.no2, maps.sigma, maps.observed])
+        np.testing.assert_array_equal(read(table), list(vars(maps).values()))
     month = np.mean([MAPS[offset].no2 for offset in (0, 1, 2)], 0)
     np.testing.assert_allclose(read("mean_2025_06")[0], month, atol=1e9)
 

@@ -58,7 +58,7 @@ def test_map_is_the_whole_raster(home, sql):
     with MemoryFile(bytes(content)) as file, file.open() as raster:
         assert raster.transform.almost_equals(SMALL.transform)
         bands = raster.read(masked=True).filled(np.nan)
-    np.testing.assert_array_equal(bands, [MAPS.no2, MAPS.sigma, MAPS.observed])
+    np.testing.assert_array_equal(bands, list(vars(MAPS).values()))
     assert nothing is None
 
 
@@ -95,10 +95,10 @@ def test_a_point_off_the_grid_is_an_error(home, sql, point):
 
 def test_a_series_shows_its_missing_days(sql):
     lines = sql("select * from no2.at_point(-11.95, 35.95, '2025-06-01', '2025-06-03');").split()
-    assert lines[0] == "day,no2,sigma,observed,provisional"
-    assert lines[2] == "2025-06-02,,,,"
+    assert lines[0] == "day,no2,sigma,observed,provisional,best,best_sigma"
+    assert lines[2] == "2025-06-02,,,,,,"
     assert np.float32(lines[3].split(",")[1]) == MAPS.no2[0, 0]
-    assert lines[3].endswith(",false")
+    assert lines[3].split(",")[4] == "false"
     with pytest.raises(ServerError, match="not after the last"):
         sql("select * from no2.at_point(-7, 33, '2025-06-02', '2025-06-01')")
 
