@@ -6,7 +6,7 @@ from pipeline.core.grid import KM_PER_DEGREE, Grid
 from pipeline.read.instruments import Instrument
 
 # These were measured on simulated homes; docs/speed.md has the method.
-_MAP_BYTES_PER_CELL = 36
+_MAP_BYTES_PER_CELL = 60
 _MEMORY_BYTES, _MEMORY_BYTES_PER_CELL = 1.3e9, 7000
 
 
