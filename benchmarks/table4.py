@@ -74,7 +74,7 @@ def train_row(cases: Path, folder: Path, row: Row) -> None:
         prior = Prior.read(cases / "train/prior.tif", daily.grid) if row.has_prior else None
         if not row.is_local_global:
             series = replace(daily, prior=prior)
-            train(registry.kinds()["paper"], row.recipe, series, row.path(folder), on_step)
+            train(registry.kinds()["paper"], row.recipe, [series], row.path(folder), on_step)
             return
         folder.mkdir(parents=True, exist_ok=True)
         series = spool_series(daily, folder, on_step)

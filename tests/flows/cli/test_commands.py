@@ -72,10 +72,10 @@ def test_exports_and_pictures(home, external, tmp_path):
     command(home.path, "export", DAY, tmp_path / "a.tif")
     with rasterio.open(tmp_path / "a.tif") as raster:
         assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
-        assert raster.descriptions == ("no2", "sigma", "observed")
+        assert raster.descriptions == ("no2", "sigma", "observed", "best", "best_sigma")
         assert raster.transform == SMALL.transform
         assert "not a surface concentration" in raster.tags()["comment"]
-        no2, sigma, observed = raster.read()
+        no2, sigma, observed, *_ = raster.read()
     np.testing.assert_array_equal(np.where(observed, no2, np.nan), field())
     np.testing.assert_array_equal(np.isnan(sigma), observed)
     command(home.path, "plot", DAY, tmp_path / "a.png")
@@ -221,7 +221,7 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted_or_exits
                     break
             said = {key: rest.strip() for key, _, rest in (x.partition(": ") for x in lines)}
             assert any("30 day(s) published" in line for line in lines)
-            assert "day,no2,sigma,observed,provisional" in lines
+            assert "day,no2,sigma,observed,provisional,best,best_sigma" in lines
             assert matplotlib.image.imread(said["Before and after"]).ndim == 3
             login, url = (
                 tuple(said["Login"].split(":")),
