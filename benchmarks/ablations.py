@@ -3,6 +3,7 @@
 usage: python -m benchmarks.ablations TRAINING_FOLDER WORK_FOLDER [STEPS]
 
 TRAINING_FOLDER holds no2.nc and prior.tif. Rows whose scores are in WORK_FOLDER are not run again.
+No row has analogue days, which `benchmarks.held_out` tries.
 """
 
 import json
@@ -20,6 +21,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from benchmarks.accuracy import Forgetful
 from benchmarks.trunks import ScasNet, with_attention
 from models.baselines import Barnes
+from models.history.analogues import ANALOGUES, EarlierDays
 from models.history.examples import Batch, HistorySampler
 from models.history.features import Features
 from models.history.model import Corrector, HistoryModel
@@ -38,6 +40,11 @@ STEPS = 1200
 SHORT_HISTORIES_DAYS = {"One week": 7, "No history": 0}
 # The anomalies and day counts of the shorter memories.
 RECENT_CHANNELS = [4, 5, 6, 7, 14, 15, 16, 17]
+
+
+class NoAnalogues(nn.Module):
+    def forward(self, features: Features, _: EarlierDays) -> Features:
+        return replace(features, analogues=torch.zeros_like(features.channels[:, : 2 * ANALOGUES]))
 
 
 class WithoutRecentDays(Corrector):
@@ -77,7 +84,7 @@ class Row:
 
 
 ROWS = [
-    Row("As shipped"),
+    Row("The plain U-Net"),
     Row("Another seed", {"seed": 1}),
     Row("The prior as an input", {"prior_share": 0.7}),
     Row("Trunk: ScasNet", network=lambda: with_trunk(ScasNet())),
@@ -117,6 +124,7 @@ def trained(
     """The first row also gives the running mean of its weights."""
     torch.manual_seed(sampler.recipe.seed)
     network: nn.Module = row.network()
+    network.analogues = NoAnalogues()
     average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(0.99))
 
     def on_step(*_: object) -> None:

@@ -37,7 +37,8 @@ from pipeline.learn.series import DailySeries, Prior, of_file
 from pipeline.learn.training import spool_series, train
 
 # The settings were chosen with days and ground held out. The cases are later than all of train/.
-RECIPE = PaperRecipe(hold_out=False)
+# They cover its ground too, so a model may remember places, as the paper's could.
+RECIPE = PaperRecipe(hold_out=False, disguise=False)
 PAPER = "Paper"
 RESAMPLES = 2000
 
@@ -79,9 +80,9 @@ def train_row(cases: Path, folder: Path, row: Row) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         series = spool_series(daily, folder, on_step)
     checkpoint = Checkpoint(folder / f"{row.file}.checkpoints", str(row.recipe), on_step)
-    sampler = Sampler(series, make_bank(series, row.recipe, checkpoint).masks)
+    sampler = Sampler(series, make_bank([series], row.recipe, checkpoint).masks)
     torch.manual_seed(row.recipe.seed)
-    made = fit(LocalGlobal(), ContextDiscriminators(), sampler, row.recipe, checkpoint)
+    made = fit(LocalGlobal(), ContextDiscriminators(), [sampler], row.recipe, checkpoint)
     with replacing(row.path(folder)) as partial_path:
         safetensors.torch.save_model(made, str(partial_path))
     checkpoint.clear()

@@ -14,7 +14,7 @@ from models import UNIT_MOLECULES_CM2
 from models.interface import Floats, Maps, Measurements, Model, complete
 from models.windows import Box
 
-_SIGMAS_IN_90_PERCENT = 1.645
+SIGMAS_IN_90_PERCENT = 1.645
 _POLLUTED_MOLECULES_CM2 = 2e15
 # These divide the levels of pollution, in 1e15 molecules/cm2.
 LEVELS = (1, 2, 4, 8)
@@ -89,7 +89,7 @@ class Errors:
         scored = np.isfinite(truth) & np.isfinite(maps.no2)
         error = (maps.no2[scored] - truth[scored]).astype(np.float64) / UNIT_MOLECULES_CM2
         sigma = maps.sigma[scored] / UNIT_MOLECULES_CM2
-        within, has_sigma = np.abs(error) <= _SIGMAS_IN_90_PERCENT * sigma, np.isfinite(sigma)
+        within, has_sigma = np.abs(error) <= SIGMAS_IN_90_PERCENT * sigma, np.isfinite(sigma)
         polluted = truth[scored] > _POLLUTED_MOLECULES_CM2
         self._count(
             {
@@ -114,7 +114,7 @@ class Errors:
             {
                 "mae_measured": np.abs(error) / UNIT_MOLECULES_CM2,
                 "mse_measured": np.square(error / UNIT_MOLECULES_CM2),
-                "within_90_measured": (np.abs(error) <= _SIGMAS_IN_90_PERCENT * sigma)[sigma >= 0],
+                "within_90_measured": (np.abs(error) <= SIGMAS_IN_90_PERCENT * sigma)[sigma >= 0],
             }
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -46,7 +47,15 @@ def train(
     ] = None,
     out: Annotated[Path, typer.Option(help="Where the weights go.")] = Path("model.safetensors"),
     model: Annotated[str, typer.Option(help="Which kind: history or paper.")] = "history",
-    prior: PriorFile = None,
+    priors: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--prior",
+            exists=True,
+            dir_okay=False,
+            help="An RGB GeoTIFF of the ground. Give one for each series, in their order.",
+        ),
+    ] = None,
     last: OptionalDay = None,
     steps: Annotated[int, typer.Option(min=1, max=10**7)] = 4000,
     gome2_share: Annotated[
@@ -95,11 +104,14 @@ def train(
         raise typer.BadParameter(f"--{name.replace('_', '-')} needs --model {owner}")
 
     chosen = special | _given(steps=steps, seed=seed, hold_out=hold_out, gome2_share=gome2_share)
-    if prior and sources and sources[1:]:
-        raise typer.BadParameter("--prior is the picture of one series' ground")
     named: Sequence[Path | None] = sources if sources else [None]
+    if priors and len(priors) != len(named):
+        raise typer.BadParameter(f"give --prior once for each of the {len(named)} series")
     with ExitStack() as stack:
-        dailies = [stack.enter_context(_opened(x, prior, last, options)) for x in named]
+        dailies = [
+            stack.enter_context(_opened(source, prior, last, options))
+            for source, prior in zip_longest(named, priors or [])
+        ]
         recipe = kinds[model].make_recipe(chosen, dailies[0].is_coarse)
         on_step = stack.enter_context(stage_bars())
         parent = registry.find(start) if start else None
@@ -189,8 +201,8 @@ def _opened(
 
 @models.command("list")
 def list_() -> None:
-    """Show each model's origin and scores."""
-    from pipeline.learn.report import describe_models
+    """Show each model's origin and scores, and what the prior gains it."""
+    from pipeline.learn.model_list import describe_models
 
     print(describe_models(open_home()))
 

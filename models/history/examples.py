@@ -15,7 +15,8 @@ from torch.nn import functional
 from models import TILE_CELLS
 from models.device import best_device
 from models.errors import ModelError
-from models.history.features import HISTORY_DAYS, Features, Past
+from models.history.analogues import EarlierDays
+from models.history.features import HISTORY_DAYS, Features, Past, Weighted
 from models.history.model import reduce_prior
 from models.history.recipe import HistoryRecipe
 from models.history.views import Views, shares
@@ -45,6 +46,7 @@ class Batch:
     """`truth` is NaN where it is not scored. `unit` is each view's usual standard deviation."""
 
     features: Features
+    earlier: EarlierDays
     truth: Tensor
     reduced_prior: Tensor | None
     weight: Tensor
@@ -55,6 +57,7 @@ class Batch:
         priors = [part.reduced_prior for part in parts if part.reduced_prior is not None]
         return cls(
             Features.join([part.features for part in parts]),
+            EarlierDays.join([part.earlier for part in parts]),
             torch.cat([part.truth for part in parts]),
             torch.cat(priors) if priors else None,
             torch.cat([part.weight for part in parts]),
@@ -128,8 +131,10 @@ class HistorySampler:
         past, today, scored, weights, quality, *reduced = (
             (x.rot90(int(turns), (-2, -1)) if turns else x).to(device) for x in maps
         )
+        history = Weighted.of(past), torch.from_numpy(ages).to(device)
         return Batch(
-            Features.of(today, Past.of(past, torch.from_numpy(ages).to(device)), None, quality),
+            Features.of(today, Past.of(*history), None, quality),
+            EarlierDays.of(*history),
             scored,
             reduced[0] if reduced else None,
             weights,

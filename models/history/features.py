@@ -17,7 +17,7 @@ from models.windows import Box
 
 # Smaller weights would bring denormal numbers, which a CPU is very slow on.
 _LEAST_WEIGHT = 1e-4
-_BLOCK_CELLS = 64
+_BLOCK_CELLS = 48
 
 HISTORY_DAYS = 90
 
@@ -33,6 +33,8 @@ QUALITY_CHANNELS = 3
 _CORRECTION_CELLS = (14, 4, 1.2)
 # Anomalies grow with a cell's mean, so its standard deviation is at least this share of the mean.
 _LEAST_SPREAD_SHARE = 0.2
+# A town shows itself in about this many clear days, or if this share around it is clear today.
+_SEEN_DAYS, _SEEN_SHARE = 2, 0.125
 
 
 def blur(maps: Tensor, cells: float, across_cells: float | None = None) -> Tensor:
@@ -74,6 +76,23 @@ def _gaussians(size: int, cells: float, device: torch.device) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Weighted:
+    """Holds maps with 0 in their gaps, each value's weight from 0 to 1, and the two multiplied."""
+
+    value: Tensor
+    weight: Tensor
+    total: Tensor
+
+    @classmethod
+    def of(cls, maps: Tensor, trust: Tensor | None = None) -> Self:
+        """Without `trust`, all measurements count in full."""
+        value = maps.nan_to_num(0.0)
+        if trust is None:
+            return cls(value, torch.eq(value, maps, out=torch.empty_like(maps)), value)
+        return cls(value, trust, value * trust)
+
+
+@dataclass(frozen=True)
 class Past:
     """Holds weighted sums of earlier days, as (days, time scales, rows, columns).
 
@@ -86,22 +105,17 @@ class Past:
     square_total: Tensor
 
     @classmethod
-    def of(cls, maps: Tensor, ages_days: Tensor, trust: Tensor | None = None) -> Self:
-        """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused.
-
-        `trust` is each value's weight, from 0 to 1. By default all measurements count in full.
-        """
+    def of(cls, maps: Weighted, ages_days: Tensor) -> Self:
+        """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused."""
         waited = (ages_days - 1).clamp(min=0)
         same_weekday = torch.exp(-waited / _WEEKDAY_MEMORY_DAYS) * (ages_days % WEEK_DAYS == 0)
         fading = [torch.exp(-waited / memory) for memory in _MEMORIES_DAYS]
         in_window = (ages_days > 0) & (ages_days <= HISTORY_DAYS)
         weights = torch.stack([*fading, waited == 0, same_weekday], 1) * in_window[:, None]
-        known = maps.nan_to_num(0.0)
-        trusted = known if trust is None else known * trust
         return cls(
-            torch.tensordot(weights, trusted, 1),
-            torch.tensordot(weights, (~maps.isnan()).float() if trust is None else trust, 1),
-            torch.tensordot(weights[:, 0], known.mul_(trusted), 1),
+            torch.tensordot(weights, maps.total, 1),
+            torch.tensordot(weights, maps.weight, 1),
+            torch.tensordot(weights[:, 0], maps.value * maps.total, 1),
         )
 
     def __getitem__(self, days: slice) -> Self:
@@ -110,20 +124,26 @@ class Past:
 
 @dataclass(frozen=True)
 class Features:
-    """`interpolated` and `spread` are in 1e15 molecules/cm2, and the others have no unit.
+    """The first three are in 1e15 molecules/cm2, and the others have no unit.
 
     `channels` is (days, channels, rows, columns). `anomalies` are its first ones, uncompressed.
     `residual` is how far a measurement lies from the interpolation. `quality` has the channels
     that describe each measurement's sigma and weight, and none if no sigma is stated.
+    `analogues` has no channels until the network adds them. `unseen` is 1 where nothing was
+    measured in the cell before or near it today, and falls toward 0 as either grows.
     """
 
     interpolated: Tensor
+    level: Tensor
     spread: Tensor
     anomalies: Tensor
     channels: Tensor
     measured: Tensor
+    anomaly: Tensor
     residual: Tensor
     quality: Tensor
+    analogues: Tensor
+    unseen: Tensor
 
     @classmethod
     def of(
@@ -160,9 +180,19 @@ class Features:
             contrasts[2] / spread,
         ]
         channels = torch.stack([*anomalies, *others], 1)
-        described = channels[:, :0] if quality is None else _describe(quality, measured, spread)
-        inputs = channels[:, :ANOMALIES], _compress(channels)
-        return cls(level + spread * corrected, spread, *inputs, measured, residual, described)
+        return cls(
+            interpolated=level + spread * corrected,
+            level=level,
+            spread=spread,
+            anomalies=channels[:, :ANOMALIES],
+            channels=compress(channels),
+            measured=measured,
+            anomaly=anomaly,
+            residual=residual,
+            quality=channels[:, :0] if quality is None else _describe(quality, measured, spread),
+            analogues=channels[:, :0],
+            unseen=(-past.weight[:, 0] / _SEEN_DAYS - densities[1] / _SEEN_SHARE).exp(),
+        )
 
     def within(self, box: Box) -> Self:
         return type(self)(*(getattr(self, x.name)[..., *box] for x in fields(self)))
@@ -220,6 +250,7 @@ def _spread(variance: Tensor, level: Tensor) -> Tensor:
     return (variance + (_LEAST_SPREAD_SHARE * level) ** 2 + 1e-10).sqrt()
 
 
-def _compress(x: Tensor) -> Tensor:
+def compress(x: Tensor) -> Tensor:
     """Computes 3x / sqrt(1 + x^2 / 10) in few passes over memory."""
-    return torch.addcmul(x.new_tensor(1 / 9), x, x, value=1 / 90).rsqrt_().mul_(x)
+    factor = torch.addcmul(x.new_tensor(1 / 9), x, x, value=1 / 90).rsqrt_()
+    return factor * x if x.requires_grad else factor.mul_(x)

@@ -34,6 +34,7 @@ def train(run: TrainingRun, recipe: HistoryRecipe) -> Trained:
     torch.manual_seed(recipe.seed)
     network = run.parent if isinstance(run.parent, Corrector) else Corrector()
     network.is_robust.fill_(True)
+    network.doubts_unseen.fill_(True)
     views = [make_views(x, recipe, run.folder, run.checkpoint.on_step) for x in run.series]
     return Trained(fit(HistorySampler(run.series, views, recipe), network, run.checkpoint))
 
@@ -51,8 +52,7 @@ def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> 
     optimiser = CompletorOptimiser(network, Rates(recipe.rate, recipe.rate / 6, _MOMENTUM))
     for step in checkpoint.steps(STAGE, recipe.steps, (network, *optimiser.parts)):
         batch = sampler.draw(np.random.default_rng([recipe.seed, 0, step]))
-        with mixed_precision(device):
-            value, sigma = network(batch.features, batch.reduced_prior)
+        value, sigma = predict(network, batch)
         if not is_coarse:
             loss = _value_loss(batch, value, recipe) + _sigma_loss(batch, value, sigma)
             if keeps_best:
@@ -70,6 +70,13 @@ def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> 
         left = (1 - step / recipe.steps) / _DECAY_SHARE
         optimiser.step(loss, min((step + 1) / _WARM_UP_STEPS, 1, left))
     return network.cpu().eval()
+
+
+def predict(network: Corrector, batch: Batch) -> tuple[Tensor, Tensor]:
+    features = network.analogues(batch.features, batch.earlier)
+    with mixed_precision(batch.truth.device):
+        value, sigma = network(features, batch.reduced_prior)
+    return value, sigma
 
 
 def _value_loss(batch: Batch, value: Tensor, recipe: HistoryRecipe) -> Tensor:
@@ -94,8 +101,8 @@ def _distances_from(
     parent: Corrector, batch: Batch, value: Tensor, sigma: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Gives the squared change in each cell's value, and in the logarithm of its sigma."""
-    with torch.no_grad(), mixed_precision(value.device):
-        old_value, old_sigma = parent(batch.features, batch.reduced_prior)
+    with torch.no_grad():
+        old_value, old_sigma = predict(parent, batch)
     return ((value - old_value) / batch.features.spread).square(), (
         sigma / old_sigma
     ).log().square()

@@ -30,6 +30,7 @@ _TRIES = 1000
 # Most of the error is where NO2 varies most, so a place's odds go with this power of its variance.
 _VARIANCE_POWER = 0.4
 _NATURAL_COLOUR_SHARE = 0.3
+_FALSE_PRIOR_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class PaperRecipe:
     days_per_place: int = 8
     judged_per_step: int = 6
     no_prior_share: float = 0.3
+    # This keeps the model from learning places by heart, which does harm on other ground.
+    disguise: bool = True
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,14 @@ class Examples:
     seen: Tensor
     hidden: Tensor
     prior: Tensor | None
+
+    def disguised(self, random: np.random.Generator) -> Self:
+        """Mirrors the tile at random, and sometimes turns its prior alone upside down."""
+        axes = [axis for axis in (-2, -1) if random.integers(2)]
+        prior = None if self.prior is None else self.prior.flip(axes)
+        if prior is not None and random.random() < _FALSE_PRIOR_SHARE:
+            prior = prior.flip(-2, -1)
+        return type(self)(self.seen.flip(axes), self.hidden.flip(axes), prior)
 
     def as_gome2(self, shape: tuple[int, int], random: np.random.Generator) -> Self:
         """The truth stays the fine field, so no footprint's noise can give it away."""

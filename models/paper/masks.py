@@ -1,6 +1,6 @@
 """The masks that hide cells in training: real gaps, or those that a GAN has learnt to draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, starmap
 
@@ -224,7 +224,7 @@ class Bank:
         }
 
 
-def make_bank(series: Series, recipe: PaperRecipe, checkpoint: Checkpoint) -> Bank:
+def make_bank(series: Sequence[Series], recipe: PaperRecipe, checkpoint: Checkpoint) -> Bank:
     real = _real_masks(series, recipe.seed)
     if recipe.masks == "real":
         return Bank(real, {}, {})
@@ -232,16 +232,9 @@ def make_bank(series: Series, recipe: PaperRecipe, checkpoint: Checkpoint) -> Ba
     return Bank(real, *generate(generator, real, _GENERATED_PER_KIND, recipe.seed))
 
 
-def _real_masks(series: Series, seed: int) -> dict[MaskKind, Masks]:
-    """Collects the gaps of damaged tiles at random days and places."""
-    limits = (len(series.no2), *(size - TILE_CELLS + 1 for size in series.shape))
-    corners = np.random.default_rng(seed).integers(limits, size=(_TILES_LOOKED_AT, 3))
-    real = series.no2[:, *series.real]
-    masks = np.stack(
-        [np.isnan(real[day, y:, x:][:TILE_CELLS, :TILE_CELLS]) for day, y, x in corners]
-    )
-    # A narrow grid's gaps are mirrored to fill a tile, since its padding is no cloud.
-    masks = np.pad(masks, [(0, 0), *((0, TILE_CELLS - x) for x in masks.shape[1:])], "symmetric")
+def _real_masks(series: Sequence[Series], seed: int) -> dict[MaskKind, Masks]:
+    random = np.random.default_rng(seed)
+    masks = np.concatenate([_gaps(x, _TILES_LOOKED_AT // len(series), random) for x in series])
     masks = masks[are_damaged(masks)]
     kinds = kinds_of(masks)
     by_kind = {
@@ -250,6 +243,17 @@ def _real_masks(series: Series, seed: int) -> dict[MaskKind, Masks]:
     if not by_kind:
         raise ModelError("the series has too few gaps, or too few measurements, to learn from")
     return by_kind
+
+
+def _gaps(series: Series, count: int, random: np.random.Generator) -> Masks:
+    """Collects the gaps of tiles at random days and places."""
+    limits = (len(series.no2), *(size - TILE_CELLS + 1 for size in series.shape))
+    real, corners = series.no2[:, *series.real], random.integers(limits, size=(count, 3))
+    masks = np.stack(
+        [np.isnan(real[day, y:, x:][:TILE_CELLS, :TILE_CELLS]) for day, y, x in corners]
+    )
+    # A narrow grid's gaps are mirrored to fill a tile, since its padding is no cloud.
+    return np.pad(masks, [(0, 0), *((0, TILE_CELLS - x) for x in masks.shape[1:])], "symmetric")
 
 
 def _sheet(masks: Masks) -> NDArray[np.float64]:

@@ -117,19 +117,18 @@ def schedule(recipe: PaperRecipe) -> list[tuple[Phase, int]]:
 
 
 def train(run: TrainingRun, recipe: PaperRecipe) -> Trained:
-    if run.series[1:]:
-        raise ModelError("the paper's model is trained on one series at a time")
-    bank = make_bank(run.series[0], recipe, run.checkpoint)
+    bank = make_bank(run.series, recipe, run.checkpoint)
     torch.manual_seed(recipe.seed)
     networks = PaperNetworks()
-    fit(networks, resnet18(), Sampler(run.series[0], bank.masks), recipe, run.checkpoint)
+    samplers = [Sampler(series, bank.masks) for series in run.series]
+    fit(networks, resnet18(), samplers, recipe, run.checkpoint)
     return Trained(networks, {"masks": bank.describe()}, {"masks": bank.sheets()})
 
 
 def fit(
     networks: PaperNetworks,
     discriminator: nn.Module,
-    sampler: Sampler,
+    samplers: Sequence[Sampler],
     recipe: PaperRecipe,
     checkpoint: Checkpoint,
 ) -> PaperNetworks:
@@ -147,7 +146,7 @@ def fit(
         # The seed is the completor's own count, so the second phase does not shift its examples.
         random = np.random.default_rng([recipe.seed, learning, done if learning else step])
         with torch.set_grad_enabled(learning):
-            prediction = _predict(networks, sampler, recipe, random)
+            prediction = _predict(networks, samplers, recipe, random)
         loss = prediction.reconstruction_loss()
         if phase is not Phase.COMPLETOR:
             real, completed = prediction.real_and_completed(recipe.judged_per_step)
@@ -162,12 +161,17 @@ def fit(
 
 
 def _predict(
-    networks: PaperNetworks, sampler: Sampler, recipe: PaperRecipe, random: np.random.Generator
+    networks: PaperNetworks,
+    samplers: Sequence[Sampler],
+    recipe: PaperRecipe,
+    random: np.random.Generator,
 ) -> Prediction:
-    places = [
-        sampler.draw(recipe.days_per_place, random.random() < recipe.gome2_share, random)
-        for _ in range(recipe.places_per_step)
-    ]
+    cells, places = np.array([each.series.no2.size for each in samplers]), []
+    (aside,) = random.spawn(1)
+    for chosen in aside.choice(len(cells), recipe.places_per_step, p=cells / cells.sum()):
+        as_gome2 = random.random() < recipe.gome2_share
+        examples = samplers[chosen].draw(recipe.days_per_place, as_gome2, random)
+        places.append(examples.disguised(aside) if recipe.disguise else examples)
     without_prior = random.random(len(places) * recipe.days_per_place) < recipe.no_prior_share
     return Prediction.of(networks, places, without_prior)
 

@@ -1,20 +1,16 @@
 """Shows scores: an evaluation as a table and pictures, and the list of a home's models."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from models import UNIT_MOLECULES_CM2, registry
-from models.errors import ModelError
+from models import UNIT_MOLECULES_CM2
 from pipeline.analyse.plot import UNIT_LABEL
 from pipeline.core.files import replacing, write_text
-from pipeline.home import kept_models
-from pipeline.home.folder import Home
-from pipeline.home.kept_models import Verdict, read_verdicts
 from pipeline.learn.evaluation import Results
 from pipeline.learn.series import DailySeries
 
@@ -121,46 +117,6 @@ def _title(results: Results, daily: DailySeries) -> str:
     return f"{daily.instrument or daily.name}, {results.days[0]} to {results.days[-1]}"
 
 
-def describe_models(home: Home) -> str:
-    current, past = kept_models.current(home), read_verdicts(home)
-    shipped = kept_models.shipped()
-    models = shipped | kept_models.kept(home)
-    order = {verdict.candidate: index for index, verdict in enumerate(past)}
-    blocks = []
-    for name in sorted(models, key=lambda x: order.get(x, -1)):
-        try:
-            lines = [*_origin(models[name], shipped.get(name)), *_scores(name, models[name], past)]
-        except ModelError as error:
-            lines = [str(error)]
-        blocks.append("\n    ".join([f"{name}{' (current)' * (name == current)}", *lines]))
-    return "\n".join([*blocks, "\nErrors are in 1e15 molecules/cm2, and MSE in its square."])
-
-
 def figures(scores: dict[str, float]) -> str:
     interval = f", {scores['within_90']:.0%} in the 90% interval" if "within_90" in scores else ""
     return f"MAE {scores['mae']:.4f}, MSE {scores['mse']:.4f}{interval}"
-
-
-def _origin(path: Path, shipped: Path | None) -> Iterator[str]:
-    record = registry.record(path)
-    if data := record.get("data"):
-        more = f", and {len(x)} more series" if (x := record.get("more_data")) else ""
-        made = f"Shipped as {shipped.stem!r}; trained" if shipped else "Trained"
-        if (parent := record.get("parent")) and not shipped:
-            made = f"Fine-tuned from {parent['name']}"
-        instrument = data["instrument"] or "no instrument named"
-        yield (
-            f"{made} on {data['name']} ({instrument}), {data['first_day']} to {data['last_day']}"
-            + more
-        )
-
-
-def _scores(name: str, path: Path, past: list[Verdict]) -> Iterator[str]:
-    published: dict[str, Scores] = json.loads((registry.SHIPPED / "scores.json").read_text())
-    known = published.get(name) or registry.record(path).get("validation", {})
-    yield from (f"On {case}: {figures(x)}" for case, x in known.items() if "mae" in x)
-    for verdict in [x for x in past if name in x.scores][-1:]:
-        period = f"{verdict.first_day} to {verdict.last_day}"
-        yield f"On this home, {period}: {figures(verdict.scores[name])}"
-    for verdict in [x for x in past if x.candidate == name][-1:]:
-        yield f"{verdict.at:%F}: {verdict.outcome}"

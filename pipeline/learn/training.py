@@ -59,7 +59,7 @@ def train(  # noqa: PLR0913
             "method": kind.description,
             "data": data,
             **({"more_data": more_data} if more_data else {}),
-            "prior": dailies[0].prior and dailies[0].prior.name,
+            "prior": "; ".join(each.prior.name for each in dailies if each.prior) or None,
             "recipe": asdict(recipe),
         }
         run_name = f"{recipe} on {', '.join(str(x['sha256']) for x in (data, *more_data))}"

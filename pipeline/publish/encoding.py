@@ -7,9 +7,10 @@ from datetime import date
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
-from models.interface import Maps
+from models.interface import Floats, Maps
 from pipeline.core.grid import Grid
 
 NO_DATA = -9999.0
@@ -22,6 +23,7 @@ _FLOAT32_WITH_NO_DATA = struct.pack("<Bf", 0x40 | 10, NO_DATA)
 
 _SIDE = 16
 _CELLS = _SIDE**2
+_SCATTER_CELLS = 4
 _EPOCH = date(2000, 1, 1)
 # COPY starts with a signature, no flags and no extension, and ends with a field count of -1.
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
@@ -58,15 +60,30 @@ def decode_tiles(tiles: list[bytes], grid: Grid) -> Maps:
     return Maps(no2, sigma, observed == 1, best, best_sigma)
 
 
-def encode_blocks(day: date, maps: Maps) -> dict[str, bytes]:
-    """Gives the rows of each table of blocks.
-
-    Means need a sigma for every cell. Where a source states none, a measurement's is how far it is
-    expected to lie from the truth, going by the best estimate.
-    """
+def sigma_for_means(maps: Maps) -> Floats:
+    """Where a source states no sigma, gives how far its value is likely to lie from the truth."""
+    is_lacking = np.isnan(maps.sigma) & np.isfinite(maps.best)
     estimated = np.hypot(maps.no2 - maps.best, maps.best_sigma)
-    is_estimated = np.isnan(maps.sigma) & np.isfinite(estimated)
-    usual = maps.no2, np.where(is_estimated, estimated, maps.sigma), maps.observed
+    if np.isnan(estimated[is_lacking]).any():
+        estimated = np.where(np.isnan(estimated), _scatter(maps), estimated)
+    return np.where(is_lacking, estimated, maps.sigma)
+
+
+def _scatter(maps: Maps) -> Floats:
+    """Gives the measurements' local standard deviation, for a model that has no best estimate."""
+    measured = np.where(maps.observed, maps.no2, 0).astype(np.float64)
+    weight, total, squares = (
+        scipy.ndimage.gaussian_filter(each, _SCATTER_CELLS, axes=(-2, -1))
+        for each in (1.0 * maps.observed, measured, measured**2)
+    )
+    weight = weight.clip(1e-12)
+    return np.asarray((squares / weight - (total / weight) ** 2).clip(0) ** 0.5, np.float32)
+
+
+def encode_blocks(day: date, maps: Maps) -> dict[str, bytes]:
+    """Gives the rows of each table of blocks."""
+    sigma = sigma_for_means(maps)
+    usual, is_estimated = (maps.no2, sigma, maps.observed), np.isnan(maps.sigma) & ~np.isnan(sigma)
     has_best = _in_blocks(maps.observed & np.isfinite(maps.best)).any(1)
     return {
         "blocks": _copy_rows(day, usual, np.ones_like(has_best)),

@@ -13,8 +13,8 @@ from pipeline.core.errors import NothingToLearnError
 from pipeline.home import kept_models
 from pipeline.home.folder import Home
 from pipeline.home.kept_models import read_verdicts
+from pipeline.learn.model_list import describe_models
 from pipeline.learn.on_site import LearningData, decide, score_candidate
-from pipeline.learn.report import describe_models
 from tests.support.files import DAY, day, netcdf
 from tests.support.jobs import ingest, refill
 from tests.support.service import command, published, rows

@@ -46,8 +46,14 @@ def test_the_documented_sql_gives_the_same_rows(release, home):
             found, expected = (
                 list(csv.DictReader(x.splitlines())) for x in (output.getvalue(), answer)
             )
-            # A later release may add columns.
-            assert [{name: row[name] for name in expected[0]} for row in found] == expected, query
+            # A later release may add columns, and calibrate the sigma of a mean afresh.
+            for name in expected[0]:
+                now, then = ([row[name] for row in each] for each in (found, expected))
+                if "sigma" in name and "at_point" not in query:
+                    now, then = (np.array([x or "nan" for x in y], float) for y in (now, then))
+                    np.testing.assert_allclose(np.log2(now), np.log2(then), atol=2, err_msg=query)
+                else:
+                    assert now == then, (query, name)
 
 
 def test_it_takes_more_days_and_its_final_maps_survive_a_rebuild(home, tmp_path):

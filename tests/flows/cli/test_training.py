@@ -21,6 +21,10 @@ pytestmark = pytest.mark.usefixtures("small_steps")
 PAPER = ("--model", "paper", "--masks", "real")
 
 
+def picture(grid):
+    return np.random.default_rng(0).integers(20, 200, (3, *grid.shape), np.uint8)
+
+
 @pytest.mark.parametrize(
     ("kind", "stage", "also"), [((), "Corrector", ()), (PAPER, "Completor", ("mine.masks.png",))]
 )
@@ -78,6 +82,40 @@ def test_several_series_on_different_grids_train_one_model(tmp_path):
     coarse = netcdf(tmp_path / "b.nc", [field()], instrument="GOME-2")
     mixed = command(tmp_path, "train", paths[0], coarse, "--out", out, expect=1)
     assert "train on one kind" in mixed.stderr
+
+
+def test_the_papers_model_takes_one_prior_for_each_series(tmp_path):
+    grids = SMALL, SMALL.model_copy(update={"west": 20, "rows": 64, "columns": 64})
+    arguments = [
+        "train",
+        *PAPER,
+        "--steps",
+        1,
+        "--no-hold-out",
+        "--out",
+        tmp_path / "a.safetensors",
+    ]
+    for number, grid in enumerate(grids):
+        days = [field(x, grid.shape) for x in range(12)]
+        arguments += [netcdf(tmp_path / f"{number}.nc", days, grid=grid)]
+        arguments += ["--prior", geotiff(tmp_path / f"{number}.tif", picture(grid), grid)]
+    record = json.loads(command(tmp_path, *arguments).stdout)
+    assert [x[:5] for x in record["prior"].split("; ")] == ["0.tif", "1.tif"]
+    assert "once for each" in command(tmp_path, *arguments[:-2], expect=2).stderr
+
+
+def test_models_list_shows_what_the_prior_gains_in_the_home(home, tmp_path):
+    assert "prior" not in command(home.path, "models", "list").stdout
+    command(home.path, "prior", "import", geotiff(tmp_path / "a.tif", picture(SMALL)))
+    assert "cannot be scored" in command(home.path, "models", "list").stdout
+    ingest(home, netcdf(tmp_path / "a.nc", [field(seed) for seed in range(9)]))
+    listed = command(home.path, "models", "list").stdout
+    assert "Trained without a prior" in listed
+    command(home.path, "evaluate", "--model", "paper", "--first", day(2), "--out", tmp_path)
+    given, withheld, *_ = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
+    assert given["mae"] != withheld["mae"]
+    gain = f"MAE {given['mae']:.4f} with it and {withheld['mae']:.4f} without"
+    assert f"The prior on this home, {day(2)} to {day(8)}: {gain}" in listed
 
 
 def test_evaluate_scores_each_level_a_zone_and_the_best_estimate(tmp_path):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from models import registry, windows
 from models.history import features
-from models.history.features import HISTORY_DAYS, Past
+from models.history.analogues import ANALOGUES, Analogues, EarlierDays
+from models.history.features import HISTORY_DAYS, Features, Past, Weighted
 from models.history.model import HistoryModel
 from models.interface import Measurements, complete
 from models.training.simulation import (
@@ -35,7 +37,7 @@ def fill(model, no2, days=1, prior=None):
 
 def test_the_past_is_the_weighted_sum_of_earlier_days_in_the_window():
     maps = torch.tensor([100.0, 2, torch.nan, 3, 50, 70]).view(-1, 1, 1)
-    past = Past.of(maps, torch.tensor([[HISTORY_DAYS + 1, 7, 2, 1, 0, -7]]))
+    past = Past.of(Weighted.of(maps), torch.tensor([[HISTORY_DAYS + 1, 7, 2, 1, 0, -7]]))
     fading = np.exp(-6 / np.array([40, 10, 2.5, 1e-9]))
     weekday = np.exp(-6 / 60)
     np.testing.assert_allclose(past.total.flatten(), [*(3 + 2 * fading), 2 * weekday], 1e-6)
@@ -55,6 +57,45 @@ def test_a_town_wholly_under_cloud_is_remembered_within_sigma(model, history_day
         peaks.append(truth[-1][TOWN])
     assert np.mean(misses) < 0.3 * np.mean(peaks)
     assert 0.5 * np.mean(misses) < np.mean(sigmas) < 0.5 * np.mean(peaks)
+
+
+def test_a_plume_under_cloud_follows_the_earlier_days_that_began_like_it(model):
+    """Each day's plume is a ray in one of two directions, and today only its start is clear."""
+    random, (rows, columns) = np.random.default_rng(0), np.ogrid[-32:32, -16:48]
+    rays = [4e15 * np.exp(-((rows - x * columns) ** 2) / 8) * (columns > 0) for x in (0.6, -0.6)]
+    seen = np.stack([rays[x] for x in random.integers(2, size=60)]) + 1e15
+    seen = (seen + random.normal(0, 2e14, seen.shape)).astype("f4")
+    blind = HistoryModel(model.network)
+    blind.network.analogues.register_forward_hook(
+        lambda _, __, found: replace(found, analogues=0 * found.analogues)
+    )
+    for ray in rays:
+        seen[-1] = np.where(columns < 12, ray + 1e15, np.nan)
+        misses = [(fill(x, seen).no2[0] - ray - 1e15)[:, 28:] / 1e15 for x in (model, blind)]
+        assert np.mean(misses[0] ** 2) < 0.7 * np.mean(misses[1] ** 2)
+
+
+@settings(max_examples=10)
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_days_that_equal_their_mean_give_analogues_of_no_anomaly_up_to_every_edge(rows, columns):
+    maps = torch.full((20, rows, columns), 3.0)
+    history = Weighted.of(maps), torch.arange(20, 0, -1)[None]
+    found = Analogues()(Features.of(maps[:1], Past.of(*history)), EarlierDays.of(*history))
+    assert found.analogues.shape == (1, 2 * ANALOGUES, rows, columns)
+    assert found.analogues[:, :ANALOGUES].abs().max() < 0.01
+
+
+def test_sigma_allows_for_a_town_only_on_ground_that_was_never_seen(model):
+    trusting = HistoryModel(model.network)
+    trusting.network.doubts_unseen.fill_(False)
+    _, seen = town_days(40)
+    seen[-1][AROUND_TOWN] = np.nan
+    young, old = (
+        fill(model, x).best_sigma / fill(trusting, x).best_sigma for x in (seen[-1:], seen)
+    )
+    assert young[0][TOWN] > 2.5
+    assert np.median(young[0][np.isfinite(seen[-1])]) < 1.1
+    assert old.max() < 1.1
 
 
 def test_a_map_depends_on_no_later_day_no_batch_and_nothing_before_its_window(model):
@@ -152,6 +193,7 @@ def test_weights_of_the_first_format_are_not_made_robust_and_have_no_best_estima
     network.is_robust.fill_(True)
     robust, maps = HistoryModel(network), fill(old, seen)
     assert old.history_days == HISTORY_DAYS
+    assert not network.doubts_unseen
     np.testing.assert_array_equal(maps.best, maps.no2)
     np.testing.assert_allclose(maps.no2, fill(robust, seen).no2, rtol=0, atol=1e12)
     seen[-2, 9, 9], seen[-1, 5:14, 5:14] = 3e17, np.nan

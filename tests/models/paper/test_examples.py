@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from models.errors import ModelError
-from models.paper.examples import Sampler
+from models.paper.examples import Examples, Sampler
 from models.scoring import hide
 from models.training.series import Series, spool, training_part
 from tests.support.series import SHAPE, series
@@ -75,3 +76,12 @@ def test_series_that_cannot_teach_are_refused(monkeypatch):
         Series(np.zeros((10, 15, 99), "f4"), None, 0.1)
     with pytest.raises(ModelError, match="too few large gaps"):
         Sampler(series(footprint_cells=(30, 30)), MASKS).draw(4, False, np.random.default_rng(0))
+
+
+def test_a_disguised_tile_mostly_keeps_its_prior_over_its_own_ground():
+    ground = torch.arange(16.0).view(1, 1, 4, 4)
+    random = np.random.default_rng(0)
+    drawn = [Examples(ground, -ground, ground).disguised(random) for _ in range(400)]
+    assert all(torch.equal(x.seen, -x.hidden) for x in drawn)
+    assert len({x.seen[0, 0, 0, 0].item() for x in drawn}) == 4
+    assert np.mean([torch.equal(x.seen, x.prior) for x in drawn]) == pytest.approx(0.8, abs=0.05)

@@ -119,6 +119,8 @@ def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path, mo
 def test_real_masks_are_the_damaged_tiles_gaps(tmp_path):
     data, recipe = series(), PaperRecipe(masks="real")
     tiles = {np.isnan(day[:, x : x + 64]).tobytes() for day in data.no2 for x in range(9)}
-    assert {mask.tobytes() for mask in make_bank(data, recipe, checkpoint(tmp_path)).masks} <= tiles
+    assert {
+        mask.tobytes() for mask in make_bank([data], recipe, checkpoint(tmp_path)).masks
+    } <= tiles
     with pytest.raises(ModelError, match="too few gaps"):
-        make_bank(replace(data, no2=np.ones_like(data.no2)), recipe, checkpoint(tmp_path))
+        make_bank([replace(data, no2=np.ones_like(data.no2))], recipe, checkpoint(tmp_path))

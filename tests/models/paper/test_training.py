@@ -27,9 +27,9 @@ RECIPE = PaperRecipe(
 )
 
 
-def trained(*arguments):
-    torch.manual_seed(arguments[1].seed)
-    return fit(PaperNetworks(), resnet18(), *arguments)
+def trained(sampler, recipe, checkpoint):
+    torch.manual_seed(recipe.seed)
+    return fit(PaperNetworks(), resnet18(), [sampler], recipe, checkpoint)
 
 
 def sampler(data):

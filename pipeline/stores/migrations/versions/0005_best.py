@@ -1,4 +1,4 @@
-"""The best estimate of every cell, and how much history each day had."""
+"""The best estimate of every cell, each day's history, and errors of means by instrument."""
 
 from pathlib import Path
 
@@ -9,5 +9,7 @@ down_revision = "0004"
 
 
 def upgrade() -> None:
-    script = Path(__file__).with_suffix(".sql").read_text("utf-8")
-    op.get_bind().exec_driver_sql(script, execution_options={"no_parameters": True})
+    for script in sorted(Path(__file__).with_suffix("").glob("*.sql")):
+        op.get_bind().exec_driver_sql(
+            script.read_text("utf-8"), execution_options={"no_parameters": True}
+        )

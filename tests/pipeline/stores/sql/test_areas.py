@@ -145,11 +145,9 @@ def test_a_shape_that_cannot_be_meant_is_an_error(home, function, shape, problem
 
 
 def test_missing_days_and_missing_sigma_stay_visible(stores, area):
-    put(
-        stores,
-        day(2),
-        Maps.of(MAPS.no2, np.where(MAPS.observed, np.nan, MAPS.sigma), MAPS.observed),
-    )
+    """A day of the first release has no best estimate, and so no estimate of its noise."""
+    unstated = np.where(MAPS.observed, np.nan, MAPS.sigma)
+    put(stores, day(2), Maps(MAPS.no2, unstated, MAPS.observed, *[MAPS.no2 * np.nan] * 2))
     query = "select * from no2.in_area(st_makeenvelope(-9, 31, -6, 34), :day, :day + 2)"
     first, missing, last = rows(stores.home, query, day=DAY)
     assert missing == (day(1), None, None, None, 1, None)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from models.interface import Maps
 from tests.support.files import DAY, SMALL, day, netcdf
 from tests.support.jobs import ingest
 from tests.support.publishing import put, varied
@@ -66,3 +67,13 @@ def test_means_of_a_file_with_no_errors_have_a_sigma_and_days_tell_their_history
     assert problems(home) == []
     rows(home, "update no2.best_blocks set best[1] = 0")
     assert problems(home) != []
+
+
+def test_with_no_best_estimate_the_noise_is_the_scatter_of_the_measurements(stores):
+    noisy = np.random.default_rng(0).normal(2e15, 5e14, SMALL.shape).astype("f4")
+    put(stores, DAY, Maps.of(noisy, noisy * np.nan, np.isfinite(noisy)))
+    query = "select (st_summarystats(no2.mean_map(:day, :day), 2)).mean"
+    assert rows(stores.home, query, day=DAY) == [(pytest.approx(5e14, 0.05),)]
+    assert rows(stores.home, "select sigma from no2.at_point(-7, 33, :day, :day)", day=DAY) == [
+        (None,)
+    ]

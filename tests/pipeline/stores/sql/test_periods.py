@@ -1,7 +1,10 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from sqlalchemy import text
 
+from benchmarks.means import ERROR_MODELS
 from benchmarks.simulated import simulated_day
 from models import registry
 from models.interface import Measurements, complete
@@ -97,6 +100,26 @@ def test_a_wrong_period_is_an_error(home):
 def test_units(home):
     query = "select no2.to_mol_m2(6.02214076e15), no2.to_du(2.6867e15), no2.to_du(null)"
     assert rows(home, query)[0] == pytest.approx((1e-4, 0.1, None))
+
+
+@pytest.mark.parametrize("instrument", ["GOME-2", "simulated GOME-2", "TROPOMI", "OMI", None])
+def test_the_sigma_of_a_mean_is_the_one_fitted_for_the_instrument(home, instrument):
+    rows(home, "update no2.home set instrument = :name", name=instrument)
+    model = ERROR_MODELS["GOME-2" if "GOME" in str(instrument) else "TROPOMI"]
+    ((*constants, cell_km2),) = rows(home, "table no2.error_model")
+    assert constants == list(astuple(model))
+    for box in (
+        BOX,
+        "st_makeenvelope(-7.2, 33, -7, 33.2)",
+        "st_makeenvelope(-7, 33, -6.99, 33.01)",
+    ):
+        query = f"""
+            select observed_km2, filled_km2, observed_sigma, filled_sigma, observed_no2 + filled_no2
+            from no2.placed({box}) p, no2.area_sums(p.covers, '{DAY}', '{day(3)}')
+        """
+        expected = model.sigma(np.transpose(rows(home, query)), cell_km2)
+        found = rows(home, f"select sigma from no2.area_mean({box}, {PERIOD})")
+        assert found == [(pytest.approx(expected, rel=1e-5),)]
 
 
 def test_sigma_covers_the_simulated_truth(new_home, tmp_path):
