@@ -53,6 +53,9 @@ weights: install
 		--out build/history.safetensors
 	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc ../shared/accuracy/train/*/no2.nc \
 		--no-hold-out --steps 13000 --seed 2 --finish --from build/history.safetensors \
+		--out build/regions.safetensors
+	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc ../shared/accuracy/train/*/no2.nc \
+		--no-hold-out --steps 12000 --seed 3 --finish --from build/regions.safetensors \
 		--out models/shipped/history.safetensors
 
 # Needs uv. Keeps the versions that are already pinned, unless ARGS=--upgrade.

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.ablations import NoAnalogues
@@ -21,7 +21,7 @@ from models import registry
 from models.history.analogues import EarlierDays
 from models.history.examples import HistorySampler
 from models.history.features import HISTORY_DAYS, Features, Past, Weighted
-from models.history.model import Corrector, reduce_prior
+from models.history.model import WIDTHS, Corrector, reduce_prior
 from models.history.recipe import CONTINUING_RATE, FINISHING
 from models.history.training import fit
 from models.history.views import make_views
@@ -40,7 +40,7 @@ RECIPE = replace(FINISHING, steps=1000, seed=3, rate=CONTINUING_RATE)
 class Row:
     name: str
     has_analogues: bool = False
-    picture: str | None = None
+    pictures: tuple[str, ...] = ()
     steps: int = RECIPE.steps
 
 
@@ -48,8 +48,8 @@ ROWS = [
     Row("The start, trained on Asia alone", steps=0),
     Row("Five regions"),
     Row("Five regions, analogue days", has_analogues=True),
-    Row("Five regions, the daytime picture", picture="prior.tif"),
-    Row("Five regions, night lights", picture="night-lights.tif"),
+    Row("Five regions, night lights", pictures=("night-lights.tif",)),
+    Row("Five regions, those and the daytime picture", pictures=("night-lights.tif", "prior.tif")),
 ]
 
 
@@ -95,13 +95,13 @@ def main(training: Path, start: Path, folder: Path) -> None:
     views = [make_views(series[x], RECIPE, folder, lambda *_: None) for x in regions]
     print("| | TROPOMI | Through GOME-2 | TROPOMI, no history |\n|---|---|---|---|")
     for row in ROWS:
-        shown = {
-            x: replace(each, prior=Prior.read(x / row.picture, grids[x]).rgb)
-            if row.picture
-            else each
-            for x, each in series.items()
-        }
-        network = registry.load_network(start)
+        network, shown = registry.load_network(start), dict(series)
+        if row.pictures:
+            for x, grid in grids.items():
+                bands = np.concatenate([Prior.read(x / name, grid).rgb for name in row.pictures])
+                shown[x] = replace(series[x], prior=bands)
+            network.prior_stem = nn.Conv2d(len(bands) + 1, WIDTHS[0], 1, bias=False)
+            nn.init.zeros_(network.prior_stem.weight)
         if not row.has_analogues:
             network.analogues = NoAnalogues()
         sampler = HistorySampler(

@@ -72,7 +72,7 @@ class ErrorModel:
 
 ERROR_MODELS = {
     "GOME-2": ErrorModel(1000, 1, 980, 0.35, 0.27, 0.031, 0.085, 0.45),
-    "TROPOMI": ErrorModel(70, 1, 48, 0.25, 0, 0.02, 0.05, 0.5),
+    "TROPOMI": ErrorModel(70, 0.5, 48, 0.25, 0, 0.02, 0.05, 0.5),
 }
 # TROPOMI has no finer field behind it, so the constants of its measured cells cannot be fitted.
 FITTED = {"GOME-2": [*range(8)], "TROPOMI": [2, 3, 5, 6, 7]}

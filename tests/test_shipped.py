@@ -29,16 +29,16 @@ def test_the_shipped_scores_are_those_of_the_shipped_weights():
 
 def test_make_weights_has_the_shipped_recipe():
     record = registry.record(registry.find("history"))
-    recipe = replace(FINISHING, steps=13000, seed=2, hold_out=False, rate=CONTINUING_RATE)
+    recipe = replace(FINISHING, steps=12000, seed=3, hold_out=False, rate=CONTINUING_RATE)
     assert asdict(recipe).items() <= record["recipe"].items()
-    assert record["parent"]["name"].startswith("history-")
-    options = "--no-hold-out --steps 13000 --seed 2 --finish --from build/history.safetensors"
+    assert record["parent"]["name"].startswith("regions-")
+    options = "--no-hold-out --steps 12000 --seed 3 --finish --from build/regions.safetensors"
     assert options in (registry.SHIPPED.parents[1] / "Makefile").read_text()
 
 
-def test_the_shipped_model_is_table_4s_adversarial_row():
+def test_the_shipped_paper_model_is_table_4s_adversarial_row_with_disguised_tiles():
     record = json.loads((registry.SHIPPED / "paper.json").read_text())
-    assert record["recipe"] == asdict(RECIPE)
+    assert record["recipe"] == asdict(replace(RECIPE, disguise=True))
     assert record["recipe"]["adversarial_weight"] > 0
     assert record["recipe"]["masks"] == "generated"
 
@@ -50,7 +50,7 @@ def test_the_shipped_models_were_trained_on_the_training_year(shared, tmp_path, 
         daily = replace(file, prior=prior if name == "paper" else None)
         data = describe_data(daily, spool_series(daily, tmp_path, lambda *_: None))
     learnt = registry.training_data(registry.find(name))
-    assert learnt.count(data) == {"history": 4, "paper": 1}[name]
+    assert learnt.count(data) == {"history": 5, "paper": 1}[name]
     others = [Grid(**each["grid"]) for each in learnt if each != data]
-    assert len(others) == {"history": 5, "paper": 0}[name]
+    assert len(others) == {"history": 10, "paper": 5}[name]
     assert not any(each.overlaps(MOROCCO) for each in others)

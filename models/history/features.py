@@ -239,7 +239,7 @@ class _Usual:
 
 
 def _describe(quality: Tensor, measured: Tensor, spread: Tensor) -> Tensor:
-    """A source that states no sigma has no real weights either, so its cells get only zeros."""
+    """A cell with no stated sigma gets only zeros, since its weight may be a mere default."""
     sigma, weight = quality.unbind(1)
     ratio = (sigma / spread).nan_to_num(1.0).clamp(0.1, 10).log()
     channels = torch.ones_like(ratio), ratio, weight.nan_to_num(1.0).clamp(0, 3) - 1

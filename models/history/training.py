@@ -45,7 +45,7 @@ def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> 
     network.to(device).train()
     footprint_cells = max(each.footprint_cells for each in sampler.series)
     parent = deepcopy(network)
-    is_coarse = any(footprint_cells) and network.head.weight.any()
+    shares_footprints = any(footprint_cells) and network.head.weight.any()
     # With nothing to show the field behind measured cells, their estimate stays as it was.
     keeps_best = network.has_best.item() and not sampler.has_sources
     network.has_best.fill_(keeps_best or sampler.has_sources)
@@ -53,18 +53,17 @@ def fit(sampler: HistorySampler, network: Corrector, checkpoint: Checkpoint) -> 
     for step in checkpoint.steps(STAGE, recipe.steps, (network, *optimiser.parts)):
         batch = sampler.draw(np.random.default_rng([recipe.seed, 0, step]))
         value, sigma = predict(network, batch)
-        if not is_coarse:
-            loss = _value_loss(batch, value, recipe) + _sigma_loss(batch, value, sigma)
-            if keeps_best:
-                moved, widened = _distances_from(parent, batch, value, sigma)
-                loss = loss + ((moved + widened) * batch.features.measured).mean()
-        else:
+        if shares_footprints or keeps_best:
+            moved, widened = _distances_from(parent, batch, value, sigma)
+        if shares_footprints:
             # Noisy footprints show neither finer detail nor the true error. So they are compared
             # with the fill's means, and the rest stays as in the parent.
             means = _footprint_means(value, footprint_cells)
-            loss = _value_loss(batch, means, recipe)
-            moved, widened = _distances_from(parent, batch, value, sigma)
-            loss = loss + (_TETHER * moved + widened).mean()
+            loss = _value_loss(batch, means, recipe) + (_TETHER * moved + widened).mean()
+        else:
+            loss = _value_loss(batch, value, recipe) + _sigma_loss(batch, value, sigma)
+        if keeps_best:
+            loss = loss + ((moved + widened) * batch.features.measured).mean()
         if not loss.isfinite():
             raise ModelError(f"training diverged at step {step}")
         left = (1 - step / recipe.steps) / _DECAY_SHARE

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -75,7 +76,8 @@ class Series:
         digest = hashlib.sha256(
             repr((self.cell_degrees, self.footprint_cells, self.withheld)).encode()
         )
-        for maps in (*self.no2, *(() if self.prior is None else self.prior)):
+        quality = None if self.quality is None else self.quality[: len(self.no2)]
+        for maps in chain(*(x for x in (self.no2, self.prior, quality) if x is not None)):
             digest.update(maps.tobytes())
         return digest.hexdigest()
 
@@ -96,7 +98,7 @@ def padded(series: Series, folder: Path) -> Series:
         prior = np.pad(prior, PRIOR_ZOOM * np.array([(0, 0), *widths]), "symmetric")
     if (quality := series.quality) is not None:
         quality = spool((np.pad(day, [(0, 0), *widths]) for day in quality), folder)
-        series = replace(series, quality=quality.reshape(len(no2), 2, *no2.shape[1:]))
+        series = replace(series, quality=quality.reshape(-1, 2, *no2.shape[1:]))
     return replace(series, no2=no2, prior=prior, real=(slice(rows), slice(columns)))
 
 

@@ -1,4 +1,4 @@
-"""Shows scores: an evaluation as a table and pictures, and the list of a home's models."""
+"""Shows an evaluation's scores as tables and pictures."""
 
 import json
 from collections.abc import Mapping

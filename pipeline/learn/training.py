@@ -44,9 +44,9 @@ def train(  # noqa: PLR0913
         raise ModelError(f"{parent} is not a {kind.name} model, so training cannot go on from it")
     if len({each.quantity for each in dailies} - {None}) > 1:
         raise ModelError("the series hold different columns; train on one kind at a time")
-    if len({any(each.footprint_cells) for each in dailies}) > 1:
+    if len({(each.is_coarse, any(each.footprint_cells)) for each in dailies}) > 1:
         raise ModelError(
-            "some of the series have footprints wider than their cells, and others do not; train "
+            "the series' footprints differ: wider than their cells in some, or GOME-2's; train "
             "on one kind, then on the other with --from"
         )
     checkpoints = target.with_suffix(".checkpoints")
@@ -113,7 +113,8 @@ def spool_series(daily: DailySeries, folder: Path, on_step: OnStep) -> Series:
 
 
 def _spool_quality(daily: DailySeries, ordinals: Sequence[int], folder: Path) -> Floats:
-    layers = (np.stack([x.sigma / UNIT_MOLECULES_CM2, x.weight]) for _, x in daily.measurements())
+    chosen = (x for day, x in daily.measurements() if day.toordinal() in ordinals)
+    layers = (np.stack([x.sigma / UNIT_MOLECULES_CM2, x.weight]) for x in chosen)
     return spool(layers, folder).reshape(len(ordinals), 2, *daily.grid.shape)
 
 

@@ -23,7 +23,9 @@ _FLOAT32_WITH_NO_DATA = struct.pack("<Bf", 0x40 | 10, NO_DATA)
 
 _SIDE = 16
 _CELLS = _SIDE**2
-_SCATTER_CELLS = 4
+_SCATTER_CELLS = 13
+# A lone cell, or a patch of equal values, has no scatter but is not exact.
+_LEAST_SCATTER_SHARE, _LEAST_SCATTER_MOLECULES_CM2 = 0.1, 1e14
 _EPOCH = date(2000, 1, 1)
 # COPY starts with a signature, no flags and no extension, and ends with a field count of -1.
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
@@ -63,7 +65,8 @@ def decode_tiles(tiles: list[bytes], grid: Grid) -> Maps:
 def sigma_for_means(maps: Maps) -> Floats:
     """Where a source states no sigma, gives how far its value is likely to lie from the truth."""
     is_lacking = np.isnan(maps.sigma) & np.isfinite(maps.best)
-    estimated = np.hypot(maps.no2 - maps.best, maps.best_sigma)
+    # `verify` compares these bytes, and unlike `hypot` a square root is the same on any processor.
+    estimated = np.sqrt((maps.no2 - maps.best) ** 2 + maps.best_sigma**2)
     if np.isnan(estimated[is_lacking]).any():
         estimated = np.where(np.isnan(estimated), _scatter(maps), estimated)
     return np.where(is_lacking, estimated, maps.sigma)
@@ -73,11 +76,12 @@ def _scatter(maps: Maps) -> Floats:
     """Gives the measurements' local standard deviation, for a model that has no best estimate."""
     measured = np.where(maps.observed, maps.no2, 0).astype(np.float64)
     weight, total, squares = (
-        scipy.ndimage.gaussian_filter(each, _SCATTER_CELLS, axes=(-2, -1))
+        scipy.ndimage.uniform_filter(each, _SCATTER_CELLS, axes=(-2, -1))
         for each in (1.0 * maps.observed, measured, measured**2)
     )
-    weight = weight.clip(1e-12)
-    return np.asarray((squares / weight - (total / weight) ** 2).clip(0) ** 0.5, np.float32)
+    weight = weight.clip(_SCATTER_CELLS**-2)
+    least = (_LEAST_SCATTER_SHARE * abs(measured)).clip(_LEAST_SCATTER_MOLECULES_CM2)
+    return np.sqrt((squares / weight - (total / weight) ** 2).clip(least**2), dtype=np.float32)
 
 
 def encode_blocks(day: date, maps: Maps) -> dict[str, bytes]:

@@ -31,6 +31,10 @@ Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 _CONNECTIONS = 3
 # A smaller change to a map counts as rounding. Two homes with the same inputs must agree to 1e12.
 _ROUNDING_MOLECULES_CM2 = 2e11
+_PUBLISHED_DAY = """
+    select *, exists (select from no2.best_blocks where day = :day) as has_five_bands
+    from no2.days where day = :day
+"""
 _CLEAR_CELLS = """
     delete from no2.maps where day = :day;
     delete from no2.blocks where day = :day;
@@ -56,16 +60,16 @@ def write_day(
 ) -> Change:
     """`rewrite` also writes the cells of a day that has not changed, in case they are damaged."""
     causes, key = queue.take(connection, filled.day), {"day": filled.day}
-    old = connection.execute(text("select * from no2.days where day = :day"), key).first()
+    old = connection.execute(text(_PUBLISHED_DAY), key).first()
     has_map = bool(filled.maps.observed.any())
     if old is None and not has_map:
         return "empty"
     if old is not None and _is_unchanged(connection, home, old, filled):
-        rewrite |= not old.has_best
+        rewrite |= not old.has_five_bands
         if rewrite or old.basis != filled.basis:
             update = text("""
                 update no2.days set (basis, observed_share, measured_history_days, has_best) =
-                    (:basis, :share, :measured_history_days, true)
+                    (:basis, :share, :measured_history_days, :has_best)
                 where day = :day
             """)
             connection.execute(update, _columns(filled))
@@ -102,7 +106,7 @@ def _is_unchanged(connection: Connection, home: Home, old: Row[Any], filled: Fil
     # The published map has lost tiles.
     except HomeError, ValueError:
         return False
-    if not old.has_best:
+    if not old.has_five_bands:
         published = replace(published, best=filled.maps.best, best_sigma=filled.maps.best_sigma)
     return agree(published, filled.maps, _ROUNDING_MOLECULES_CM2)
 
@@ -170,7 +174,7 @@ def _insert(connection: Connection, filled: FilledDay, provisional: bool) -> Non
                 measured_history_days, has_best)
             select :day, :share, :provisional, :satellites, :model, :prior,
                 instrument, simulated, :history_days, :basis, :processors,
-                :measured_history_days, true
+                :measured_history_days, :has_best
             from no2.home
         """),
         _columns(filled) | {"provisional": provisional},
@@ -187,6 +191,7 @@ def _columns(filled: FilledDay) -> dict[str, object]:
         "prior": filled.method.prior,
         "history_days": filled.history_days,
         "measured_history_days": filled.measured_history_days,
+        "has_best": bool((filled.maps.best != filled.maps.no2)[filled.maps.observed].any()),
         "basis": filled.basis,
     }
 

@@ -67,6 +67,7 @@ def test_it_takes_more_days_and_its_final_maps_survive_a_rebuild(home, tmp_path)
     assert_same({when: maps_of(home)[when] for when in before}, before)
     assert maps_of(home)[day(2)][1] == before[day(1)][1]
     assert rows(home, "table no2.revisions") == revisions
+    assert rows(home, "select from no2.days where has_best") == []
 
 
 def test_ingesting_its_inputs_again_applies_todays_rule_for_zeros(home):
@@ -103,4 +104,5 @@ def test_its_days_gain_a_best_estimate_only_by_a_refill(home):
     assert (after.best != after.no2)[after.observed].mean() > 0.99
     assert (rows(home, query, day=day(1)), rows(home, layer)) == ([(True,)], [(5, True)])
     assert rows(home, query, day=day(0)) == [(False,)]
+    assert rows(home, "select day from no2.days where has_best") == [(day(1),)]
     assert problems(home) == []

@@ -11,7 +11,7 @@ import shapely
 import xarray as xr
 
 from models import registry
-from tests.support.files import DAY, SMALL, day, geotiff, netcdf, zone_file
+from tests.support.files import DAY, SMALL, dataset, day, geotiff, netcdf, zone_file
 from tests.support.jobs import ingest
 from tests.support.service import command
 from tests.support.simulated import field, town_days
@@ -137,7 +137,10 @@ def test_evaluate_scores_each_level_a_zone_and_the_best_estimate(tmp_path):
 @pytest.mark.parametrize(("kind", "shape"), [((), (59, 140)), ((), (16, 40)), (PAPER, (59, 140))])
 def test_a_grid_narrower_than_a_tile_can_train(tmp_path, kind, shape):
     grid = SMALL.model_copy(update={"rows": shape[0], "columns": shape[1]})
-    source = netcdf(tmp_path / "a.nc", [field(seed, shape) for seed in range(14)], grid=grid)
+    days = dataset([field(seed, shape) for seed in range(14)], grid=grid)
+    days.assign(no2_sigma=days.no2.copy(data=abs(days.no2) / 4)).to_netcdf(
+        source := tmp_path / "a.nc"
+    )
     prior = geotiff(tmp_path / "a.tif", np.full((3, *shape), 99, "u1"), grid)
     training = ("--out", tmp_path / "a.safetensors", "--steps", 2, "--prior", prior, *kind)
     record = json.loads(command(tmp_path, "train", source, *training).stdout)

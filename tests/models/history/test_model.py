@@ -11,7 +11,7 @@ from models import registry, windows
 from models.history import features
 from models.history.analogues import ANALOGUES, Analogues, EarlierDays
 from models.history.features import HISTORY_DAYS, Features, Past, Weighted
-from models.history.model import HistoryModel
+from models.history.model import Corrector, HistoryModel
 from models.interface import Measurements, complete
 from models.training.simulation import (
     GOME2,
@@ -198,6 +198,18 @@ def test_weights_of_the_first_format_are_not_made_robust_and_have_no_best_estima
     np.testing.assert_allclose(maps.no2, fill(robust, seen).no2, rtol=0, atol=1e12)
     seen[-2, 9, 9], seen[-1, 5:14, 5:14] = 3e17, np.nan
     assert abs(fill(old, seen).no2[0, 9, 9]) > 3 * abs(fill(robust, seen).no2[0, 9, 9])
+
+
+def test_weights_of_the_second_format_ignore_all_that_came_later(model):
+    later = ("has_best", "doubts_unseen", "quality_stem", "measured_head", "analogue")
+    stored = {x: y for x, y in model.network.state_dict().items() if not x.startswith(later)}
+    (network := Corrector()).load_state_dict(stored)
+    old, seen = HistoryModel(network), town_days(model.history_days + 1)[1]
+    assert (old.is_robust, old.has_best, network.doubts_unseen) == (True, False, False)
+    plain = fill(old, seen)
+    old.network.analogues.out.bias.data += 1
+    stated = complete(old, Measurements(seen, abs(seen), np.ones_like(seen)), None)
+    np.testing.assert_allclose(stated.no2, plain.no2, rtol=0, atol=1e11)
 
 
 @pytest.mark.parametrize("instrument", [GOME2, SimulatedInstrument((1, 1), 0.5, 0.1)], ids=str)

@@ -12,6 +12,7 @@ from models.history.model import Corrector, HistoryModel
 from models.history.recipe import FINE_TUNING, OWN_DAYS_ONLY, HistoryRecipe
 from models.history.training import fit
 from models.history.views import ERA_DAYS, make_views, simulate_plumes
+from models.interface import Measurements
 from models.scoring import held_out_ground
 from models.training import checkpoint as checkpoints
 from models.training.series import Series, training_part
@@ -153,6 +154,21 @@ def test_only_a_known_field_behind_measurements_teaches_a_best_estimate(tmp_path
     assert not trained(town(), own_days, tmp_path / "a").has_best
     assert (network := trained(town(), simulated, tmp_path / "b")).has_best
     assert trained(town(), own_days, tmp_path / "c", network).has_best
+
+
+@pytest.mark.parametrize("footprint_cells", [(0, 0), (2, 4)])
+def test_fine_tuning_leaves_the_best_estimate_where_it_was(tmp_path, small_steps, footprint_cells):
+    series = replace(town(), footprint_cells=footprint_cells)
+    days = Measurements.of(town_days(101)[1])
+    recipe, moved = replace(FINE_TUNING, steps=30, rate=0.003), []
+    for has_best in (True, False):
+        network = registry.load_network(registry.find("history"))
+        before, _ = HistoryModel(network).estimate(days, None)
+        network.has_best.fill_(has_best)
+        network = trained(series, recipe, tmp_path / str(has_best), network)
+        after, _ = HistoryModel(network).estimate(days, None)
+        moved.append(abs(after - before)[np.isfinite(days.no2[-1:])].mean())
+    assert moved[0] < 0.7 * moved[1]
 
 
 def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path, small_steps):

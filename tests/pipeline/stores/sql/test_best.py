@@ -77,3 +77,11 @@ def test_with_no_best_estimate_the_noise_is_the_scatter_of_the_measurements(stor
     assert rows(stores.home, "select sigma from no2.at_point(-7, 33, :day, :day)", day=DAY) == [
         (None,)
     ]
+
+
+@pytest.mark.parametrize(("value", "sigma"), [(0, 1e14), (5e15, 5e14)])
+def test_equal_measurements_are_not_taken_to_be_exact(stores, value, sigma):
+    level = np.full(SMALL.shape, value, "f4")
+    put(stores, DAY, Maps.of(level, level * np.nan, np.isfinite(level)))
+    query = "select sigma from no2.point_mean(-7, 33, :day, :day)"
+    assert rows(stores.home, query, day=DAY) == [(pytest.approx(sigma, 1e-4),)]

@@ -137,7 +137,7 @@ def test_sigma_covers_the_simulated_truth(new_home, tmp_path):
     """)
     with open_stores(new_home(MOROCCO).path) as stores:
         for index, each in enumerate(period):
-            put(stores, each, maps[index])
+            put(stores, each, maps[index], "GOME-2")
         towns = np.argwhere(truth.mean(0) > 1.5e15)
         anywhere = random.integers(0, 192, (40, 2))
         places = {

@@ -3,13 +3,13 @@ update no2.days d set measured_history_days = (
     select count(*) from no2.days e where e.day between d.day - d.history_days and d.day - 1);
 alter table no2.days alter measured_history_days set not null;
 comment on column no2.days.has_best is
-    'False if the map was made before there were best estimates; `no2fill refill` adds them.';
+    'False if the day''s model gives no best estimate. `no2fill refill` uses the current model.';
 comment on column no2.days.measured_history_days is
     'How many of the earlier days that the map depends on had a measurement.';
 comment on column no2.maps.rast is
     'Band 1, no2: molecules/cm2, a satellite column and not a surface concentration. Band 2, '
     'sigma: one standard deviation of its error, or no-data. Band 3, observed: 1 if measured, 0 if '
-    'filled. Bands 4 and 5, if no2.days.has_best: the best estimate of every cell, and its sigma.';
+    'filled. Bands 4 and 5: the best estimate of every cell, and its sigma; see no2.days.has_best.';
 
 -- These arrays would leave no2.blocks with one row on each page, so they have a table of their own.
 create table no2.best_blocks (
@@ -38,7 +38,7 @@ $$;
 
 -- A function cannot gain columns, and views may depend on this one.
 alter function no2.at_point rename to cell_series;
-comment on function no2.cell_series is 'Internal: no2.at_point as means read it.';
+comment on function no2.cell_series is 'Internal: a cell''s days, with an estimated sigma where none is stated.';
 
 create function no2.at_point(lon double precision, lat double precision, first date, last date)
 returns table (
@@ -54,10 +54,11 @@ begin atomic
         ) cell
     )
     select p.day, p.no2, case when b.is_estimated then null else p.sigma end, p.observed,
-        p.provisional, case when d.has_best then coalesce(b.best, p.no2) end,
-        case when d.has_best then nullif(coalesce(b.best_sigma, p.sigma), 'NaN') end
+        p.provisional, case when d.has_bands then coalesce(b.best, p.no2) end,
+        case when d.has_bands then nullif(coalesce(b.best_sigma, p.sigma), 'NaN') end
     from no2.cell_series(lon, lat, first, last) p
-    left join no2.days d on d.day = p.day
+    left join lateral (select true as has_bands from no2.best_blocks where day = p.day limit 1) d
+        on true
     left join lateral (
         select t.best[cell], t.best_sigma[cell], t.is_sigma_estimated[cell] as is_estimated
         from place, no2.best_blocks t

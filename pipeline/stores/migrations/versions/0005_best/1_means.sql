@@ -4,7 +4,7 @@ select observed_km2::float8, observed_power::float8, filled_km2::float8, filled_
     111.2 ^ 2 * lon_step * lat_step * cosd(north - rows * lat_step / 2) as cell_km2
 from no2.home, (values
     (true, 1000, 1, 980, 0.35, 0.27, 0.031, 0.085, 0.45),
-    (false, 70, 1, 48, 0.25, 0, 0.02, 0.05, 0.5)
+    (false, 70, 0.5, 48, 0.25, 0, 0.02, 0.05, 0.5)
 ) fitted (
     is_gome2, observed_km2, observed_power, filled_km2, filled_power, correlation, recurring,
     recurring_of_column, recurring_power
