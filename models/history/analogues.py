@@ -75,7 +75,7 @@ class Analogues(nn.Module):
     def forward(self, features: Features, earlier: EarlierDays) -> Features:
         """Adds the analogues to the features, whose days are those of each place in turn."""
         level, spread, anomaly, measured = (
-            x.unflatten(0, earlier.ages_days.shape[:2])
+            torch.unflatten(x, 0, earlier.ages_days.shape[:2])
             for x in (features.level, features.spread, features.anomaly, features.measured)
         )
         level, spread = _blocks(level, "replicate"), _blocks(spread, "replicate")
@@ -187,13 +187,13 @@ def _blocks(maps: Tensor, padding: str = "constant") -> Tensor:
     # These two additions are several times quicker than torch's average pooling.
     halved = maps[:, :, ::2] + maps[:, :, 1::2]
     pooled = (halved[..., ::2] + halved[..., 1::2]).div_(_POOL_CELLS**2)
-    split = pooled.unflatten(3, (-1, _BLOCK_SIDE)).unflatten(2, (-1, _BLOCK_SIDE))
+    split = pooled.view(*maps.shape[:2], -1, _BLOCK_SIDE, maps.shape[3] // side, _BLOCK_SIDE)
     return split.permute(0, 2, 4, 1, 3, 5).flatten(4)
 
 
 def _maps(blocks: Tensor, shape: torch.Size) -> Tensor:
     """Undoes `_blocks` for several channels, and gives (places x days, channels, rows, columns)."""
-    split = blocks.unflatten(-1, (_BLOCK_SIDE, _BLOCK_SIDE)).permute(0, 3, 4, 1, 5, 2, 6)
+    split = torch.unflatten(blocks, -1, (_BLOCK_SIDE, _BLOCK_SIDE)).permute(0, 3, 4, 1, 5, 2, 6)
     rows, columns = (-(-size // _POOL_CELLS) for size in shape)
     pooled = split.flatten(5).flatten(3, 4).flatten(0, 1)[..., :rows, :columns]
     larger: Tensor = functional.interpolate(pooled, scale_factor=_POOL_CELLS, mode="bilinear")

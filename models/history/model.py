@@ -86,11 +86,11 @@ class UNet(nn.Module):
         for down in self.down:
             skipped.append(x)
             x = down(x)
-        *wider, (narrow, last) = self.refine  # type: ignore[misc]
-        for up, refine in zip(self.up, wider, strict=False):
+        for up, refine in list(zip(self.up, self.refine, strict=True))[:-1]:
             x = refine(_add_doubled(skipped.pop(), up(x)))
         # Narrowing is linear, so it is done before the sum, which then moves half the memory.
-        coarse = functional.conv2d(self.up[-1](x), narrow.weight)
+        narrow, last = self.refine[-1].children()
+        coarse = functional.conv2d(self.up[-1](x), narrow.get_parameter("weight"))
         result: Tensor = last(_add_doubled(narrow(skipped.pop()), coarse))
         return result
 
@@ -141,8 +141,8 @@ class Corrector(nn.Module):
         weight, bias = torch.cat([z.weight for z in heads]), torch.cat([z.bias for z in heads])  # type: ignore[misc]
         x = self.trunk(x)
         out = torch.baddbmm(bias[:, None], weight.flatten(1).expand(len(x), -1, -1), x.flatten(2))
-        out = out.unflatten(2, x.shape[2:])[..., :rows, :columns].float()
-        out, of_analogues, of_measured = out.split([z.out_channels for z in heads], 1)
+        out = out.view(len(x), -1, *x.shape[2:])[..., :rows, :columns].float()
+        out, of_analogues, of_measured = torch.split(out, [z.out_channels for z in heads], 1)
         offset, widening, share = of_measured.unbind(1)
         # Weighting the anomalies lets the output reach higher peaks than any seen in training.
         correction = out[:, 0] + (out[:, 2:] * features.anomalies).sum(1)

@@ -170,7 +170,7 @@ def _predict(
     (aside,) = random.spawn(1)
     for chosen in aside.choice(len(cells), recipe.places_per_step, p=cells / cells.sum()):
         as_gome2 = random.random() < recipe.gome2_share
-        examples = samplers[chosen].draw(recipe.days_per_place, as_gome2, random)
+        examples = samplers[int(chosen)].draw(recipe.days_per_place, as_gome2, random)
         places.append(examples.disguised(aside) if recipe.disguise else examples)
     without_prior = random.random(len(places) * recipe.days_per_place) < recipe.no_prior_share
     return Prediction.of(networks, places, without_prior)

@@ -81,7 +81,8 @@ def _scatter(maps: Maps) -> Floats:
     )
     weight = weight.clip(_SCATTER_CELLS**-2)
     least = (_LEAST_SCATTER_SHARE * abs(measured)).clip(_LEAST_SCATTER_MOLECULES_CM2)
-    return np.sqrt((squares / weight - (total / weight) ** 2).clip(least**2), dtype=np.float32)
+    variance = squares / weight - (total / weight) ** 2
+    return np.asarray(np.sqrt(variance.clip(least**2)), np.float32)
 
 
 def encode_blocks(day: date, maps: Maps) -> dict[str, bytes]:

@@ -160,9 +160,10 @@ def test_only_a_known_field_behind_measurements_teaches_a_best_estimate(tmp_path
 def test_fine_tuning_leaves_the_best_estimate_where_it_was(tmp_path, small_steps, footprint_cells):
     series = replace(town(), footprint_cells=footprint_cells)
     days = Measurements.of(town_days(101)[1])
-    recipe, moved = replace(FINE_TUNING, steps=30, rate=0.003), []
+    recipe, moved = replace(FINE_TUNING, steps=20, rate=0.01), []
     for has_best in (True, False):
         network = registry.load_network(registry.find("history"))
+        network.head.bias.data[0] += 0.5
         before, _ = HistoryModel(network).estimate(days, None)
         network.has_best.fill_(has_best)
         network = trained(series, recipe, tmp_path / str(has_best), network)

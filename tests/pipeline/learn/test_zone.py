@@ -1,10 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 import shapely
 
 from pipeline.core.grid import Grid
 from pipeline.learn.zone import cells_in_zone
-from tests.support.files import zone_file
 
 WORLD = Grid(west=-180, north=10, lon_step=1, lat_step=1, columns=360, rows=10)
 
@@ -19,6 +20,8 @@ WORLD = Grid(west=-180, north=10, lon_step=1, lat_step=1, columns=360, rows=10)
     ],
 )
 def test_a_zone_holds_the_cells_that_it_does_in_sql(tmp_path, shape, count):
-    cells = cells_in_zone(str(zone_file(tmp_path / "a.geojson", {"A": shape})), WORLD, tmp_path)
+    feature = {"type": "Feature", "properties": {"name": "A"}, "geometry": shape.__geo_interface__}
+    (path := tmp_path / "a.geojson").write_text(json.dumps(feature))
+    cells = cells_in_zone(str(path), WORLD, tmp_path)
     assert np.count_nonzero(cells) == count
     assert cells[-1, -1]
