@@ -38,6 +38,8 @@ CASES = {
 }
 BOXES, LEAD_DAYS, LEAST_KNOWN_SHARE, POLLUTED = 150, 30, 0.25, 2
 
+USUAL_SIGMA = 0.4
+
 Sums = NDArray[np.float64]
 
 
@@ -53,17 +55,20 @@ class ErrorModel:
     recurring: float
     recurring_of_column: float
     recurring_power: float
+    filled_growth: float
 
     def sigma(self, sums: Sums, cell_km2: float) -> Sums:
         """`sums` is (5, ..., days): km2 observed and filled, each times sigma, all times no2."""
         observed_km2, filled_km2, observed, filled, no2 = sums
         cell_sigma, km2 = (observed + filled).sum(-1), (observed_km2 + filled_km2).sum(-1)
 
-        def shared(area: Sums, patch_km2: float, power: float) -> Sums:
+        def shared(area: Sums, patch_km2: float, power: Sums | float) -> Sums:
             return (1 + (area - cell_km2).clip(0) / (patch_km2 + cell_km2)) ** -power
 
         observed = observed * shared(observed_km2, self.observed_km2, self.observed_power) ** 0.5
-        filled = filled * shared(filled_km2, self.filled_km2, self.filled_power) ** 0.5
+        size = (filled / filled_km2.clip(1e-9) / USUAL_SIGMA).clip(0.1)
+        power = self.filled_power * size**-self.filled_growth
+        filled = filled * shared(filled_km2, self.filled_km2, power) ** 0.5
         daily = np.sqrt(observed**2 + filled**2 + 2 * self.correlation * observed * filled)
         share = self.recurring + (self.recurring_of_column * no2.sum(-1) / cell_sigma) ** 2
         share = share.clip(max=1) * (daily.sum(-1) / cell_sigma) ** self.recurring_power
@@ -71,11 +76,11 @@ class ErrorModel:
 
 
 ERROR_MODELS = {
-    "GOME-2": ErrorModel(1000, 1, 980, 0.35, 0.27, 0.031, 0.085, 0.45),
-    "TROPOMI": ErrorModel(70, 0.5, 48, 0.25, 0, 0.02, 0.05, 0.5),
+    "GOME-2": ErrorModel(700, 0.84, 690, 0.37, 0.17, 0.093, 0.021, 0.76, 0.2),
+    "TROPOMI": ErrorModel(70, 0.5, 0.4, 0.3, 0, 0.085, 0.145, 1.8, 0.58),
 }
 # TROPOMI has no finer field behind it, so the constants of its measured cells cannot be fitted.
-FITTED = {"GOME-2": [*range(8)], "TROPOMI": [2, 3, 5, 6, 7]}
+FITTED = {"GOME-2": [*range(9)], "TROPOMI": [2, 3, 5, 6, 7, 8]}
 
 
 @dataclass(frozen=True)
@@ -166,7 +171,7 @@ def fit(instrument: str, groups: list[Means]) -> ErrorModel:
         excess = (np.log(x.sigmas(model(logarithms)) / SIGMAS_IN_90_PERCENT + 1e-9) for x in groups)
         return np.mean([np.maximum(0.9 * x, -0.1 * x).mean() for x in excess])
 
-    most = np.log([1e6, 1, 1e6, 1, 1, 1, 1, 4])[FITTED[instrument]]
+    most = np.log([1e6, 1, 1e6, 1, 1, 1, 1, 4, 2])[FITTED[instrument]]
     first = np.log(start[FITTED[instrument]].clip(1e-3))
     bounds, options = optimize.Bounds(-9, most), {"eps": 0.01, "maxiter": 40}
     return model(optimize.minimize(loss, first, bounds=bounds, tol=1e-8, options=options).x)

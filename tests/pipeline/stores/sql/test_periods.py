@@ -117,7 +117,8 @@ def test_the_sigma_of_a_mean_is_the_one_fitted_for_the_instrument(home, instrume
             select observed_km2, filled_km2, observed_sigma, filled_sigma, observed_no2 + filled_no2
             from no2.placed({box}) p, no2.area_sums(p.covers, '{DAY}', '{day(3)}')
         """
-        expected = model.sigma(np.transpose(rows(home, query)), cell_km2)
+        sums = np.array(rows(home, query)) / [1, 1, 1e15, 1e15, 1e15]
+        expected = 1e15 * model.sigma(sums.T, cell_km2)
         found = rows(home, f"select sigma from no2.area_mean({box}, {PERIOD})")
         assert found == [(pytest.approx(expected, rel=1e-5),)]
 

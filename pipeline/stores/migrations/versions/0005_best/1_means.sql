@@ -1,13 +1,14 @@
 create view no2.error_model as
 select observed_km2::float8, observed_power::float8, filled_km2::float8, filled_power::float8,
     correlation::float8, recurring::float8, recurring_of_column::float8, recurring_power::float8,
+    filled_growth::float8,
     111.2 ^ 2 * lon_step * lat_step * cosd(north - rows * lat_step / 2) as cell_km2
 from no2.home, (values
-    (true, 1000, 1, 980, 0.35, 0.27, 0.031, 0.085, 0.45),
-    (false, 70, 0.5, 48, 0.25, 0, 0.02, 0.05, 0.5)
+    (true, 700, 0.84, 690, 0.37, 0.17, 0.093, 0.021, 0.76, 0.2),
+    (false, 70, 0.5, 0.4, 0.3, 0, 0.085, 0.145, 1.8, 0.58)
 ) fitted (
     is_gome2, observed_km2, observed_power, filled_km2, filled_power, correlation, recurring,
-    recurring_of_column, recurring_power
+    recurring_of_column, recurring_power, filled_growth
 )
 where is_gome2 = (coalesce(instrument, '') ~ 'GOME[-_ ]?2')
 limit 1;
@@ -41,8 +42,10 @@ begin atomic
     ) counted, lateral (
         select (s).observed_sigma * sqrt(no2.shared_share(
                 (s).observed_km2, e.cell_km2, e.observed_km2, e.observed_power)) as observed,
-            sigma * sqrt(no2.shared_share(
-                (s).filled_km2, e.cell_km2, e.filled_km2, e.filled_power)) as filled
+            -- A small sigma is mostly noise. A large one comes of broad errors, which are shared.
+            sigma * sqrt(no2.shared_share((s).filled_km2, e.cell_km2, e.filled_km2, e.filled_power
+                / greatest(sigma / greatest((s).filled_km2, 1e-9) / 4e14, 0.1) ^ e.filled_growth
+            )) as filled
         offset 0
     ) parts;
 end;
