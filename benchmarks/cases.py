@@ -30,5 +30,6 @@ def open_case(folder: Path) -> Iterator[tuple[DailySeries, DailySeries]]:
         def read(first: date, last: date) -> Measurements:
             return Measurements.of(np.fmax.reduce([x.read(first, last).no2 for x in parts]))
 
+        days = sorted({day for part in parts for day in part.days})
         prior = Prior.read(folder / "prior.tif", daily.grid)
-        yield replace(daily, prior=prior), replace(truth, read=read)
+        yield replace(daily, prior=prior), replace(truth, read=read, days=days)

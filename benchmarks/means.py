@@ -76,11 +76,12 @@ class ErrorModel:
 
 
 ERROR_MODELS = {
-    "GOME-2": ErrorModel(700, 0.84, 690, 0.37, 0.17, 0.093, 0.021, 0.76, 0.2),
+    "GOME-2": ErrorModel(620, 0.82, 670, 0.38, 0.17, 0.054, 0.085, 0.79, 0.2),
     "TROPOMI": ErrorModel(70, 0.5, 0.4, 0.3, 0, 0.085, 0.145, 1.8, 0.58),
 }
 # TROPOMI has no finer field behind it, so the constants of its measured cells cannot be fitted.
-FITTED = {"GOME-2": [*range(9)], "TROPOMI": [2, 3, 5, 6, 7, 8]}
+# GOME-2's share of the column is set on simulated towns, whose peaks its footprints always miss.
+FITTED = {"GOME-2": [0, 1, 2, 3, 4, 5, 7, 8], "TROPOMI": [2, 3, 5, 6, 7, 8]}
 
 
 @dataclass(frozen=True)

@@ -169,10 +169,12 @@ def _under_gaps(
 def _against_truth(
     whole: Iterator[tuple[date, Measurements]], truth: DailySeries
 ) -> Iterator[tuple[date, Trial]]:
-    """Nothing more is hidden. Where the input only repeats the truth, it is not scored."""
+    """Nothing more is hidden. Measurements that all repeat the truth are not scored."""
     for day, shown in whole:
         known = truth.read(day, day).no2[0]
-        yield day, Trial(shown, np.where(shown.no2[-1] == known, np.float32("nan"), known))
+        in_both = np.isfinite(shown.no2[-1] + known)
+        is_repeated = np.array_equal(shown.no2[-1, in_both], known[in_both])
+        yield day, Trial(shown, np.where(in_both & is_repeated, np.float32("nan"), known))
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def decode_tiles(tiles: list[bytes], grid: Grid) -> Maps:
 
 def sigma_for_means(maps: Maps) -> Floats:
     """Where a source states no sigma, gives how far its value is likely to lie from the truth."""
-    is_lacking = np.isnan(maps.sigma) & np.isfinite(maps.best)
+    is_lacking = maps.observed & np.isnan(maps.sigma) & np.isfinite(maps.best)
     # `verify` compares these bytes, and unlike `hypot` a square root is the same on any processor.
     estimated = np.sqrt((maps.no2 - maps.best) ** 2 + maps.best_sigma**2)
     if np.isnan(estimated[is_lacking]).any():

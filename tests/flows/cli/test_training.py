@@ -10,7 +10,11 @@ import pytest
 import shapely
 import xarray as xr
 
+from benchmarks.accuracy import Forgetful
+from benchmarks.cases import open_case
 from models import registry
+from pipeline.fill.filler import Filler
+from pipeline.learn.evaluation import Candidate, evaluate, plan_trials
 from tests.support.files import DAY, SMALL, dataset, day, geotiff, netcdf, zone_file
 from tests.support.jobs import ingest
 from tests.support.service import command
@@ -170,6 +174,16 @@ def test_a_model_that_goes_on_from_another_remembers_what_both_learnt(tmp_path):
     assert (own["name"], inherited) == ("a.nc", registry.training_data(registry.find("history")))
     before, after = (registry.load_network(x).stem.weight for x in (registry.find("history"), out))
     assert 0 < (after - before).abs().max() < 1e-3
+
+
+def test_with_no_history_the_interval_still_holds_polluted_cells(shared):
+    with open_case(shared / "accuracy/north-morocco-gome2") as (daily, truth):
+        young = Candidate(
+            "young", Filler(Forgetful(registry.load(registry.find("history")), 0), None)
+        )
+        results = evaluate([young], plan_trials(daily, [young], truth=truth), lambda *_: None)
+    assert results.scores["young"]["within_90_polluted"] >= 0.8
+    assert round(results.scores["young"]["within_90"], 2) <= 0.97
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 from io import StringIO
 
+import numpy as np
 import pytest
 from alembic.command import upgrade
 from alembic.config import Config
@@ -22,7 +23,7 @@ def test_the_stated_revision_is_alembics_head(home):
 
 
 def test_maps_of_the_first_revision_open_whole(stores, new_home, new_database):
-    put(stores, DAY, Maps.of(varied().no2, field(), varied().observed))
+    put(stores, DAY, Maps(varied().no2, field(), varied().observed, *[field() * np.nan] * 2))
     old = new_home(database=new_database(is_empty=True))
     engine = engine_for(make_url(old.settings.database_url.get_secret_value()))
     with engine.begin() as connection, stores.engine.connect() as source:

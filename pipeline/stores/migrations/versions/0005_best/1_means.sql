@@ -4,7 +4,7 @@ select observed_km2::float8, observed_power::float8, filled_km2::float8, filled_
     filled_growth::float8,
     111.2 ^ 2 * lon_step * lat_step * cosd(north - rows * lat_step / 2) as cell_km2
 from no2.home, (values
-    (true, 700, 0.84, 690, 0.37, 0.17, 0.093, 0.021, 0.76, 0.2),
+    (true, 620, 0.82, 670, 0.38, 0.17, 0.054, 0.085, 0.79, 0.2),
     (false, 70, 0.5, 0.4, 0.3, 0, 0.085, 0.145, 1.8, 0.58)
 ) fitted (
     is_gome2, observed_km2, observed_power, filled_km2, filled_power, correlation, recurring,
