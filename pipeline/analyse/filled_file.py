@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from models import registry
-from models.interface import OnStep
+from models.interface import Maps, OnStep
 from pipeline.analyse.netcdf_output import create_netcdf, write_maps
 from pipeline.core import days
 from pipeline.fill.filler import Filler, SlidingReader
@@ -45,7 +45,7 @@ def fill_file(
         for run in days.runs(source.times):
             for batch in days.batches(run, grid.days_per_batch):
                 _, maps = filler.fill(batch, read)
-                stored = maps[:, rows[:, None], columns]
+                stored = Maps(*(x.take(rows, 1).take(columns, 2) for x in vars(maps).values()))
                 write_maps(output, slice(done, done + len(batch)), stored)
                 done += len(batch)
                 on_step("Days", done, len(times))
