@@ -73,6 +73,11 @@ class Maps:
         no2, sigma, best, best_sigma = np.full((4, *shape), np.nan, np.float32)
         return cls(no2, sigma, np.zeros(shape, bool), best, best_sigma)
 
+    @property
+    def has_best(self) -> bool:
+        """This is false where the best estimate is missing, or only repeats the measurements."""
+        return bool((abs(self.best - self.no2) > 0).any())
+
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(layer[index] for layer in vars(self).values()))
 

@@ -102,9 +102,8 @@ def _distances_from(
     """Gives the squared change in each cell's value, and in the logarithm of its sigma."""
     with torch.no_grad():
         old_value, old_sigma = predict(parent, batch)
-    return ((value - old_value) / batch.features.spread).square(), (
-        sigma / old_sigma
-    ).log().square()
+    moved, widened = (value - old_value) / batch.features.spread, (sigma / old_sigma).log()
+    return moved.square(), widened.square()
 
 
 def _footprint_means(value: Tensor, footprint_cells: tuple[int, int]) -> Tensor:

@@ -34,7 +34,7 @@ def plot_day(
     no2, sigma, _, best, best_sigma = (
         x / UNIT_MOLECULES_CM2 for x in vars(published.maps).values()
     )
-    has_best = bool((abs(best - no2) > 0).any())
+    has_best = published.maps.has_best
     sigma = best_sigma if has_best else sigma
     aspect = 1 / np.cos(np.radians((grid.north + grid.south) / 2))
     shape = np.clip(aspect * (grid.north - grid.south) / (grid.east - grid.west), 0.3, 1.5)

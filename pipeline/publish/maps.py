@@ -191,7 +191,7 @@ def _columns(filled: FilledDay) -> dict[str, object]:
         "prior": filled.method.prior,
         "history_days": filled.history_days,
         "measured_history_days": filled.measured_history_days,
-        "has_best": bool((filled.maps.best != filled.maps.no2)[filled.maps.observed].any()),
+        "has_best": filled.maps.has_best,
         "basis": filled.basis,
     }
 

@@ -1,13 +1,10 @@
 """The tables and functions of schema no2."""
 
-from pathlib import Path
-
-from alembic import op
+from pipeline.stores.sql_scripts import run_beside
 
 revision = "0001"
 down_revision = None
 
 
 def upgrade() -> None:
-    script = Path(__file__).with_suffix(".sql").read_text("utf-8")
-    op.get_bind().exec_driver_sql(script, execution_options={"no_parameters": True})
+    run_beside(__file__)

@@ -1,13 +1,10 @@
 """Removed inputs, curved and wrapping shapes, and limits on the read-only role."""
 
-from pathlib import Path
-
-from alembic import op
+from pipeline.stores.sql_scripts import run_beside
 
 revision = "0003"
 down_revision = "0002"
 
 
 def upgrade() -> None:
-    script = Path(__file__).with_suffix(".sql").read_text("utf-8")
-    op.get_bind().exec_driver_sql(script, execution_options={"no_parameters": True})
+    run_beside(__file__)

@@ -1,13 +1,10 @@
 """Orbits, processor versions and crops, which TROPOMI has."""
 
-from pathlib import Path
-
-from alembic import op
+from pipeline.stores.sql_scripts import run_beside
 
 revision = "0004"
 down_revision = "0003"
 
 
 def upgrade() -> None:
-    script = Path(__file__).with_suffix(".sql").read_text("utf-8")
-    op.get_bind().exec_driver_sql(script, execution_options={"no_parameters": True})
+    run_beside(__file__)
