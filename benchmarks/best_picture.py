@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.cases import open_case
 from models import UNIT_MOLECULES_CM2, registry
-from pipeline.analyse.plot import UNIT_LABEL, coastlines
+from pipeline.analyse.drawing import UNIT_LABEL, coastlines
 from pipeline.fill.filler import Filler
 
 

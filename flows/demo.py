@@ -5,16 +5,20 @@ import os
 import shlex
 import signal
 import sys
-from datetime import date
 from pathlib import Path
 
 from flows.connect import connecting
+from pipeline.analyse.bulletin.page import write_bulletin
+from pipeline.analyse.drawing import View
 from pipeline.analyse.plot import plot_day
 from pipeline.analyse.query import query_to_csv
 from pipeline.core import days, settings
 from pipeline.core.grid import MOROCCO, Grid
+from pipeline.core.periods import Period
 from pipeline.home.folder import Home
+from pipeline.publish import zones
 from pipeline.read.instruments import Instrument
+from pipeline.read.shapes import ZoneOptions, read_zones
 from pipeline.simulator.bucket import SimulatedBucket
 from pipeline.simulator.products import SimulatedProducts
 from pipeline.simulator.stand_in import StandIn
@@ -23,6 +27,7 @@ from pipeline.stores.prefect_server import Access, stop_all
 from pipeline.stores.servers import SERVICE, Server
 
 _DAYS = 30
+_TOWNS, _TOWN_RADIUS_KM = Path(__file__).with_name("demo_towns.csv"), 25
 
 
 def run_demo(path: Path, instrument: Instrument, keep_serving: bool) -> None:
@@ -52,7 +57,8 @@ def run_demo(path: Path, instrument: Instrument, keep_serving: bool) -> None:
                 from flows.serve import serve_flows  # noqa: PLC0415
             print(run_flow(build_prior, home, last))
             print(run_flow(backfill, home, first, last))
-            _show(home, last, access)
+            _load_towns(home)
+            _show(home, Period(first, last), access)
             if keep_serving:
                 print("The service keeps polling the stand-in source. Ctrl-C stops it.")
                 sys.stdout.flush()
@@ -61,9 +67,16 @@ def run_demo(path: Path, instrument: Instrument, keep_serving: bool) -> None:
                 print("The servers stop now. Without --exit they stay up, and the UI with them.")
 
 
-def _show(home: Home, day: date, access: Access | None) -> None:
+def _load_towns(home: Home) -> None:
+    shapes = read_zones(_TOWNS, ZoneOptions(radius_km=_TOWN_RADIUS_KM))
+    with open_database(home) as engine:
+        zones.add(engine, home, shapes, replace=True, file=_TOWNS.name)
+
+
+def _show(home: Home, period: Period, access: Access | None) -> None:
+    day = period.last
     query = f"select * from no2.at_point(-7.6, 33.6, '{day - 6 * days.ONE_DAY}', '{day}')"  # noqa: S608
-    picture = home.path / "before-and-after.png"
+    picture, bulletin = home.path / "before-and-after.png", home.path / "bulletin.html"
     print("\nAll of these data are simulated.")
     if access:
         print(f"\nPrefect UI: {access.ui_url}\nLogin:      {access.login}")
@@ -71,5 +84,6 @@ def _show(home: Home, day: date, access: Access | None) -> None:
     print(f'\nA week in Casablanca:\n  {command} sql "{query}"\n')
     with open_database(home) as engine, engine.connect() as connection:
         query_to_csv(engine, home, query, sys.stdout)
-        plot_day(connection, home, day, picture)
-    print(f"\nBefore and after: {picture}\n")
+        plot_day(connection, home, day, picture, View())
+        write_bulletin(connection, home, period, bulletin, with_provisional=True)
+    print(f"\nBefore and after: {picture}\nBulletin:         {bulletin}\n")

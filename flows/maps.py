@@ -11,11 +11,13 @@ from filelock import Timeout
 from prefect import get_run_logger
 from prefect.runtime import deployment, flow_run
 from pydantic import Field
+from sqlalchemy.exc import DBAPIError
 
 from flows.connect import Many
 from flows.progress import stage_bars
 from flows.report import Report, attach
 from flows.run import begin_run, home_flow, name_idle_run, name_run, newest_map, stage, timing
+from pipeline.analyse.bulletin import monthly
 from pipeline.core import days
 from pipeline.core.errors import No2fillError, SkippedError
 from pipeline.day import Executor, Stores
@@ -26,8 +28,11 @@ from pipeline.learn import skill
 from pipeline.operate.concerns import counting_failures
 from pipeline.polling import Poller, source_of
 from pipeline.read.formats import find_files
+from pipeline.stores.database import snapshot
 from pipeline.sync import ingest_files, open_stores, refill_days, remove_inputs
 
+# An archive's bulletins are spread over several polls, so that new maps are not held up.
+_BULLETINS_AT_ONCE = 3
 _PICK = "A UTC day. Pick it from the calendar, since Prefect may turn a typed date into today."
 FormDay = Annotated[date, Field(description=_PICK)]
 
@@ -129,6 +134,8 @@ def _map_run(
 
         def conclude(succeeded: bool) -> None:
             report.note(executor.changes)
+            if is_served and home.settings.bulletins_monthly:
+                _write_bulletins(stores, executor, report)
             if not report.is_idle:
                 name_run(report.title)
             elif succeeded:
@@ -154,6 +161,19 @@ def _map_run(
         # A run under `serve` prints its own summary, since no command does so for it.
         _print_with_time(report.summary)
     report.raise_if_incomplete()
+
+
+def _write_bulletins(stores: Stores, executor: Executor, report: Report) -> None:
+    """A bulletin that cannot be written hides nothing else that the run has to say."""
+    try:
+        with stores.home.lock("bulletins"), snapshot(stores.engine) as connection:
+            monthly.set_aside_withdrawn(connection, stores.home)
+            for month in monthly.due_months(connection, stores.home)[:_BULLETINS_AT_ONCE]:
+                report.bulletins[month] = executor.run(
+                    "bulletin", monthly.write_month, connection, stores.home, month
+                )
+    except (No2fillError, OSError, DBAPIError) as error:
+        report.failures.append(f"could not write a bulletin: {getattr(error, 'orig', error)}")
 
 
 def _score(stores: Stores, executor: Executor) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from pathlib import Path
 from statistics import fmean
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
@@ -14,6 +15,7 @@ from sqlalchemy import Connection, text
 from flows.run import IDLE
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
+from pipeline.core.periods import Period
 from pipeline.home.folder import Home
 from pipeline.publish.maps import Change
 from pipeline.read.granule import IMPOSSIBLE
@@ -34,10 +36,12 @@ _MOST_ROWS = 40
 class Report(InputLog):
     changes: dict[date, Change] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    bulletins: dict[Period, Path] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
 
     @property
     def is_idle(self) -> bool:
-        return not (self.inputs or self.removed or self.changes or self.missed)
+        return not (self.inputs or self.removed or self.changes or self.missed or self.bulletins)
 
     @property
     def mapped(self) -> list[date]:
@@ -47,6 +51,8 @@ class Report(InputLog):
     def title(self) -> str:
         if not self.changes:
             missed = [day for each in self.missed.values() for day in each]
+            if self.bulletins and not missed:
+                return f"bulletin for {', '.join(map(str, sorted(self.bulletins)))}"
             return f"could not get {days.span(missed)}" if missed else "no map changed"
         return days.span(self.changes) + f", without {len(self.removed)} input(s)" * bool(
             self.removed
@@ -80,6 +86,7 @@ class Report(InputLog):
                 f"The home already has all that is listed for {days.span(self.already_held)}. To "
                 f"make those maps again, run `no2fill refill {first} {last}`."
             )
+        lines += [f"The bulletin for {month} is in {x}" for month, x in self.bulletins.items()]
         return "\n".join(lines + self.warnings)
 
     @property
@@ -92,8 +99,8 @@ class Report(InputLog):
     def raise_if_incomplete(self) -> None:
         refused = [f"refused {x.name}: {x.reason}" for x in self.inputs if x.state == "refused"]
         missed = [f"could not get {days.describe(x)}: {why}" for why, x in self.missed.items()]
-        if refused or missed:
-            raise IncompleteError("\n".join(refused + missed), self.summary)
+        if problems := refused + missed + self.failures:
+            raise IncompleteError("\n".join(problems), self.summary)
 
 
 def _briefly(changed: list[date]) -> str:
@@ -113,10 +120,11 @@ class IncompleteError(No2fillError):
 def attach(connection: Connection, home: Home, report: Report) -> None:
     if mapped := report.mapped:
         # An idle poll should not pay for importing matplotlib.
+        from pipeline.analyse.drawing import View  # noqa: PLC0415
         from pipeline.analyse.plot import plot_day  # noqa: PLC0415
 
         with home.scratch() as folder:
-            plot_day(connection, home, mapped[-1], folder / "day.png", is_small=True)
+            plot_day(connection, home, mapped[-1], folder / "day.png", View(is_small=True))
             picture = base64.b64encode((folder / "day.png").read_bytes()).decode()
         # The picture is embedded in the artifact, since the browser cannot reach the home's files.
         create_image_artifact(

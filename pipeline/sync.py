@@ -1,13 +1,15 @@
 """Takes in files, and brings Zarr and the database into line with the home, the source of truth."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row, text
 
 from pipeline import accept, suspicion
 from pipeline.accept import NewFiles, Outcome
@@ -28,6 +30,7 @@ from pipeline.stores.zarr_store import update_prior_store
 
 _FILES_AT_ONCE = 400
 _ENTRIES_AT_ONCE = 1000
+_MONTHS_AT_ONCE = 3
 
 
 @dataclass
@@ -79,8 +82,18 @@ def synchronise(stores: Stores, executor: Executor) -> None:
 
 
 def _finish(stores: Stores) -> None:
+    def sum_month(month: Row[Any]) -> None:
+        with stores.transaction() as connection:
+            connection.execute(text("select no2.sum_month(:month, :days)"), month._asdict())
+
     with stores.transaction() as connection:
         maps.finalise(connection, stores.home)
+        if stores.is_rebuilding:
+            connection.execute(text("delete from no2.summed_months"))
+        unsummed = connection.execute(text("table no2.unsummed_months")).all()
+    with ThreadPoolExecutor(1 if stores.is_rebuilding else _MONTHS_AT_ONCE) as threads:
+        list(threads.map(sum_month, unsummed))
+    with stores.transaction() as connection:
         layers.refresh(connection, stores.home, rewrite=stores.is_rebuilding)
 
 

@@ -15,6 +15,7 @@ import typer
 
 from pipeline.core import days, units
 from pipeline.core.errors import BadInputError
+from pipeline.core.periods import Period
 
 if TYPE_CHECKING:
     from pipeline.home.folder import Home
@@ -47,14 +48,27 @@ def existing_home() -> Home:
     return Home.open(Home.existing(default_path()).path)
 
 
-def parse_day(text: str) -> date:
+def parse_period(*texts: str) -> Period:
+    """Takes a period, or the two ends of one."""
+    if texts[2:]:
+        raise typer.BadParameter("give one period, or a first and a last day")
+    start, end = (_parse_part(text) for text in (texts[0], texts[-1]))
+    check_order(start.first, end.last)
+    return Period(start.first, end.last)
+
+
+def _parse_part(text: str) -> Period:
     try:
-        day = date.fromisoformat(text)
+        period = Period.parse(text)
     except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a day; write it as YYYY-MM-DD") from None
-    if not days.ORIGIN <= day <= days.now().date() + 366 * days.ONE_DAY:
-        raise typer.BadParameter(f"{day} is before {days.ORIGIN} or over a year ahead")
-    return day
+        raise typer.BadParameter(
+            f"{text!r} is not a period; write YYYY, YYYY-MM, YYYY-MM-DD or FIRST..LAST"
+        ) from None
+    check_order(period.first, period.last)
+    for day in (period.first, period.last):
+        if not days.ORIGIN <= day <= days.now().date() + 366 * days.ONE_DAY:
+            raise typer.BadParameter(f"{day} is before {days.ORIGIN} or over a year ahead")
+    return period
 
 
 def parse_instrument(text: str) -> Instrument:
@@ -102,7 +116,7 @@ def parse_quantity(text: str) -> str:
     return text
 
 
-def check_period(first: date, last: date) -> None:
+def check_order(first: date, last: date) -> None:
     if first > last:
         raise typer.BadParameter(f"the first day, {first}, is after the last, {last}")
 
@@ -114,11 +128,23 @@ def check_output(path: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
         raise typer.BadParameter(f"{path} is also the input; write to another file")
 
 
-Day = Annotated[
-    date, typer.Argument(parser=parse_day, show_default=False, help="A UTC day, as YYYY-MM-DD.")
+_PERIODS = "UTC days, as 2019, 2019-10, 2019-10-05 or 2019-10-05..2019-11-20."
+PeriodArgument = Annotated[
+    Period, typer.Argument(parser=parse_period, metavar="PERIOD", help=_PERIODS)
 ]
-
-OptionalDay = Annotated[date | None, typer.Option(parser=parse_day, metavar="DAY")]
+PeriodOrEnds = Annotated[list[str], typer.Argument(metavar="PERIOD | FIRST LAST", help=_PERIODS)]
+FirstDay = Annotated[
+    date | None,
+    typer.Option(
+        parser=lambda x: parse_period(x).first, metavar="PERIOD", help="Start with its first day."
+    ),
+]
+LastDay = Annotated[
+    date | None,
+    typer.Option(
+        parser=lambda x: parse_period(x).last, metavar="PERIOD", help="End with its last day."
+    ),
+]
 
 
 # What a user can say about a gridded file that the file does not.

@@ -13,10 +13,11 @@ import typer
 
 from flows.cli.arguments import (
     PUBLISHED_STAY,
-    OptionalDay,
+    FirstDay,
+    LastDay,
     PriorFile,
+    check_order,
     check_output,
-    check_period,
     open_home,
     with_file_options,
 )
@@ -56,7 +57,7 @@ def train(
             help="An RGB GeoTIFF of the ground. Give one for each series, in their order.",
         ),
     ] = None,
-    last: OptionalDay = None,
+    last: LastDay = None,
     steps: Annotated[int, typer.Option(min=1, max=10**7)] = 4000,
     gome2_share: Annotated[
         float | None,
@@ -135,8 +136,8 @@ def evaluate(
         typer.Option(help="A shipped model, or a weights file. Repeat it for more."),
     ] = None,
     prior: PriorFile = None,
-    first: OptionalDay = None,
-    last: OptionalDay = None,
+    first: FirstDay = None,
+    last: LastDay = None,
     truth: Annotated[
         Path | None,
         typer.Option(exists=True, help="Score the source's own gaps against this, hiding nothing."),
@@ -149,7 +150,7 @@ def evaluate(
     options: Options,
 ) -> None:
     """Score models and baselines. Later days are hidden under real gaps."""
-    check_period(first or date.min, last or date.max)
+    check_order(first or date.min, last or date.max)
 
     from flows.progress import stage_bars
     from models import registry

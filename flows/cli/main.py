@@ -9,7 +9,7 @@ from io import BufferedWriter, FileIO, TextIOWrapper
 import typer
 
 from flows import reuse_freed_memory
-from flows.cli import learning, making, operating, reading, serving
+from flows.cli import learning, making, operating, reading, serving, zones
 from pipeline.core.errors import MAKE_ROOM, NO_ROOM, No2fillError
 from pipeline.core.text import EscapingStream, escape_controls
 
@@ -26,8 +26,8 @@ for commands in (serving, making, reading, learning, operating):
 app.add_typer(learning.models, name="models")
 app.add_typer(making.inputs, name="inputs")
 app.add_typer(making.prior, name="prior")
-app.add_typer(reading.zones, name="zones")
-app.add_typer(reading.layers, name="layers")
+app.add_typer(zones.zones, name="zones")
+app.add_typer(zones.layers, name="layers")
 
 
 def main() -> None:

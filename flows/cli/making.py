@@ -8,15 +8,15 @@ import typer
 from flows.cli.arguments import (
     PUBLISHED_STAY,
     BoundsOption,
-    Day,
     InputFile,
-    OptionalDay,
+    LastDay,
+    PeriodOrEnds,
     PriorFile,
     StepOption,
     check_output,
-    check_period,
     existing_home,
     open_home,
+    parse_period,
     with_file_options,
 )
 
@@ -76,24 +76,23 @@ def remove(
 
 
 @app.command()
-def backfill(first: Day, last: Day) -> None:
-    """Publish a period from the instrument's source, both days included."""
+def backfill(period: PeriodOrEnds) -> None:
+    """Publish a period from the instrument's source."""
     from flows.connect import run_command
     from pipeline.polling import source_of
 
-    check_period(first, last)
-    home = open_home()
+    chosen, home = parse_period(*period), open_home()
     source_of(home)
-    print(run_command(home, "flows.maps:backfill", first, last))
+    print(run_command(home, "flows.maps:backfill", chosen.first, chosen.last))
 
 
 @app.command()
-def refill(first: Day, last: Day) -> None:
+def refill(period: PeriodOrEnds) -> None:
     """Make a period's maps again with the current model and prior."""
     from flows.connect import run_command
 
-    check_period(first, last)
-    print(run_command(open_home(), "flows.maps:refill", first, last))
+    chosen = parse_period(*period)
+    print(run_command(open_home(), "flows.maps:refill", chosen.first, chosen.last))
 
 
 @app.command()
@@ -127,7 +126,7 @@ def fill(
 
 @prior.command()
 def build(
-    last: OptionalDay = None,
+    last: LastDay = None,
     scenes: Annotated[
         int | None, typer.Option(min=1, help="How many to average, at 271 MB each. By default 8.")
     ] = None,

@@ -1,36 +1,43 @@
-"""The commands that read maps, and those that set up zones and layers for analysts."""
+"""The commands that read maps: queries, files, pictures, comparisons and the bulletin."""
 
 import sys
-import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from flows.cli.arguments import (
-    Day,
-    InputFile,
+    PeriodArgument,
+    PeriodOrEnds,
     check_output,
-    check_period,
     demo_homes,
     open_home,
-    parse_day,
+    parse_period,
 )
-from pipeline.core.errors import No2fillError
+from pipeline.core.periods import WEEKDAYS, Period
 from pipeline.core.text import unescaped
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from pipeline.home.folder import Home
 
 app = typer.Typer()
 
+Against = Annotated[
+    Period | None,
+    typer.Option(parser=parse_period, metavar="PERIOD", help="Subtract this period's mean."),
+]
+WithProvisional = Annotated[
+    bool, typer.Option("--with-provisional", help="Count provisional days in a mean.")
+]
+ObservedOnly = Annotated[
+    bool, typer.Option("--observed-only", help="Leave filled cells out of a mean.")
+]
 
-if TYPE_CHECKING:
-    from pipeline.stores.layers import Layer
-
-zones = typer.Typer(help="Named areas, with a mean for every day.", no_args_is_help=True)
-layers = typer.Typer(help="Tables of one map each, for QGIS.", no_args_is_help=True)
-
-_NAMES_SHOWN = 5
-
-Period = Annotated[str, typer.Argument(metavar="DAY | MONTH", help="YYYY-MM-DD, or YYYY-MM.")]
+_LARGEST_LIMIT = 10_000
 
 
 # A saved query can start with a -- comment.
@@ -53,130 +60,163 @@ def sql(query: str) -> None:
 
 @app.command()
 def export(
-    period: Annotated[list[str], typer.Argument(metavar="DAY | FIRST LAST")], target: Path
+    period: PeriodOrEnds,
+    target: Path,
+    against: Against = None,
+    with_provisional: WithProvisional = False,
+    observed_only: ObservedOnly = False,
 ) -> None:
-    """Write a day as a GeoTIFF (.tif), or a period as netCDF (.nc)."""
-    first, last = parse_day(period[0]), parse_day(period[-1])
-    if period[2:]:
-        raise typer.BadParameter("give one day, or a first and a last")
-    check_period(first, last)
-    check_output(target, (".nc",) if period[1:] else (".tif", ".tiff", ".nc"))
+    """Write a day, a mean or an anomaly as a GeoTIFF (.tif), or every day as netCDF (.nc)."""
+    chosen = parse_period(*period)
+    check_output(target, (".tif", ".tiff") if against else (".tif", ".tiff", ".nc"))
+    is_netcdf = target.suffix.lower() == ".nc"
+    _check_mean(chosen, against, observed_only, is_daily=is_netcdf or chosen.is_day)
 
-    from pipeline.analyse.export import export_geotiff, export_netcdf
-    from pipeline.stores.database import open_database
+    from pipeline.analyse import export
+    from pipeline.analyse.means import Averaging
 
-    home = open_home()
-    with open_database(home) as engine, engine.connect() as connection:
-        if target.suffix.lower() == ".nc":
-            export_netcdf(connection, home, first, last, target)
+    averaging = Averaging(with_provisional, observed_only)
+    with _reading() as (connection, home):
+        if against:
+            export.export_anomaly(connection, home, (chosen, against), target, averaging)
+        elif is_netcdf:
+            export.export_netcdf(connection, home, chosen.first, chosen.last, target)
+        elif chosen.is_day:
+            export.export_geotiff(connection, home, chosen.first, target)
         else:
-            export_geotiff(connection, home, first, target)
+            export.export_mean(connection, home, chosen, target, averaging)
     print(target)
 
 
 @app.command()
-def plot(day: Day, target: Path) -> None:
-    """Draw a day before and after filling."""
-    check_output(target, (".png", ".pdf", ".svg"))
+def plot(
+    period: PeriodOrEnds,
+    target: Path,
+    against: Against = None,
+    series: Annotated[
+        bool, typer.Option("--series", help="Draw the daily means of zones, and not a map.")
+    ] = False,
+    zone: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Show only this zone. Repeat for more.")
+    ] = None,
+    outlines: Annotated[bool, typer.Option("--outlines", help="Outline all the zones.")] = False,
+    scale: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="Fix the scale, in 1e15 molecules/cm2."),
+    ] = None,
+    with_provisional: WithProvisional = False,
+    observed_only: ObservedOnly = False,
+) -> None:
+    """Draw a day, a mean, an anomaly or a series (.png, .pdf, .svg), or animate days (.gif)."""
+    chosen, is_animated = parse_period(*period), target.suffix.lower() == ".gif"
+    check_output(target, (".png", ".pdf", ".svg", *[".gif"] * (not (against or series))))
+    _check_mean(chosen, against, observed_only, not series and (is_animated or chosen.is_day))
+    if series and (against or outlines):
+        raise typer.BadParameter("--against and --outlines are for maps, and not for --series")
+    if scale and not -_LARGEST_LIMIT <= scale[0] < scale[1] <= _LARGEST_LIMIT:
+        raise typer.BadParameter("--scale takes the low end first, in 1e15 molecules/cm2, as 0 8")
 
-    from pipeline.analyse.plot import plot_day
-    from pipeline.stores.database import open_database
+    from pipeline.analyse import animation, plot, series_plot
+    from pipeline.analyse.drawing import View
+    from pipeline.analyse.means import Averaging
 
-    home = open_home()
-    with open_database(home) as engine, engine.connect() as connection:
-        plot_day(connection, home, day, target)
+    view = View(scale, zone or (), outlines, Averaging(with_provisional, observed_only))
+    with _reading() as (connection, home):
+        if series:
+            series_plot.plot_series(connection, home, chosen, target, view)
+        elif against:
+            plot.plot_anomaly(connection, home, (chosen, against), target, view)
+        elif is_animated:
+            animation.animate(connection, home, chosen, target, view)
+        elif chosen.is_day:
+            plot.plot_day(connection, home, chosen.first, target, view)
+        else:
+            plot.plot_mean(connection, home, chosen, target, view)
     print(target)
 
 
-@zones.command()
-def load(
-    file: InputFile,
-    name_field: Annotated[
-        list[str] | None,
-        typer.Option(help="The field that names zones; repeat it to join several."),
+@app.command()
+def compare(
+    period: PeriodArgument,
+    against: Annotated[
+        Period | None,
+        typer.Argument(parser=parse_period, metavar="[PERIOD]", help="What to compare it with."),
     ] = None,
-    layer: Annotated[str | None, typer.Option(help="For a GeoPackage with several.")] = None,
-    crs: Annotated[str | None, typer.Option(help="In place of the file's, as EPSG:26191.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="A shapefile's, such as cp1256.")] = None,
-    merge: Annotated[bool, typer.Option("--merge", help="Join features of one name.")] = False,
-    replace: Annotated[bool, typer.Option("--replace", help="Reshape zones that exist.")] = False,
+    weekends: Annotated[
+        bool, typer.Option("--weekends", help="Compare the period's weekends with its other days.")
+    ] = False,
+    weekend_days: Annotated[
+        str | None, typer.Option(metavar="DAYS", help="Such as fri,sat. By default, sat,sun.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, and not a table.")] = False,
+    with_provisional: WithProvisional = False,
+    observed_only: ObservedOnly = False,
 ) -> None:
-    """Add the polygons of a GeoJSON, GeoPackage or shapefile."""
-    from pipeline.publish import zones
-    from pipeline.read.formats import errors_naming
-    from pipeline.read.shapes import ZoneOptions, read_zones
-    from pipeline.stores.database import open_database
+    """Give each zone's difference between two periods, with a 95% interval."""
+    if bool(against) == (weekends or weekend_days is not None):
+        raise typer.BadParameter("give either a second period or --weekends")
+    _check_mean(period, against, observed_only, is_daily=False)
+    weekend = _parse_weekend("sat,sun" if weekend_days is None else weekend_days)
 
-    with errors_naming(file):
-        shapes = read_zones(file, ZoneOptions(name_field or (), layer, crs, encoding, merge))
-        home = open_home()
-        with open_database(home) as engine:
-            off_grid = zones.add(engine, home, shapes, replace, _file_name(file))
-    loaded = [name for name in shapes if name not in off_grid]
-    # Names with accents come first, since a wrong encoding shows in them.
-    shown = "; ".join(sorted(loaded, key=str.isascii)[:_NAMES_SHOWN])
-    print(f"{len(loaded)} zone(s) loaded: {shown}{'; ...' * (len(loaded) > _NAMES_SHOWN)}")
-    if off_grid:
-        raise No2fillError(f"refused for being off the grid: {', '.join(off_grid)}")
+    from pipeline.analyse.comparison import Comparison
+    from pipeline.analyse.means import Averaging
+
+    averaging = Averaging(with_provisional, observed_only)
+    with _reading() as (connection, home):
+        comparison = (
+            Comparison.of_periods(connection, home, (period, against), averaging)
+            if against
+            else Comparison.of_weekends(connection, home, period, weekend, averaging)
+        )
+    if as_csv:
+        comparison.write_csv(sys.stdout)
+        print(comparison.title, *comparison.notes, sep="\n", file=sys.stderr)
+    else:
+        units = "Means are in 1e15 molecules/cm2."
+        print(comparison.title, units, "", *comparison.table, "", *comparison.notes, sep="\n")
 
 
-@zones.command("remove")
-def remove_zones(
-    names: Annotated[list[str] | None, typer.Argument()] = None,
-    file: Annotated[Path | None, typer.Option(help="All that were loaded from this file.")] = None,
-) -> None:
-    """Remove zones."""
-    if not names and not file:
-        raise typer.BadParameter("give names, or --file")
+@app.command()
+def report(period: PeriodOrEnds, target: Path, with_provisional: WithProvisional = False) -> None:
+    """Write a period's bulletin, as one self-contained page (.html)."""
+    chosen = parse_period(*period)
+    check_output(target, (".html", ".htm"))
 
-    from pipeline.home.zone_file import loaded_from
-    from pipeline.publish import zones
-    from pipeline.stores.database import open_database
+    from pipeline.analyse.bulletin.page import write_bulletin
+
+    with _reading() as (connection, home):
+        write_bulletin(connection, home, chosen, target, with_provisional)
+    print(target)
+
+
+@contextmanager
+def _reading() -> Iterator[tuple[Connection, Home]]:
+    from pipeline.stores.database import open_database, snapshot
 
     home = open_home()
-    chosen = {unicodedata.normalize("NFC", name) for name in names or ()}
-    chosen.update(loaded_from(home, _file_name(file)) if file else ())
-    with open_database(home) as engine:
-        zones.remove(engine, home, chosen)
-    print(f"{len(chosen)} zone(s) removed.")
+    with open_database(home) as engine, snapshot(engine) as connection:
+        yield connection, home
 
 
-@layers.command()
-def add(period: Period) -> None:
-    """Add a layer with a day's map or a month's mean, and print its name."""
-    from pipeline.stores import layers
-    from pipeline.stores.database import open_database
-
-    layer, home = _layer(period), open_home()
-    with open_database(home) as engine:
-        if not layers.add(engine, home, layer):
-            lacking = "no final day" if layer.is_month else "no map"
-            print(f"{layer} has {lacking} yet. The layer is empty until it does.", file=sys.stderr)
-    print(f"no2.{layer.table}")
+def _check_mean(
+    period: Period, against: Period | None, observed_only: bool, is_daily: bool
+) -> None:
+    if period == against:
+        raise typer.BadParameter(f"{period} cannot be compared with itself")
+    if observed_only and is_daily and not against:
+        raise typer.BadParameter(
+            "--observed-only is for means; a day says which cells are measured"
+        )
 
 
-@layers.command("remove")
-def remove_layer(period: Period) -> None:
-    """Remove a layer. Its maps stay."""
-    from pipeline.stores import layers
-    from pipeline.stores.database import open_database
-
-    layer, home = _layer(period), open_home()
-    with open_database(home) as engine:
-        layers.remove(engine, home, layer)
-    print(f"no2.{layer.table} is removed.")
-
-
-def _file_name(path: Path) -> str:
-    return path.name.encode(errors="replace").decode()
-
-
-def _layer(period: str) -> Layer:
-    from pipeline.stores.layers import Layer
-
-    try:
-        layer = Layer.parse(period)
-    except ValueError:
-        raise typer.BadParameter(f"{period!r} is neither YYYY-MM-DD nor YYYY-MM") from None
-    parse_day(str(layer.first))
-    return layer
+def _parse_weekend(text: str) -> list[int]:
+    """A day is named by at least its first three letters."""
+    weekend = []
+    for word in text.replace(",", " ").title().split():
+        found = [n for n, name in enumerate(WEEKDAYS) if word[2:] and name.startswith(word)]
+        if not found:
+            raise typer.BadParameter(f"{word!r} is no day of the week; write days as fri,sat")
+        weekend += found
+    if not 0 < len(set(weekend)) < len(WEEKDAYS):
+        raise typer.BadParameter("--weekend-days must name one to six days")
+    return list(dict.fromkeys(weekend))

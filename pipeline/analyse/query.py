@@ -10,6 +10,7 @@ from sqlalchemy import Engine
 from sqlparse.engine import FilterStack
 
 from pipeline.core.errors import No2fillError
+from pipeline.core.text import as_spreadsheet_text
 from pipeline.home.folder import Home
 from pipeline.stores.database import as_reader, explaining
 
@@ -18,7 +19,6 @@ _BOOLEAN = 16
 _NUMBERS = {20, 21, 23, 700, 701, 1700}
 # Values of these types are short. The last three are dates and timestamps.
 _SHORT = {*_NUMBERS, _BOOLEAN, 1082, 1114, 1184}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _SET_UP = """
     set transaction read only; set timezone = 'UTC'; set datestyle = 'ISO';
@@ -86,4 +86,4 @@ def _cell(value: str | None, type_code: int | None) -> str | None:
         return value
     if type_code == _BOOLEAN:
         return "true" if value == "t" else "false"
-    return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
+    return as_spreadsheet_text(value)

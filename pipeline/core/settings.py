@@ -61,6 +61,7 @@ class Settings(BaseSettings, Screening):
     model: str = "history"
     learning_weekly: bool = True
     learning_steps: int = Field(default=600, ge=1, le=10**6)
+    bulletins_monthly: bool = True
     look_back_days: int = Field(default=3, ge=1, le=60)
     first_poll_days: int = Field(default=105, ge=0, le=3660)
     offline_wait_days: int = Field(default=10, ge=1, le=60)

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, field
+from datetime import date, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -115,6 +115,8 @@ class Provenance:
 
     satellites: tuple[str, ...] = ()
     processors: tuple[str, ...] = ()
+    # This is the measurements' mean time. A change to it alone is no revision of the map.
+    overpass_time: datetime | None = field(default=None, compare=False)
 
 
 class Entry(BaseModel):

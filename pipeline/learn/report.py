@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from models import UNIT_MOLECULES_CM2
-from pipeline.analyse.plot import UNIT_LABEL
+from pipeline.analyse.drawing import UNIT_LABEL
 from pipeline.core.files import replacing, write_text
 from pipeline.learn.evaluation import Results
 from pipeline.learn.series import DailySeries

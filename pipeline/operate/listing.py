@@ -1,6 +1,9 @@
-"""Lists a home's inputs: those in the maps, and those that were removed or refused."""
+"""Lists a home's zones, and its inputs, including those that were removed or refused."""
+
+from sqlalchemy import text
 
 from pipeline.core import days
+from pipeline.core.text import aligned, as_percent
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Entry, KeptInputs, short_id
 from pipeline.stores import catalogue
@@ -24,12 +27,26 @@ def input_lines(home: Home) -> list[str]:
     rows += [(short_id(x.id), "refused", "", "", f"{x.name}: {x.reason}") for x in refused]
     if not rows:
         return ["The home has no input yet."]
-    rows.insert(0, ("ID", "STATE", "DAYS", "REVISION", "NAME"))
-    widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
-    return ["  ".join(map(str.ljust, row, widths, strict=True)) for row in rows]
+    return aligned([("ID", "STATE", "DAYS", "REVISION", "NAME"), *rows])
 
 
 def _row(state: str, entry: Entry) -> tuple[str, ...]:
     kept = entry.input
     period = days.span(entry.days) if entry.days else "off the grid"
     return kept.short_id, state, period, kept.processor or str(kept.revision), kept.name
+
+
+def zone_lines(home: Home) -> list[str]:
+    query = text("""
+        select name, share_on_grid, file,
+            (select sum(cell) from no2.zone_covers c, unnest(km2) cell where c.name = z.name) as km2
+        from no2.zones z order by name
+    """)
+    with open_database(home) as engine, engine.connect() as connection:
+        rows = [
+            (x.name, as_percent(x.share_on_grid), f"{x.km2:,.0f}", x.file)
+            for x in connection.execute(query)
+        ]
+    if not rows:
+        return ["The home has no zone yet; `no2fill zones load` adds some."]
+    return aligned([("NAME", "ON GRID", "KM2 ON GRID", "FILE"), *rows])

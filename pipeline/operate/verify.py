@@ -97,7 +97,21 @@ def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
             for day, fault in audit.batch(connection, batch):
                 result.faults.setdefault(fault, []).append(day)
         on_step("Days", (batch[-1] - period[0]).days + 1, len(period))
+    # Any fault in a day's cells shows in its month's sums too, and would be reported twice.
+    if period and not result.faults and (wrong := _wrongly_summed_days(engine)):
+        result.faults["the monthly sums in SQL differ from the maps"] = wrong
     return result
+
+
+def _wrongly_summed_days(engine: Engine) -> list[date]:
+    query = text("""
+        select unnest(days) from no2.summed_months m
+        where array(select s from no2.month_sums s where s.month = m.month order by block)
+            <> array(select s from no2.sums_of_month(month, days) s order by block)
+        order by 1
+    """)
+    with engine.connect() as connection:
+        return list(connection.scalars(query))
 
 
 @dataclass

@@ -51,15 +51,18 @@ def encode_tiles(day: Maps, grid: Grid) -> list[bytes]:
 
 def decode_tiles(tiles: list[bytes], grid: Grid) -> Maps:
     """A tile that was published before there were best estimates has only three bands."""
-    bands = np.full((len(fields(Maps)), *grid.shape), NO_DATA, np.float32)
+    bands = np.full((len(fields(Maps)), *grid.shape), np.nan, np.float32)
     for tile, (rows, columns) in zip(tiles, grid.tiles, strict=True):
-        target = bands[:, rows, columns]
-        layout = [("head", f"V{len(_FLOAT32_WITH_NO_DATA)}"), ("cells", "<f4", target.shape[1:])]
-        stored = np.frombuffer(tile, layout, offset=_RASTER_HEADER.size)["cells"]
-        target[: len(stored)] = stored
-    bands[bands == NO_DATA] = np.nan
+        stored = decode_bands(tile, bands[0, rows, columns].shape)
+        bands[: len(stored), rows, columns] = stored
     no2, sigma, observed, best, best_sigma = bands
     return Maps(no2, sigma, observed == 1, best, best_sigma)
+
+
+def decode_bands(raster: bytes, shape: tuple[int, ...]) -> Floats:
+    layout = [("head", f"V{len(_FLOAT32_WITH_NO_DATA)}"), ("cells", "<f4", shape)]
+    stored = np.frombuffer(raster, layout, offset=_RASTER_HEADER.size)["cells"]
+    return np.where(stored == NO_DATA, np.float32(np.nan), stored)
 
 
 def sigma_for_means(maps: Maps) -> Floats:

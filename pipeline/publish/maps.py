@@ -66,10 +66,12 @@ def write_day(
         return "empty"
     if old is not None and _is_unchanged(connection, home, old, filled):
         rewrite |= not old.has_five_bands
-        if rewrite or old.basis != filled.basis:
+        is_retimed = old.overpass_time != filled.provenance.overpass_time
+        if rewrite or is_retimed or old.basis != filled.basis:
             update = text("""
-                update no2.days set (basis, observed_share, measured_history_days, has_best) =
-                    (:basis, :share, :measured_history_days, :has_best)
+                update no2.days
+                set (basis, observed_share, measured_history_days, has_best, overpass_time) =
+                    (:basis, :share, :measured_history_days, :has_best, :overpass_time)
                 where day = :day
             """)
             connection.execute(update, _columns(filled))
@@ -85,7 +87,7 @@ def write_day(
         connection.execute(text("delete from no2.skill where day = :day"), key)
         return "withdrawn"
     was_final = old is not None and not old.provisional
-    is_provisional = not was_final and bool(_awaited(connection, home, {filled.day}))
+    is_provisional = not was_final and bool(awaited(connection, home, {filled.day}))
     _insert(connection, filled, is_provisional)
     _insert_cells(connection, home, filled)
     journal.append(home, filled.day, filled.method)
@@ -134,11 +136,11 @@ def finalise(connection: Connection, home: Home) -> None:
     candidates = set(connection.scalars(query))
     connection.execute(
         text("update no2.days set provisional = false where day = any(cast(:days as date[]))"),
-        {"days": sorted(candidates - _awaited(connection, home, candidates))},
+        {"days": sorted(candidates - awaited(connection, home, candidates))},
     )
 
 
-def _awaited(connection: Connection, home: Home, candidates: set[date]) -> set[date]:
+def awaited(connection: Connection, home: Home, candidates: set[date]) -> set[date]:
     """Gives those of the days that later polls may still change, by the clock if none has run.
 
     A day waits through the look-back, unless near-real-time granules have shown which orbits it
@@ -171,10 +173,10 @@ def _insert(connection: Connection, filled: FilledDay, provisional: bool) -> Non
         text("""
             insert into no2.days (day, observed_share, provisional, satellites, model, prior,
                 instrument, simulated, history_days, basis, processor_versions,
-                measured_history_days, has_best)
+                measured_history_days, has_best, overpass_time)
             select :day, :share, :provisional, :satellites, :model, :prior,
                 instrument, simulated, :history_days, :basis, :processors,
-                :measured_history_days, :has_best
+                :measured_history_days, :has_best, :overpass_time
             from no2.home
         """),
         _columns(filled) | {"provisional": provisional},
@@ -187,6 +189,7 @@ def _columns(filled: FilledDay) -> dict[str, object]:
         "share": _observed_share(filled),
         "satellites": list(filled.provenance.satellites),
         "processors": list(filled.provenance.processors),
+        "overpass_time": filled.provenance.overpass_time,
         "model": filled.method.model,
         "prior": filled.method.prior,
         "history_days": filled.history_days,

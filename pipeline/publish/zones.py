@@ -8,6 +8,9 @@ from pipeline.core.errors import BadInputError, HomeError
 from pipeline.home.folder import Home
 from pipeline.home.zone_file import ZONE_FILE, Zone, read_zone_file, write_zone_file
 
+# A zone with less than this share on the grid is not ranked among the others.
+MOSTLY_ON_GRID = 0.5
+
 # Formats keep different numbers of decimals. This is about a metre.
 _SAME_DEGREES = 1e-5
 
@@ -35,6 +38,16 @@ def add(
         _sync_database(connection, kept)
         write_zone_file(home, kept)
     return off_grid
+
+
+def mostly_off_grid(connection: Connection, names: Iterable[str]) -> dict[str, float]:
+    """Gives the share on the grid of each of these zones that is mostly off it."""
+    query = text("""
+        select name, share_on_grid from no2.zones
+        where name = any(:names) and share_on_grid < :least order by name
+    """)
+    rows = connection.execute(query, {"names": list(names), "least": MOSTLY_ON_GRID})
+    return {row.name: row.share_on_grid for row in rows}
 
 
 def _is_same(one: Zone, other: Zone) -> bool:

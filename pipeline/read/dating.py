@@ -57,6 +57,8 @@ _PERIOD_KEYS = (
 _LONGEST_STEP = timedelta(hours=36)
 # Maps that are always this far apart are usually means of five days, a week or a month.
 _LONG_GAP = timedelta(days=5)
+# A step that is any longer than an orbit or two does not say when the satellite passed.
+LONGEST_OVERPASS = timedelta(hours=4)
 
 type Attributes = Mapping[str, str]
 
@@ -180,10 +182,21 @@ def _has_daily_resolution(attributes: Attributes) -> bool:
 
 def is_bare_date(attributes: Attributes, times: Sequence[datetime], file_name: str) -> bool:
     """Says whether a file has one map, with a date but no sign that it is of that day alone."""
-    is_overpass = times[0].time() not in (time(), time(12)) if times else False
+    is_timed = any(map(_has_time_of_day, times))
     return not (
-        times[1:] or _states_one_day(attributes) or is_overpass or says_daily(attributes, file_name)
+        times[1:] or _states_one_day(attributes) or is_timed or says_daily(attributes, file_name)
     )
+
+
+def are_overpass_times(attributes: Attributes, times: Sequence[datetime]) -> bool:
+    """The time of a map that stands for a whole day is only a label."""
+    period = None if times[1:] else _stated_period(attributes)
+    is_long = period is not None and period[1] - period[0] > LONGEST_OVERPASS
+    return not is_long and any(map(_has_time_of_day, times))
+
+
+def _has_time_of_day(stamp: datetime) -> bool:
+    return stamp.time() not in (time(), time(12))
 
 
 def spacing_refusal(bare_dates: Iterable[date]) -> str | None:

@@ -66,6 +66,7 @@ def open_geotiff(path: Path, options: Options, quantity: Quantity | None) -> Ite
             axes=_axes(raster),
             times=times,
             is_bare_date=is_bare_date,
+            has_overpass_times=dating.are_overpass_times(_tags(raster, band), times),
             quality=flags[0] if flags and not options.has_first_rules else None,
             instrument=_tag(raster, band, "instrument"),
             quantity=labels.stated_quantity(

@@ -43,6 +43,8 @@ class Gridded:
     quality: tuple[Band, list[float]] | None = None
     # The file has one map, and nothing says that it is of one day and not a longer mean.
     is_bare_date: bool = False
+    # The times say when the satellite passed, and do not just name the day.
+    has_overpass_times: bool = False
     # This counts the impossible values that were screened out of each step that has been read.
     impossible: dict[int, int] = field(default_factory=dict)
 

@@ -60,6 +60,8 @@ class Instrument:
     spelling: str
     # Exports describe one of its measurements in these words.
     column: str
+    # A bulletin credits the data in these words.
+    credit: str
     # A footprint on its slanted track can reach this far, north-south and east-west.
     footprint_km: tuple[float, float]
     # A grid for it has cells of this size, unless the user chooses another.
@@ -105,6 +107,7 @@ GOME2 = Instrument(
     name="GOME-2",
     spelling=r"GOME[-_ ]?2(?:[-_ /(]*(?:METOP[-_ ]?)?[ABC]\)?)?",
     column="mid-morning column at about 80 x 40 km",
+    credit="Contains modified EUMETSAT AC SAF data",
     footprint_km=(65, 92),
     step_degrees=0.1,
     kept_bytes_per_km2=0.3,
@@ -119,6 +122,7 @@ TROPOMI = Instrument(
     name="TROPOMI",
     spelling="TROPOMI",
     column="early-afternoon column at about 5.5 x 3.5 km",
+    credit="Contains modified Copernicus Sentinel data",
     footprint_km=(7, 10),
     step_degrees=0.05,
     kept_bytes_per_km2=0.8,

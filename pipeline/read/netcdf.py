@@ -69,6 +69,7 @@ def open_netcdf(path: Path, options: Options, quantity: Quantity | None) -> Iter
             observed=layer("observed"),
             quality=None if options.has_first_rules else _quality(maps, no2, time, options),
             is_bare_date=time.is_bare_date,
+            has_overpass_times=time.has_overpass_times,
         )
 
 

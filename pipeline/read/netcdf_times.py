@@ -25,6 +25,7 @@ class TimeAxis:
     dimensions: tuple[Hashable, ...]
     times: list[datetime]
     is_bare_date: bool = False
+    has_overpass_times: bool = False
 
     @classmethod
     def of(cls, group: xr.Dataset, name: str, file_name: str, options: Options) -> Self:
@@ -39,9 +40,9 @@ class TimeAxis:
         }
         time = next((each for key, each in dated.items() if _is_time(key, each)), None)
         if time is not None and (bounds := _bounds(group, time, options)) is not None:
-            return cls(time.dims, _within(_stamps(time), bounds[..., 0], bounds[..., -1]))
+            return cls._within(time, bounds[..., 0], bounds[..., -1], time.dims)
         if span := _start_and_stop(dated):
-            return cls(span[0].dims, _within(_stamps(span[0] if time is None else time), *span))
+            return cls._within(span[0] if time is None else time, *span, span[0].dims)
         if options.has_first_rules:
             return (
                 cls((), [dating.day_from_name(file_name)])
@@ -61,7 +62,22 @@ class TimeAxis:
         if time is not None and not is_own:
             dating.refuse_long_means(attributes, times, file_name)
         is_bare = not is_own and dating.is_bare_date(attributes, times, file_name)
-        return cls(() if time is None else time.dims, times, is_bare)
+        are_overpasses = dating.are_overpass_times(attributes, times)
+        return cls(() if time is None else time.dims, times, is_bare, are_overpasses)
+
+    @classmethod
+    def _within(
+        cls,
+        time: xr.DataArray,
+        starts: xr.DataArray,
+        stops: xr.DataArray,
+        dimensions: tuple[Hashable, ...],
+    ) -> Self:
+        steps = list(zip(_stamps(time), _stamps(starts), _stamps(stops), strict=True))
+        times = [dating.time_within(*step, "its time bounds") for step in steps]
+        are_short = all(abs(stop - start) <= dating.LONGEST_OVERPASS for _, start, stop in steps)
+        are_overpasses = are_short and dating.are_overpass_times({}, times)
+        return cls(dimensions, times, has_overpass_times=are_overpasses)
 
 
 def _with_other_times(coordinates: dict[str, xr.DataArray]) -> dict[str, xr.DataArray]:
@@ -137,11 +153,6 @@ def _start_and_stop(dated: dict[str, xr.DataArray]) -> tuple[xr.DataArray, xr.Da
             if f"{name}_start" in dated and f"{name}_{end}" in dated:
                 return dated[f"{name}_start"], dated[f"{name}_{end}"]
     return None
-
-
-def _within(stamps: list[datetime], starts: xr.DataArray, stops: xr.DataArray) -> list[datetime]:
-    steps = zip(stamps, _stamps(starts), _stamps(stops), strict=True)
-    return [dating.time_within(*step, "its time bounds") for step in steps]
 
 
 def _attributes(group: xr.Dataset, name: str) -> dating.Attributes:

@@ -1,4 +1,4 @@
-"""Named polygons from GeoJSON, GeoPackage and shapefiles."""
+"""Named polygons, and circles around named points, from GeoJSON, GeoPackage, shapefiles and CSV."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -14,11 +15,12 @@ import numpy as np
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
-from pyproj import CRS, Transformer
+from pyproj import CRS, Geod, Transformer
 from pyproj.exceptions import ProjError
 
 from pipeline.core import grid
 from pipeline.core.errors import BadInputError
+from pipeline.read import places
 
 LARGEST_BYTES = 2**28
 MOST_ZONES = 10_000
@@ -29,6 +31,7 @@ _UTF8 = "UTF-8"
 _DRIVERS = ("GeoJSON", "GPKG", _SHAPEFILE)
 _NAME_FIELD = re.compile(r"(shape)?(name|nom)", re.IGNORECASE)
 _EDGE_PARTS = 1000
+_CIRCLE_CORNERS = 180
 _TURN_DEGREES = 360
 
 
@@ -39,6 +42,7 @@ class ZoneOptions:
     crs: str | None = None
     encoding: str | None = None
     merge: bool = False
+    radius_km: float | None = None
 
 
 def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
@@ -47,21 +51,23 @@ def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
         raise BadInputError(f"it is over the limit of {LARGEST_BYTES // 2**20} MB; simplify it")
     try:
         with warnings.catch_warnings(action="ignore"):
-            names, shapes, crs = _features(path.absolute(), options)
+            read = _rows if path.suffix.lower() in places.SUFFIXES else _features
+            names, shapes, crs = read(path.absolute(), options)
     except UnicodeDecodeError:
         raise BadInputError(
-            f"its text is not {options.encoding or _UTF8}; save it as UTF-8, or for a shapefile "
-            "pass --encoding, such as cp1252 for French or cp1256 for Arabic"
+            f"its text is not {options.encoding or _UTF8}; save it as UTF-8, or for a CSV or a "
+            "shapefile pass --encoding, such as cp1252 for French or cp1256 for Arabic"
         ) from None
     except (DataSourceError, DataLayerError, shapely.GEOSException, json.JSONDecodeError) as error:
         cause = str(error).replace(str(path.absolute()), path.name).split("; It might help")[0]
         raise BadInputError(
-            f"it is no readable GeoJSON, GeoPackage or shapefile: {cause}"
+            f"it is no readable GeoJSON, GeoPackage, shapefile or CSV: {cause}"
         ) from None
     parts: dict[str, list[Any]] = {}
-    for number, (name, shape) in enumerate(zip(names, _in_degrees(shapes, crs), strict=True), 1):
+    shapes = _with_circles(names, _in_degrees(shapes, crs), options.radius_km)
+    for number, (name, shape) in enumerate(zip(names, shapes, strict=True), 1):
         if shape is None or not shapely.make_valid(shape).area:
-            raise BadInputError(f"feature {number}, {name!r}, is not a polygon")
+            raise BadInputError(f"feature {number}, {name!r}, is not a polygon or a point")
         parts.setdefault(name, []).append(shape)
     if not options.merge and (repeated := [name for name, each in parts.items() if each[1:]]):
         raise BadInputError(
@@ -74,6 +80,45 @@ def read_zones(path: Path, options: ZoneOptions) -> dict[str, bytes]:
     }
 
 
+def _rows(path: Path, options: ZoneOptions) -> tuple[list[str], Any, CRS]:
+    found = places.read_places(path, options.name_fields, options.encoding)
+    if not 0 < len(rows := list(islice(found, MOST_ZONES + 1))) <= MOST_ZONES:
+        raise BadInputError(f"it must have 1 to {MOST_ZONES} rows under its header")
+    names = [", ".join(_clean(x, number) for x in row[0]) for number, row in enumerate(rows, 1)]
+    return names, shapely.points([row[1:] for row in rows]), _crs({"crs": grid.CRS}, options.crs)
+
+
+def _with_circles(
+    names: Sequence[str], shapes: Sequence[Any], radius_km: float | None
+) -> list[Any]:
+    are_points = (shapely.get_dimensions(shapes) == 0) & ~shapely.is_empty(shapes)
+    if radius_km is None and are_points.any():
+        raise BadInputError(
+            f"{names[are_points.argmax()]!r} is a point; pass --radius-km, such as 15, to make a "
+            "circle around each"
+        )
+    if radius_km is None:
+        return list(shapes)
+    if not are_points.any():
+        raise BadInputError("it has no points, so leave --radius-km out")
+    return [
+        shapely.union_all([_circle(name, *x, radius_km) for x in shapely.get_coordinates(shape)])
+        if is_point
+        else shape
+        for name, shape, is_point in zip(names, shapes, are_points, strict=True)
+    ]
+
+
+def _circle(name: str, lon: float, lat: float, radius_km: float) -> shapely.Polygon:
+    """The radius is measured on the ellipsoid."""
+    if abs(lat) + radius_km / grid.KM_PER_DEGREE >= _TURN_DEGREES / 4:
+        raise BadInputError(f"the circle around {name!r} would reach a pole")
+    azimuths = np.linspace(0, _TURN_DEGREES, _CIRCLE_CORNERS, endpoint=False)
+    start = np.broadcast_arrays(lon, lat, azimuths, 1000.0 * radius_km)
+    lons, lats, _ = Geod(ellps="WGS84").fwd(*start)
+    return shapely.Polygon(np.column_stack([np.unwrap(lons, period=_TURN_DEGREES), lats]))
+
+
 def _features(path: Path, options: ZoneOptions) -> tuple[list[str], Any, CRS]:
     source = _source(path)
     layers = [name for name, kind in pyogrio.list_layers(source) if kind]
@@ -82,12 +127,12 @@ def _features(path: Path, options: ZoneOptions) -> tuple[list[str], Any, CRS]:
     layer = options.layer or layers[0]
     about = pyogrio.read_info(source, layer=layer, encoding=options.encoding)
     if about["driver"] not in _DRIVERS:
-        raise BadInputError(f"it is {about['driver']}, not GeoJSON, GeoPackage or a shapefile")
+        raise BadInputError(f"it is {about['driver']}, not GeoJSON, GeoPackage, a shapefile or CSV")
     if not 0 < about["features"] <= MOST_ZONES:
         raise BadInputError(f"it has {about['features']} features; 1 to {MOST_ZONES} are read")
     encoding = options.encoding
     if about["driver"] != _SHAPEFILE and encoding:
-        raise BadInputError("only a shapefile takes --encoding; save this file as UTF-8")
+        raise BadInputError("only a shapefile or a CSV takes --encoding; save this file as UTF-8")
     # Only a .cpg file is believed. The mark in a .dbf says Latin-1 for any Windows code page.
     if about["driver"] == _SHAPEFILE and not (
         _members(path, ".cpg") and about["encoding"] == _UTF8

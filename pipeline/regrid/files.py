@@ -27,6 +27,7 @@ class FileDay:
 
     steps: Sequence[tuple[datetime, Doubles]]
     coverage: Doubles
+    has_overpass_times: bool = False
 
 
 def read_in_step[Key](
@@ -37,7 +38,8 @@ def read_in_step[Key](
 
     def read(key: Key) -> Generator[FileDay]:
         with open_file(key) as file:
-            yield from (FileDay(file.steps(day), file.coverage) for day in sorted(days_of[key]))
+            for day in sorted(days_of[key]):
+                yield FileDay(file.steps(day), file.coverage, file.source.has_overpass_times)
 
     keys_of: dict[date, list[Key]] = {}
     for key, days in days_of.items():

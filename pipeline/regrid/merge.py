@@ -1,9 +1,10 @@
 """Merges all of a day's inputs into one set of measurements, whatever order they came in."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 from functools import partial
 from itertools import groupby
 from math import ceil
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 
 type Inputs = Mapping[date, Sequence[Input]]
+type CellsByTime = Counter[datetime | None]
 
 
 @dataclass(frozen=True)
@@ -50,24 +52,37 @@ def regrid_days(home: Home, inputs: Inputs, instrument: Instrument | None) -> Re
             days_of_gridded.setdefault(each, []).append(day)
 
     for day, files in read_in_step(days_of_gridded, partial(open_kept_gridded, home)):
-        _add_gridded(measured.cells[day], files)
+        of_granules, cells = measured.provenance[day], measured.cells[day]
+        counts = Counter({of_granules.overpass_time: np.count_nonzero(~np.isnan(cells.no2))})
+        counts += _add_gridded(cells, files)
+        measured.provenance[day] = replace(of_granules, overpass_time=_mean_time(counts))
     return measured
 
 
-def _add_gridded(cells: Measurements, files: Mapping[Input, FileDay]) -> None:
+def _add_gridded(cells: Measurements, files: Mapping[Input, FileDay]) -> CellsByTime:
     """The files of a revision are averaged, and hide lower revisions on all the ground they span.
 
     A day whose files were all accepted by the first rules keeps those: each file in turn fills the
-    gaps that the better ones leave.
+    gaps that the better ones leave. The result counts the cells that were added.
     """
     is_first = all(each.options.has_first_rules for each in files)
-    is_hidden = np.zeros(cells.no2.shape, bool)
+    is_hidden, counts = np.zeros(cells.no2.shape, bool), Counter[datetime | None]()
     for _, group in groupby(_best_first(files), lambda x: x.id if is_first else x.revision):
         equals = [files[each] for each in group]
         gaps, more = np.isnan(cells.no2) & ~is_hidden, average(equals)
         for name, own in vars(cells).items():
             np.copyto(own, getattr(more, name), where=gaps)
         is_hidden |= not is_first and covered(equals)
+        for time, sums in (step for x in equals if x.has_overpass_times for step in x.steps):
+            counts[time] += np.count_nonzero(gaps & (sums[0] > 0))
+    return counts
+
+
+def _mean_time(counts: CellsByTime) -> datetime | None:
+    if not (known := {time: int(count) for time, count in counts.items() if time and count}):
+        return None
+    total = sum(int(time.timestamp()) * count for time, count in known.items())
+    return datetime.fromtimestamp(total // sum(known.values()), UTC)
 
 
 def regrid_in_workers(home: Home, inputs: Inputs) -> RegriddedDays:

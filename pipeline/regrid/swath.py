@@ -1,13 +1,14 @@
 """Regrids a day's footprints, counting each pixel once."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.interface import Measurements
+from pipeline.core import days
 from pipeline.core.grid import Doubles, Grid, Indices
 from pipeline.home.inputs import Input, Provenance
 from pipeline.read.granule import Footprints, blocks
@@ -30,15 +31,18 @@ def regrid_granules(
         whole = (footprints[each] for each in rivals)
         of_day = [each[each.day == np.datetime64(day)] for each in whole]
         parts += without_repeats(of_day, _SAME_READOUT if orbit is None else _SAME_SCANLINE)
-    givers = [
-        granule
-        for granule, part in zip(best_first, parts, strict=True)
-        if any(len(part[some].touching(grid)) for some in blocks(len(part)))
-    ]
+    times = [_times_on_grid(part, grid) for part in parts]
+    givers = [granule for granule, each in zip(best_first, times, strict=True) if len(each)]
+    seconds = (np.concatenate(times) - np.datetime64(day)) / np.timedelta64(1, "s")
     return regrid_footprints(Footprints.join(parts), grid), Provenance(
         tuple(sorted({each.satellite for each in givers if each.satellite})),
         tuple(sorted({each.processor for each in givers if each.processor})),
+        days.midnight(day) + timedelta(seconds=int(seconds.mean())) if givers else None,
     )
+
+
+def _times_on_grid(footprints: Footprints, grid: Grid) -> NDArray[np.datetime64]:
+    return footprints.time[footprints.reaching(grid).any(0) & np.isfinite(footprints.no2)]
 
 
 def without_repeats(

@@ -221,12 +221,12 @@ def days_with_inputs(connection: Connection, first: date, last: date) -> set[dat
 
 
 def processor_days(
-    connection: Connection, first: date = date.min, last: date = date.max
+    connection: Connection, days: Sequence[date] | None = None
 ) -> dict[str, list[date]]:
-    """Gives the first and the last day of each processor version within a period."""
+    """Gives the first and the last day of each processor version, among these days or all."""
     query = text("""
         select version, min(day), max(day) from no2.days, unnest(processor_versions) version
-        where day between :first and :last group by version
+        where :days is null or day = any(cast(:days as date[])) group by version
     """)
-    rows = connection.execute(query, {"first": first, "last": last})
+    rows = connection.execute(query, {"days": None if days is None else list(days)})
     return {version: span for version, *span in rows}

@@ -16,7 +16,7 @@ from pipeline.stores import layers, postgres
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 # This is stated here so that an up-to-date database is opened without importing Alembic.
-LATEST_REVISION = "0005"
+LATEST_REVISION = "0006"
 
 _CONNECT_SECONDS = 15
 # Analysts share this many of the 100 connections that PostgreSQL allows by default.
@@ -36,6 +36,15 @@ def open_database(home: Home) -> Iterator[Engine]:
             yield engine
     finally:
         engine.dispose()
+
+
+@contextmanager
+def snapshot(engine: Engine) -> Iterator[Connection]:
+    """All reads see one moment, so that a publication meanwhile cannot mix old days with new."""
+    with engine.connect().execution_options(isolation_level="REPEATABLE READ") as connection:
+        # Compiling these queries would take longer than running them.
+        connection.execute(text("set local jit = off"))
+        yield connection
 
 
 def engine_for(url: URL) -> Engine:

@@ -1,8 +1,6 @@
 """Tables that hold one map each, as QGIS and GDAL expect. A view cannot carry their constraints."""
 
-import calendar
 from dataclasses import dataclass
-from datetime import date
 from typing import Self
 
 from psycopg2.errors import LockNotAvailable
@@ -10,39 +8,37 @@ from sqlalchemy import Connection, Engine, text
 from sqlalchemy.exc import OperationalError
 
 from pipeline.core.errors import HomeError
+from pipeline.core.periods import Period
 from pipeline.home.folder import Home
 
 _BANDS = "Band 1, no2, and band 2, sigma: molecules/cm2, a column and not a surface concentration."
 _OF_DAY = f"{_BANDS} Band 3, observed: 1 if measured, 0 if filled. Bands 4 and 5: best, best_sigma."
-_OF_MONTH = f"{_BANDS} Bands 3 to 5: days observed, mapped and expected."
+_OF_MEAN = f"{_BANDS} Bands 3 to 5: days observed, mapped and expected."
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer with no days shows the latest map. A table's name is made of dates alone."""
+    """A layer with no period shows the latest map. A table's name is made of dates alone."""
 
-    first: date | None = None
-    last: date | None = None
+    period: Period | None = None
 
     @classmethod
     def parse(cls, period: str) -> Self:
-        if period.count("-") != 1:
-            return cls(date.fromisoformat(period), date.fromisoformat(period))
-        first = date.fromisoformat(f"{period}-01")
-        return cls(first, first.replace(day=calendar.monthrange(first.year, first.month)[1]))
+        return cls(Period.parse(period))
 
     @property
-    def is_month(self) -> bool:
-        return self.first != self.last
+    def is_mean(self) -> bool:
+        return self.period is not None and not self.period.is_day
 
     @property
     def table(self) -> str:
-        if self.first is None:
+        if self.period is None:
             return "latest_map"
-        return f"mean_{self.first:%Y_%m}" if self.is_month else f"map_{self.first:%Y_%m_%d}"
+        dates = str(self.period).replace("-", "_").replace("..", "_to_")
+        return f"mean_{dates}" if self.is_mean else f"map_{dates}"
 
     def __str__(self) -> str:
-        return f"{self.first:%Y-%m}" if self.is_month else str(self.first)
+        return str(self.period)
 
 
 def add(engine: Engine, home: Home, layer: Layer) -> bool:
@@ -79,19 +75,19 @@ def _refresh(connection: Connection, layer: Layer, rewrite: bool = False) -> boo
     if connection.scalar(text("select to_regclass(:table) is null"), {"table": table}):
         _create(connection, layer)
     latest = connection.scalar(text("select max(day) from no2.days"))
-    values = {"first": layer.first or latest, "last": layer.last or latest, "month": layer.is_month}
+    values = vars(layer.period or Period(latest, latest)) | {"is_mean": layer.is_mean}
     state = connection.execute(
         text("""
             select md5(string_agg(concat(day, extract(epoch from updated_at), provisional,
                 has_best), '' order by day)) as version, bool_or(provisional) as provisional
-            from no2.days where day between :first and :last and not (:month and provisional)
+            from no2.days where day between :first and :last and not (:is_mean and provisional)
         """),
         values,
     ).one()
     if rewrite or state.version != connection.scalar(text(f"select version from {table}")):
         raster = (
             "no2.mean_map(:first, :last)"
-            if layer.is_month
+            if layer.is_mean
             else "no2.with_five_bands(no2.map(:first))"
         )
         connection.execute(text(f"delete from {table}"))
@@ -107,7 +103,7 @@ def _refresh(connection: Connection, layer: Layer, rewrite: bool = False) -> boo
 
 def _create(connection: Connection, layer: Layer) -> None:
     table = f"no2.{layer.table}"
-    holds = "The mean of a month''s final days" if layer.is_month else "One day''s map"
+    holds = "The mean of a period''s final days" if layer.is_mean else "One day''s map"
     # PostGIS takes the constraints from a raster that the table holds.
     connection.execute(
         text(f"""
@@ -122,6 +118,6 @@ def _create(connection: Connection, layer: Layer) -> None:
             comment on column {table}.last_day is 'The last UTC day of its period.';
             comment on column {table}.provisional is 'True while late granules may change it.';
             comment on column {table}.version is 'Internal.';
-            comment on column {table}.rast is '{_OF_MONTH if layer.is_month else _OF_DAY}';
+            comment on column {table}.rast is '{_OF_MEAN if layer.is_mean else _OF_DAY}';
         """)
     )

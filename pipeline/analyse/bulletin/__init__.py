@@ -1,0 +1,1 @@
+"""The bulletin: one self-contained page on a period."""
