@@ -82,19 +82,24 @@ def synchronise(stores: Stores, executor: Executor) -> None:
 
 
 def _finish(stores: Stores) -> None:
+    with stores.transaction() as connection:
+        maps.finalise(connection, stores.home)
+    sum_months(stores)
+    with stores.transaction() as connection:
+        layers.refresh(connection, stores.home, rewrite=stores.is_rebuilding)
+
+
+def sum_months(stores: Stores) -> None:
+    """Sums the months that have ended, for quick means. Call this under the writer lock."""
+
     def sum_month(month: Row[Any]) -> None:
         with stores.transaction() as connection:
             connection.execute(text("select no2.sum_month(:month, :days)"), month._asdict())
 
     with stores.transaction() as connection:
-        maps.finalise(connection, stores.home)
-        if stores.is_rebuilding:
-            connection.execute(text("delete from no2.summed_months"))
         unsummed = connection.execute(text("table no2.unsummed_months")).all()
     with ThreadPoolExecutor(1 if stores.is_rebuilding else _MONTHS_AT_ONCE) as threads:
         list(threads.map(sum_month, unsummed))
-    with stores.transaction() as connection:
-        layers.refresh(connection, stores.home, rewrite=stores.is_rebuilding)
 
 
 @contextmanager

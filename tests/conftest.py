@@ -57,9 +57,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process takes all the tests that need Prefect, so that only one server is started."""
+    """One process takes all the tests of a costly fixture, so that it is set up only once."""
     for item in items:
-        group = "prefect" if "prefect_access" in item.fixturenames else item.path.stem
+        costly = [name for name in ("prefect_access", "archive") if name in item.fixturenames]
+        group = costly[0] if costly else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 
 

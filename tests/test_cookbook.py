@@ -8,6 +8,7 @@ from io import StringIO
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 import shapely
@@ -20,7 +21,7 @@ from pipeline.publish import zones
 from pipeline.sync import open_stores
 from tests.support.files import SMALL
 from tests.support.publishing import put
-from tests.support.service import COMMAND, command
+from tests.support.service import COMMAND, command, rows
 
 TODAY = days.now().date()
 THIS_MONTH = TODAY.replace(day=1)
@@ -42,6 +43,7 @@ def stores(tmp_path_factory, new_database):
     path = tmp_path_factory.mktemp("cookbook")
     (path / "no2fill.toml").write_text(f'database_url = "{new_database()}"')
     shapes = {"North": shapely.box(-9, 33, -6, 35).wkb, "South": shapely.box(-9, 30, -6, 31).wkb}
+    shapes["Far"] = shapely.box(-20, 34, -11, 35).wkb
     shares = np.where(SMALL.lats[:, None] > 32, 1, 0.5) * np.ones(SMALL.shape)
     with open_stores(Home.open(path, SMALL).path) as opened:
         zones.add(opened.engine, opened.home, shapes, replace=False)
@@ -66,7 +68,7 @@ def mean(first, last):
 
 
 def test_no_recipe_is_left_out():
-    assert len(RECIPES) == 7
+    assert len(RECIPES) == 8
 
 
 def test_last_month(stores):
@@ -102,6 +104,7 @@ def test_this_month_against_last_year(stores):
     (table,) = answers(stores, "This month against last year")
     first = THIS_MONTH.replace(year=TODAY.year - 1)
     then = mean(first, first + (int(table[0]["last_year_days"]) - 1) * days.ONE_DAY)
+    table = [row for row in table if row["name"] != "Far"]
     assert column(table, "no2") == [mean(THIS_MONTH, TODAY), mean(THIS_MONTH, TODAY) / 2]
     assert column(table, "last_year") == [then, then / 2]
 
@@ -122,3 +125,18 @@ def test_pandas(stores, monkeypatch):
     month = days.between(WORST.replace(day=1), WORST + 31 * days.ONE_DAY)
     expected = np.mean([north(day) for day in month if day.month == WORST.month])
     assert names["monthly"].loc[f"{WORST:%Y-%m}-01", "North"] == pytest.approx(expected)
+
+
+def test_ground_stations(stores, tmp_path, monkeypatch):
+    """Each station reads its hour of the day."""
+    rows(stores.home, "update no2.days set overpass_time = day + timetz '13:40+00' returning day")
+    hours = pd.date_range(PERIOD[0], periods=240, freq="h")
+    readings = pd.DataFrame({"station": "North", "start": hours, "ground": hours.hour})
+    readings.to_csv(tmp_path / "hourly.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(
+        "READER_URL", command(stores.home.path, "status", "--reader-url").stdout.strip()
+    )
+    exec(RECIPES["Ground stations"][-1], names := {})
+    assert list(names["pairs"].ground) == [13] * 10
+    assert list(names["pairs"].no2) == pytest.approx([north(day) for day in PERIOD[:10]])

@@ -69,7 +69,7 @@ def animate(connection: Connection, home: Home, period: Period, path: Path, view
             empty = np.full((len(rows), len(columns)), np.nan, np.float32)
             return _Day(f"{day}: no measurement", empty, np.isfinite(empty))
         published = read_day(connection, home.grid, day)
-        no2, observed = (x[ground.window] for x in (published.maps.no2, published.maps.observed))
+        no2, observed = published.maps.no2[ground.window], published.maps.observed[ground.window]
         caption = f"{day}{' (provisional)' * published.provisional}: {observed.mean():.0%} measured"
         return _Day(f"{caption}; hatched cells are filled", no2[cells], ~observed[cells])
 

@@ -39,11 +39,11 @@ class Comparison:
     ) -> Self:
         period, against = periods
         averaging.check(connection, home, *periods)
-        series = (ZoneSeries.read(connection, each.days, averaging) for each in periods)
+        mean, baseline = (ZoneSeries.read(connection, each.days, averaging) for each in periods)
         return cls(
             f"{period.in_words} against {against.in_words}{_source(home, averaging)}",
             ("MEAN", "AGAINST"),
-            Differences.between(*series),
+            Differences.between(mean, baseline),
             ["Weather and the seasons are not removed, so this need not be a change in emissions."],
         )
 
@@ -61,6 +61,7 @@ class Comparison:
         if len(counted) == 1:
             raise HomeError(f"{period} needs a map both of a weekend's day and of a weekday")
         sides = ([x for x in period.days if (x.weekday() in weekend) == is_in] for is_in in (1, 0))
+        mean, baseline = (ZoneSeries.read(connection, each, averaging) for each in sides)
         named = " and ".join(WEEKDAYS[each] for each in weekend)
         circular = (
             "The fill expects a weekly cycle, so filled days partly confirm one; "
@@ -69,7 +70,7 @@ class Comparison:
         return cls(
             f"{named} against other days, {period.in_words}{_source(home, averaging)}",
             ("WEEKEND", "WEEKDAYS"),
-            Differences.between(*(ZoneSeries.read(connection, each, averaging) for each in sides)),
+            Differences.between(mean, baseline),
             ["Weather is not removed, so a difference need not be one of emissions."]
             + [circular] * (not averaging.observed_only),
         )

@@ -10,8 +10,10 @@ from typing import Self
 
 import numpy as np
 from matplotlib import colormaps, patheffects
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 from sqlalchemy import Connection, text
 
 from models import UNIT_MOLECULES_CM2
@@ -30,7 +32,7 @@ _SEA_SHORES = ("1", "5")
 # The colours leave out this percentage of the cells at either end.
 _CLIPPED_PERCENT = 0.2
 _MARGIN_SHARE, _LEAST_MARGIN_CELLS = 0.1, 4
-_MOST_NAMES = 15
+_DOTS_ACROSS = 80
 _HALO = [patheffects.withStroke(linewidth=2, foreground="white")]
 
 type Limits = tuple[float, float]
@@ -86,6 +88,7 @@ class Panel:
     title: str
     values: Floats
     scale: ColourScale
+    is_dotted: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Ground:
     grid: Grid
     window: tuple[slice, slice] = (slice(None), slice(None))
     outlines: Mapping[str, list[Floats]] = field(default_factory=dict)
+    named: Sequence[str] = ()
 
     @classmethod
     def of(cls, connection: Connection, grid: Grid, view: View) -> Self:
@@ -114,7 +118,7 @@ class Ground:
             "columns": columns.stop - columns.start,
             "rows": rows.stop - rows.start,
         }
-        return cls(grid.model_copy(update=part), (rows, columns), outlines)
+        return cls(grid.model_copy(update=part), (rows, columns), outlines, chosen)
 
     @property
     def aspect(self) -> float:
@@ -133,12 +137,11 @@ class Ground:
         labels: Mapping[str, str] | None = None,
         margin_inches: float = 1.8,
     ) -> Figure:
-        """The values are those of the window. By default a few zones are labelled by name."""
+        """The values are those of the window. By default the zones in `named` are labelled."""
         size = len(panels) * inches, inches * self.height_by_width + margin_inches
         figure = Figure(size, layout="compressed")
         west, south, east, north = self.grid.bounds
-        if labels is None:
-            labels = {name: name for name in self.outlines if len(self.outlines) <= _MOST_NAMES}
+        labels = labels or {name: name for name in self.named}
         coast, rings = coastlines(self.grid), [x for each in self.outlines.values() for x in each]
         all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
         for axes, panel in zip(all_axes, panels, strict=True):
@@ -151,6 +154,8 @@ class Ground:
                 vmin=panel.scale.low,
                 vmax=panel.scale.high,
             )
+            if panel.is_dotted is not None:
+                self._dot(axes, panel.is_dotted)
             ink = "white" if panel.scale.colours == "viridis" else "0.15"
             for lines, width in ((coast, 0.6), (rings, 0.8)):
                 axes.add_collection(LineCollection(lines, colors=ink, lw=width), autolim=False)
@@ -179,6 +184,18 @@ class Ground:
                 aspect=25 * len(under),
             ).set_label(scale.label + "; grey is no data" * has_gaps)
         return figure
+
+    def _dot(self, axes: Axes, is_dotted: NDArray[np.bool_]) -> None:
+        """The dots are evenly spaced, however many cells there are."""
+        across = _DOTS_ACROSS
+        counts = max(round(across * self.height_by_width), 1), across
+        y, x = (
+            (np.arange(n) + 0.5) / n * size for n, size in zip(counts, is_dotted.shape, strict=True)
+        )
+        down, along = is_dotted[np.ix_(y.astype(int), x.astype(int))].nonzero()
+        lons = self.grid.west + x[along] * self.grid.lon_step
+        lats = self.grid.north - y[down] * self.grid.lat_step
+        axes.plot(lons, lats, "k.", ms=2.2, mec="white", mew=0.2, scalex=False, scaley=False)
 
     def _middle(self, name: str) -> tuple[float, float]:
         ring = max(self.outlines[name], key=lambda each: np.ptp(each, axis=0).prod())

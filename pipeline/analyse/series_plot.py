@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import dates
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sqlalchemy import Connection
@@ -52,7 +54,7 @@ def draw_series(series: ZoneSeries, shaded: Mapping[str, Sequence[Period]], labe
     """Gives a panel to each zone in `shaded`, with those periods shaded under this label."""
     figure = Figure((_WIDTH_INCHES, _PANEL_INCHES * len(shaded) + 1.1), layout="constrained")
     panels = figure.subplots(len(shaded), sharex=True, squeeze=False)[:, 0]
-    legend = {}
+    legend: dict[str, Artist] = {}
     for axes, (name, periods) in zip(panels, shaded.items(), strict=True):
         _draw_zone(axes, series, series.names.index(name))
         for period in periods:
@@ -64,7 +66,9 @@ def draw_series(series: ZoneSeries, shaded: Mapping[str, Sequence[Period]], labe
     panels[-1].xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))  # type: ignore[no-untyped-call]
     panels[-1].set_xlim(_edges(Period(series.days[0], series.days[-1])))
     figure.supylabel(UNIT_LABEL, fontsize="medium")
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False
+    )  # type: ignore[call-overload]
     return figure
 
 
@@ -77,15 +81,19 @@ def _draw_zone(axes: Axes, series: ZoneSeries, zone: int) -> None:
     when, is_measured = np.array(series.days, "M8[D]"), series.is_measured[:, zone]
     no2, sigma = (x[:, zone] / UNIT_MOLECULES_CM2 for x in (series.daily.no2, series.daily.sigma))
     # Each day's interval is a day wide, so that it shows between two days with no map too.
-    edges = np.datetime64(series.days[0], "h") - 12 + 24 * np.arange(len(when) + 1)
+    edges = np.linspace(*_edges(Period(series.days[0], series.days[-1])), len(when) + 1)
     low, high = no2 - SIGMAS_95 * sigma, no2 + SIGMAS_95 * sigma
-    band = {"color": _BLUE, "alpha": 0.2, "lw": 0, "label": "95% interval"}
+    band: dict[str, Any] = {"color": _BLUE, "alpha": 0.2, "lw": 0, "label": "95% interval"}
     axes.fill_between(edges.repeat(2)[1:-1], low.repeat(2), high.repeat(2), **band)
     axes.plot(when, no2, color=_BLUE, lw=0.8)
-    dots = {"color": _BLUE, "ms": 4.5 if len(when) <= _MOST_DAYS_WITH_LARGE_DOTS else 2.5}
+    dots: dict[str, Any] = {
+        "color": _BLUE,
+        "ms": 4.5 if len(when) <= _MOST_DAYS_WITH_LARGE_DOTS else 2.5,
+    }
     axes.plot(when[is_measured], no2[is_measured], "o", label="Mostly measured", **dots)
-    filled = {"mfc": "white", "mew": 0.7, "label": "Mostly filled"}
-    axes.plot(when[~is_measured], no2[~is_measured], "o", **dots, **filled)
+    dots |= {"mfc": "white", "mew": 0.7}
+    is_filled = np.isfinite(no2) & ~is_measured
+    axes.plot(when[is_filled], no2[is_filled], "o", label="Mostly filled", **dots)
     share = series.share_on_grid[zone]
     part = f"\N{LEFT-TO-RIGHT MARK} ({as_percent(share)} of it is on the map)" * bool(share < 1)
     name = series.names[zone][:_LONGEST_NAME]

@@ -102,20 +102,20 @@ def _with_circles(
     if not are_points.any():
         raise BadInputError("it has no points, so leave --radius-km out")
     return [
-        shapely.union_all([_circle(name, *x, radius_km) for x in shapely.get_coordinates(shape)])
+        shapely.union_all([_circle(name, x, radius_km) for x in shapely.get_coordinates(shape)])
         if is_point
         else shape
         for name, shape, is_point in zip(names, shapes, are_points, strict=True)
     ]
 
 
-def _circle(name: str, lon: float, lat: float, radius_km: float) -> shapely.Polygon:
+def _circle(name: str, centre: grid.Doubles, radius_km: float) -> shapely.Polygon:
     """The radius is measured on the ellipsoid."""
-    if abs(lat) + radius_km / grid.KM_PER_DEGREE >= _TURN_DEGREES / 4:
+    if abs(centre[1]) + radius_km / grid.KM_PER_DEGREE >= _TURN_DEGREES / 4:
         raise BadInputError(f"the circle around {name!r} would reach a pole")
     azimuths = np.linspace(0, _TURN_DEGREES, _CIRCLE_CORNERS, endpoint=False)
-    start = np.broadcast_arrays(lon, lat, azimuths, 1000.0 * radius_km)
-    lons, lats, _ = Geod(ellps="WGS84").fwd(*start)
+    lon, lat, metres = (np.full(_CIRCLE_CORNERS, x, float) for x in (*centre, 1000 * radius_km))
+    lons, lats, _ = Geod(ellps="WGS84").fwd(lon, lat, azimuths, metres)
     return shapely.Polygon(np.column_stack([np.unwrap(lons, period=_TURN_DEGREES), lats]))
 
 

@@ -74,7 +74,7 @@ def _add_gridded(cells: Measurements, files: Mapping[Input, FileDay]) -> CellsBy
             np.copyto(own, getattr(more, name), where=gaps)
         is_hidden |= not is_first and covered(equals)
         for time, sums in (step for x in equals if x.has_overpass_times for step in x.steps):
-            counts[time] += np.count_nonzero(gaps & (sums[0] > 0))
+            counts[time] += int(np.count_nonzero(gaps & (sums[0] > 0)))
     return counts
 
 

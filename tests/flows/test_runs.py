@@ -80,6 +80,27 @@ def test_polls_are_named_and_reported_and_an_idle_one_is_quiet(home, stand_in, s
         assert expected in report
 
 
+def test_a_poll_writes_a_finished_months_bulletin_and_says_where(
+    home, stand_in, set_day, tmp_path, capsys
+):
+    set_day(0)
+    ingest(
+        home,
+        netcdf(tmp_path / "may.nc", [field(0), field(1)], day(-2), instrument="simulated GOME-2"),
+    )
+    page = home.path / "bulletins/2025-05.html"
+    run_flow(poll, home)
+    assert not page.exists()
+    set_day(3)
+    assert f"The bulletin for 2025-05 is in {page}" in run_flow(poll, home)
+    assert str(page) in capsys.readouterr().out
+    assert "May 2025" in page.read_text()
+    assert "bulletin" not in run_flow(poll, home)
+    page.unlink()
+    run_flow(poll, home)
+    assert own_runs(home)[-1].name == "bulletin for 2025-05"
+
+
 def test_old_runs_are_pruned_with_their_artifacts(home, new_home, tmp_path, monkeypatch):
     other, path, now = new_home(), netcdf(tmp_path / "a.nc", [field()]), days.now()
     for each in (home, other):

@@ -52,6 +52,10 @@ def test_the_documented_sql_gives_the_same_rows(release, home):
                 if "sigma" in name and "at_point" not in query:
                     now, then = (np.array([x or "nan" for x in y], float) for y in (now, then))
                     np.testing.assert_allclose(np.log2(now), np.log2(then), atol=2, err_msg=query)
+                # A period's share now counts its days with no map as unmeasured.
+                elif name == "observed_share" and "days_mapped" in expected[0]:
+                    mapped = [int(x["days_mapped"]) / int(x["days_expected"]) for x in expected]
+                    np.testing.assert_allclose(np.float64(now), np.float64(then) * mapped, 1e-6)
                 else:
                     assert now == then, (query, name)
 

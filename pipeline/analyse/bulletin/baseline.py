@@ -58,5 +58,5 @@ def _shifted(day: date, years: int) -> date:
 def _is_covered(period: Period, mapped: set[date]) -> bool:
     """Each 30 days of the period must have a map on at least half of them."""
     every = period.days
-    parts = (every[start : start + 30] for start in (*range(0, len(every) - 30, 30), -30))
+    parts = (every[start:][:30] for start in (*range(0, len(every) - 30, 30), -30))
     return all(2 * len(mapped.intersection(part)) >= len(part) for part in parts)

@@ -106,12 +106,8 @@ def _rows(series: ZoneSeries, found: Differences | None) -> list[ZoneRow]:
     margin = SIGMAS_95 * series.sigma
     columns = [series.no2, series.no2 - margin, series.no2 + margin]
     columns += [series.observed_share, series.share_on_grid]
-    if found:
-        columns += [found.percent, found.low_percent, found.high_percent]
-    rows = [
-        ZoneRow(
-            name, *(each[zone] for each in columns), verdict=found.verdicts[zone] if found else ""
-        )
-        for zone, name in enumerate(series.names)
-    ]
+    changes = (
+        [found.percent, found.low_percent, found.high_percent, found.verdicts] if found else []
+    )
+    rows = map(ZoneRow, series.names, *columns, *changes, strict=True)
     return sorted(rows, key=lambda row: -row.no2)

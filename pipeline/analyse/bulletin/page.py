@@ -7,7 +7,6 @@ from io import BytesIO
 from pathlib import Path
 
 import jinja2
-import numpy as np
 from matplotlib.figure import Figure
 from sqlalchemy import Connection
 
@@ -27,9 +26,8 @@ from pipeline.home.folder import Home
 from pipeline.read import instruments
 
 _MOST_SERIES, _MOST_NUMBERED = 4, 12
-_PAGE_INCHES, _DPI = 9, 170
-# Maps that are flatter than this are put one above the other.
-_SIDE_BY_SIDE = 0.55
+_LONE_MAP_INCHES, _PAIRED_MAP_INCHES = 6, 4.5
+_DPI = 170
 
 
 def write_bulletin(
@@ -45,7 +43,7 @@ def write_bulletin(
         contents=home.record.contents,
         instrument=instruments.named(home.record.instrument_name),
         grid=home.grid,
-        maps=_maps(bulletin, ground),
+        maps=_as_address(_maps(bulletin, ground)),
         series=_as_address(draw_series(bulletin.series, shaded, "Episode")),
         series_names=shown,
         years=sorted({day.year for day in bulletin.compared}),
@@ -79,18 +77,15 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _maps(bulletin: Bulletin, ground: Ground) -> list[str]:
+def _maps(bulletin: Bulletin, ground: Ground) -> Figure:
     panels = [Panel("Mean column", bulletin.mean.no2, ColourScale.of_column(bulletin.mean.no2))]
     if anomaly := bulletin.anomaly:
-        clear = np.where(abs(anomaly.no2) <= SIGMAS_95 * anomaly.sigma, 0, anomaly.no2)
-        panels.append(Panel("Anomaly", clear, ColourScale.of_anomaly(anomaly.no2)))
+        is_clear = abs(anomaly.no2) > SIGMAS_95 * anomaly.sigma
+        panels.append(Panel("Anomaly", anomaly.no2, ColourScale.of_anomaly(anomaly.no2), is_clear))
     numbered = bulletin.ranked[:_MOST_NUMBERED] if bulletin.has_zones else []
     labels = {row.name: str(rank) for rank, row in enumerate(numbered, 1)}
-    if ground.height_by_width < _SIDE_BY_SIDE:
-        figures = [ground.draw([each], _PAGE_INCHES, labels, 1) for each in panels]
-    else:
-        figures = [ground.draw(panels, _PAGE_INCHES / 2, labels, 1)]
-    return [_as_address(figure) for figure in figures]
+    inches = _PAIRED_MAP_INCHES if anomaly else _LONE_MAP_INCHES
+    return ground.draw(panels, inches, labels, margin_inches=1.3)
 
 
 def _as_address(figure: Figure) -> str:

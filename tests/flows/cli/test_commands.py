@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import matplotlib.image
@@ -106,7 +107,21 @@ def test_a_refusal_exits_1_with_the_results_on_stdout(home, external, tmp_path):
         "ingest {0}/a.nc --units ppb",
         "ingest {0}/a.nc --scale 0",
         "check {0}/a.nc --nodata nan",
-        "export 2025-06-01 2025-06-02 out.tif",
+        "export 2025-06 out.nc --against 2024-06",
+        "export 2025-06 out.tif --against 2025-06-01..2025-06-30",
+        "export 2025-06-01 out.tif --observed-only",
+        "export 2025-13 out.tif",
+        "refill 2025-07..2025-06",
+        "layers add 1980",
+        "plot 2025-06 out.gif --against 2025-05",
+        "plot 2025-06 out.png --scale 0 5e15",
+        "plot 2025-06 out.png --scale 4 1",
+        "plot 2025-06 out.png --series --outlines",
+        "compare 2025-06",
+        "compare 2025-06 2025-05 --weekends",
+        "compare 2025 --weekend-days s",
+        "report 2025-06 out.pdf",
+        "zones load {0}/a.nc --radius-km nan",
         "export 2025-06-01 2025-06-02 2025-06-03 out.nc",
         "plot 2025-06-01 out.txt",
         "fill {0}/a.nc {0}/a.nc",
@@ -223,6 +238,9 @@ def test_the_demo_ignores_what_it_inherits_and_serves_until_interrupted_or_exits
             assert any("30 day(s) published" in line for line in lines)
             assert "day,no2,sigma,observed,provisional,best,best_sigma" in lines
             assert matplotlib.image.imread(said["Before and after"]).ndim == 3
+            bulletin = Path(said["Bulletin"]).read_text()
+            assert "These data are simulated" in bulletin
+            assert "Fès فاس" in bulletin
             login, url = (
                 tuple(said["Login"].split(":")),
                 f"{said['Prefect UI']}/api/flow_runs/count",
