@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from models import UNIT_MOLECULES_CM2
-from pipeline.analyse.differences import NOT_SIGNIFICANT, TOO_FEW_DAYS, Differences
+from pipeline.analyse.differences import BY_CHANCE, NOT_SIGNIFICANT, TOO_FEW_DAYS, Differences
 from pipeline.analyse.means import Averaging
 from pipeline.analyse.zone_series import ZoneSeries
 from pipeline.core.errors import HomeError
@@ -17,7 +17,6 @@ from pipeline.core.periods import WEEKDAYS, Period
 from pipeline.core.text import aligned, as_percent, as_spreadsheet_text, signed_percent
 from pipeline.home.folder import Home
 
-_ONE_IN = 20
 _FEWEST_ZONES_FOR_CHANCE = 5
 
 
@@ -139,7 +138,9 @@ class Comparison:
         if (np.isnan(found.low_percent) & (verdicts != TOO_FEW_DAYS)).any():
             notes.append("An interval in percent is left out where the second mean could be zero.")
         if len(verdicts) >= _FEWEST_ZONES_FOR_CHANCE:
-            notes.append(f"About one zone in {_ONE_IN} shows a difference by chance alone.")
+            notes.append(
+                f"About one zone in {1 / BY_CHANCE:.0f} shows a difference by chance alone."
+            )
         return notes + self.cautions
 
 

@@ -18,7 +18,9 @@ from pipeline.core.grid import Doubles
 
 HIGHER, LOWER, NOT_SIGNIFICANT, TOO_FEW_DAYS = "higher", "lower", "not significant", "too few days"
 
-_UPPER_QUANTILE = 0.975
+# A difference is found this often where there is none.
+BY_CHANCE = 0.05
+
 _RESAMPLES = 2000
 _FEWEST_BLOCKS = 2
 # A block is this many times the root of the shorter side's length, and at least a week.
@@ -48,7 +50,7 @@ class Differences:
         with np.errstate(divide="ignore", invalid="ignore"):
             covariance, degrees = _bootstrap((mean, baseline), timeline)
             covariance += _fill_covariance(mean, baseline)
-            covariance *= special.stdtrit(degrees, _UPPER_QUANTILE) ** 2
+            covariance *= special.stdtrit(degrees, 1 - BY_CHANCE / 2) ** 2
             (own, shared), (_, other) = covariance
             a, b = mean.no2, baseline.no2
             margin = np.sqrt((own + other - 2 * shared).clip(0))

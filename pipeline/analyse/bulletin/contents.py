@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Self
 
+from scipy import special
 from sqlalchemy import Connection, text
 
 from pipeline.analyse.bulletin.baseline import BaselineDays, choose_baseline
-from pipeline.analyse.differences import Differences
+from pipeline.analyse.differences import BY_CHANCE, HIGHER, LOWER, NOT_SIGNIFICANT, Differences
 from pipeline.analyse.episodes import Episode, read_episodes
 from pipeline.analyse.means import SIGMAS_95, Anomaly, Averaging, MeanMap, processor_step
 from pipeline.analyse.zone_series import ZoneSeries, zone_names
@@ -100,6 +101,13 @@ class Bulletin:
         ranked = self.ranked
         floor = max((row.low for row in ranked if not math.isnan(row.low)), default=math.nan)
         return [row for row in ranked if not row.high < floor]
+
+    @property
+    def changes_may_be_chance(self) -> bool:
+        """Says whether, among so many zones, this many changes are likely with no true one."""
+        changed = sum(row.verdict in (HIGHER, LOWER) for row in self.ranked)
+        judged = changed + sum(row.verdict == NOT_SIGNIFICANT for row in self.ranked)
+        return judged > 1 and bool(special.bdtrc(changed - 1, judged, BY_CHANCE) > BY_CHANCE)
 
 
 def _rows(series: ZoneSeries, found: Differences | None) -> list[ZoneRow]:

@@ -46,6 +46,7 @@ def write_bulletin(
         maps=_as_address(_maps(bulletin, ground)),
         series=_as_address(draw_series(bulletin.series, shaded, "Episode")),
         series_names=shown,
+        most_numbered=_MOST_NUMBERED,
         years=sorted({day.year for day in bulletin.compared}),
         today=Period(*[days.now().date()] * 2),
         version=version("no2fill"),

@@ -43,7 +43,7 @@ def test_the_findings_are_those_that_were_put_in(october, archive):
     findings = october["findings"]
     assert f"{CITY} had the highest mean column, {no2 / 1e15:.2f}" in findings
     assert f"another year (October 2018), the column was higher in {TOWN} (+1" in findings
-    assert "not significant in 2 other zones" in findings
+    assert "not significant in 2 other zones. About one zone in 20 shows" in findings
     assert f"was measured, in {CITY} from 8 to 10 October 2019" in findings
     assert "The model suggests 1 more" in findings
     assert "30 of the period's 31 days" in findings
