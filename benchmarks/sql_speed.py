@@ -51,7 +51,7 @@ QUERIES = {
         where day >= '2025-12-01' group by tile""",
     "A year's mean map: `mean_map`": f"select st_width(no2.mean_map({YEAR}))",
     "The same from mid-month": "select st_width(no2.mean_map('2024-03-15', '2025-03-14'))",
-    "The same with `observed_only`": f"select st_width(no2.mean_map({YEAR}, observed_only => true))",
+    "With `observed_only`": f"select st_width(no2.mean_map({YEAR}, observed_only => true))",
 }
 
 
