@@ -68,7 +68,7 @@ def draw_series(series: ZoneSeries, shaded: Mapping[str, Sequence[Period]], labe
     figure.supylabel(UNIT_LABEL, fontsize="medium")
     figure.legend(
         legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False
-    )  # type: ignore[call-overload]
+    )
     return figure
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import date
-from typing import Self
+from typing import Any, Self
 
 from scipy import special
 from sqlalchemy import Connection, text
@@ -112,10 +112,9 @@ class Bulletin:
 
 def _rows(series: ZoneSeries, found: Differences | None) -> list[ZoneRow]:
     margin = SIGMAS_95 * series.sigma
-    columns = [series.no2, series.no2 - margin, series.no2 + margin]
+    columns: list[Any] = [series.names, series.no2, series.no2 - margin, series.no2 + margin]
     columns += [series.observed_share, series.share_on_grid]
-    changes = (
-        [found.percent, found.low_percent, found.high_percent, found.verdicts] if found else []
-    )
-    rows = map(ZoneRow, series.names, *columns, *changes, strict=True)
+    if found:
+        columns += [found.percent, found.low_percent, found.high_percent, found.verdicts]
+    rows = [ZoneRow(*values) for values in zip(*columns, strict=True)]
     return sorted(rows, key=lambda row: -row.no2)
