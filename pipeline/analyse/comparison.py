@@ -136,7 +136,7 @@ class Comparison:
                 "significant. Each side needs about two weeks of maps, and a known sigma."
             )
         if (np.isnan(found.low_percent) & (verdicts != TOO_FEW_DAYS)).any():
-            notes.append("An interval in percent is left out where the second mean could be zero.")
+            notes.append("Percentages are left out where the second mean is too uncertain.")
         if len(verdicts) >= _FEWEST_ZONES_FOR_CHANCE:
             notes.append(
                 f"About one zone in {1 / BY_CHANCE:.0f} shows a difference by chance alone."

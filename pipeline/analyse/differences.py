@@ -13,6 +13,7 @@ import numpy as np
 from arch.bootstrap import CircularBlockBootstrap
 from scipy import ndimage, special
 
+from pipeline.analyse.means import SIGMAS_95
 from pipeline.analyse.zone_series import ZoneSeries
 from pipeline.core.grid import Doubles
 
@@ -22,6 +23,8 @@ HIGHER, LOWER, NOT_SIGNIFICANT, TOO_FEW_DAYS = "higher", "lower", "not significa
 BY_CHANCE = 0.05
 
 _RESAMPLES = 2000
+# With this, two means that are equal and have no error do not differ.
+_LEAST_SIGMA = 1e-30
 _FEWEST_BLOCKS = 2
 # A block is this many times the root of the shorter side's length, and at least a week.
 _BLOCK_FACTOR, _SHORTEST_BLOCK_DAYS = 1.3, 7
@@ -39,6 +42,7 @@ class Differences:
     percent: Doubles
     low_percent: Doubles
     high_percent: Doubles
+    p_values: Doubles
     verdicts: list[str]
 
     @classmethod
@@ -46,50 +50,63 @@ class Differences:
         cls, mean: ZoneSeries, baseline: ZoneSeries, timeline: Sequence[date] | None = None
     ) -> Self:
         """`timeline` puts the days of both in their order, if that is not the calendar's."""
+        sides, a, b = (mean, baseline), mean.no2, baseline.no2
         timeline = timeline or sorted({*mean.days, *baseline.days})
         with np.errstate(divide="ignore", invalid="ignore"):
-            covariance, degrees = _bootstrap((mean, baseline), timeline)
-            covariance += _fill_covariance(mean, baseline)
-            covariance *= special.stdtrit(degrees, 1 - BY_CHANCE / 2) ** 2
-            (own, shared), (_, other) = covariance
-            a, b = mean.no2, baseline.no2
-            margin = np.sqrt((own + other - 2 * shared).clip(0))
-            # This is Fieller's interval. It has no ends if the baseline could be zero.
-            room = np.where((b > 0) & (b**2 > other), b**2 - other, np.nan)
-            middle = a * b - shared
-            reach = np.sqrt((middle**2 - room * (a**2 - own)).clip(0))
-            ratios = (
-                np.where(b > 0, a / b, np.nan),
-                (middle - reach) / room,
-                (middle + reach) / room,
-            )
+            km2 = _on_timeline(sides, [x.daily.km2 for x in sides], timeline)
+            weights = km2 / km2.sum(1, keepdims=True)
+            residuals = _on_timeline(sides, [x.daily.no2 - x.no2 for x in sides], timeline)
+            covariance, degrees = _bootstrap(weights, residuals)
+            errors = weights * _on_timeline(sides, [x.daily.fill_sigma for x in sides], timeline)
+            covariance += _fill_covariance(errors, np.array([x.fill_sigma for x in sides]))
+
+            sigma = np.sqrt((covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1]).clip(0))
+            p_values = 2 * special.stdtr(degrees, -abs(a - b) / sigma.clip(_LEAST_SIGMA))
+            low, high = _fieller(a, b, covariance * special.stdtrit(degrees, BY_CHANCE / 2) ** 2)
+            ratio = np.where(b > SIGMAS_95 * np.nan_to_num(baseline.sigma), a / b, np.nan)
         verdicts = np.select(
-            [np.isnan(margin), a - b > margin, b - a > margin],
-            [TOO_FEW_DAYS, HIGHER, LOWER],
-            NOT_SIGNIFICANT,
+            [np.isnan(p_values), p_values >= BY_CHANCE, a > b],
+            [TOO_FEW_DAYS, NOT_SIGNIFICANT, HIGHER],
+            LOWER,
         )
-        percent, low, high = (100 * (each - 1) for each in ratios)
-        return cls(mean, baseline, percent, low, high, verdicts.tolist())
+        percent, low, high = np.where(
+            np.isnan(ratio), np.nan, 100 * (np.array([ratio, low, high]) - 1)
+        )
+        return cls(mean, baseline, percent, low, high, p_values, verdicts.tolist())
 
 
-def _bootstrap(sides: Sequence[ZoneSeries], timeline: Sequence[date]) -> tuple[Doubles, Doubles]:
+def _on_timeline(
+    sides: Sequence[ZoneSeries], values: Sequence[Doubles], timeline: Sequence[date]
+) -> Doubles:
+    """Gives (sides, days, zones), with 0 on the days that are not in a side's mean."""
+    position = {day: number for number, day in enumerate(timeline)}
+    placed = np.zeros((len(sides), len(timeline), len(sides[0].names)))
+    for target, series, own in zip(placed, sides, values, strict=True):
+        target[[position[day] for day in series.days]] = np.nan_to_num(own)
+    return placed
+
+
+def _fieller(a: Doubles, b: Doubles, squared_margins: Doubles) -> tuple[Doubles, Doubles]:
+    """Gives the ends of the interval of a / b. It has none if b could be zero."""
+    (own, shared), (_, other) = squared_margins
+    room, middle = np.where(b**2 > other, b**2 - other, np.nan), a * b - shared
+    reach = np.sqrt((middle**2 - room * (a**2 - own)).clip(0))
+    return (middle - reach) / room, (middle + reach) / room
+
+
+def _bootstrap(weights: Doubles, residuals: Doubles) -> tuple[Doubles, Doubles]:
     """Gives the covariance of the two means, as (2, 2, zones), and its degrees of freedom.
 
     Blocks are drawn from one timeline, so the sides may be apart, overlap or alternate.
     """
-    weights, residuals = np.zeros((2, 2, len(timeline), len(sides[0].names)))
-    position = {day: number for number, day in enumerate(timeline)}
-    for side, series in enumerate(sides):
-        at, km2 = [position[day] for day in series.days], np.nan_to_num(series.daily.km2)
-        weights[side, at] = km2 / km2.sum(0)
-        residuals[side, at] = series.daily.no2 - series.no2
+    count = weights.shape[1]
     spans = (np.flatnonzero(each) for each in (weights > 0).any(2))
     shorter = min(np.ptp(each) + 1 if len(each) else 0 for each in spans)
     block = max(round(_BLOCK_FACTOR * shorter**0.5), _SHORTEST_BLOCK_DAYS)
 
-    bootstrap = CircularBlockBootstrap(block, np.arange(len(timeline)), seed=0)
+    bootstrap = CircularBlockBootstrap(block, np.arange(count), seed=0)
     draws = (bootstrap.update_indices() for _ in range(_RESAMPLES))
-    counts = np.array([np.bincount(each, minlength=len(timeline)) for each in draws], float)
+    counts = np.array([np.bincount(each, minlength=count) for each in draws], float)
     shifts = counts @ (terms := np.nan_to_num(weights * residuals))
     blocks = _independent_blocks(weights, block)
     blocks[blocks < _FEWEST_BLOCKS] = np.nan
@@ -105,16 +122,11 @@ def _bootstrap(sides: Sequence[ZoneSeries], timeline: Sequence[date]) -> tuple[D
     return covariance, _DEGREES_PER_BLOCK * np.fmin(welch, in_all)
 
 
-def _fill_covariance(mean: ZoneSeries, baseline: ZoneSeries) -> Doubles:
-    """The part of the fill's error that comes back every day is in both means."""
-    variances, recurring = [], []
-    for series in (mean, baseline):
-        km2 = series.daily.km2
-        if_independent = np.nansum((km2 * series.daily.fill_sigma) ** 2, 0) / np.nansum(km2, 0) ** 2
-        variances.append(series.fill_sigma**2)
-        recurring.append(np.sqrt((variances[-1] - if_independent).clip(0)))
-    shared = recurring[0] * recurring[1]
-    return np.array([[variances[0], shared], [shared, variances[1]]])
+def _fill_covariance(daily_errors: Doubles, sigmas: Doubles) -> Doubles:
+    """The means share the errors of their common days, and the part that comes back every day."""
+    if_independent = np.einsum("idz,jdz->ijz", daily_errors, daily_errors)
+    recurring = np.sqrt((sigmas**2 - if_independent[[0, 1], [0, 1]]).clip(0))
+    return np.asarray(if_independent + recurring * recurring[:, None])
 
 
 def _independent_blocks(weights: Doubles, block: int) -> Doubles:

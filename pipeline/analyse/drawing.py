@@ -13,6 +13,7 @@ from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from sqlalchemy import Connection, text
 
@@ -182,6 +183,7 @@ class Ground:
                 location="bottom",
                 extend="both" if scale.unit == UNIT_MOLECULES_CM2 else "neither",
                 aspect=25 * len(under),
+                ticks=MaxNLocator(4 * len(under) + 1, steps=[1, 2, 5, 10]),
             ).set_label(scale.label + "; grey is no data" * has_gaps)
         return figure
 

@@ -30,6 +30,7 @@ MOST_SERIES = 12
 _BLUE, _ORANGE = "#0072B2", "#E69F00"
 _WIDTH_INCHES, _PANEL_INCHES = 9, 1.5
 _MOST_DAYS_WITH_LARGE_DOTS = 100
+_MOST_DAYS_NAMED = 7
 _HALF_DAY = timedelta(hours=12)
 _LONGEST_NAME = 80
 
@@ -61,9 +62,12 @@ def draw_series(series: ZoneSeries, shaded: Mapping[str, Sequence[Period]], labe
             edges = _edges(period)
             axes.axvspan(*edges, color=_ORANGE, alpha=0.3, lw=0, zorder=0, label=label)
         legend |= {text: each for each, text in zip(*axes.get_legend_handles_labels(), strict=True)}
-    locator = dates.AutoDateLocator(minticks=min(len(series.days), 4), maxticks=13)  # type: ignore[no-untyped-call]
-    panels[-1].xaxis.set_major_locator(locator)
-    panels[-1].xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))  # type: ignore[no-untyped-call]
+    if len(series.days) <= _MOST_DAYS_NAMED:
+        panels[-1].set_xticks(np.array(series.days, "M8[D]"), map(str, series.days))
+    else:
+        locator = dates.AutoDateLocator(minticks=4, maxticks=13)  # type: ignore[no-untyped-call]
+        formatter = dates.ConciseDateFormatter(locator, show_offset=False)  # type: ignore[no-untyped-call]
+        panels[-1].xaxis.set(major_locator=locator, major_formatter=formatter)
     panels[-1].set_xlim(_edges(Period(series.days[0], series.days[-1])))
     figure.supylabel(UNIT_LABEL, fontsize="medium")
     figure.legend(
@@ -99,6 +103,9 @@ def _draw_zone(axes: Axes, series: ZoneSeries, zone: int) -> None:
     name = series.names[zone][:_LONGEST_NAME]
     axes.set_title(f"\N{LEFT-TO-RIGHT MARK}{name}{part}", loc="left", fontsize=11, parse_math=False)
     axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
+    if np.isnan(no2).all():
+        axes.text(0.5, 0.5, "Nothing was measured here.", ha="center", transform=axes.transAxes)
+        axes.set_yticks([])
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.9")
     axes.set_axisbelow(True)

@@ -20,12 +20,14 @@ WHOLE_GRID = "Whole map"
 # A day of a zone counts as measured if this share of its area was.
 MEASURED_SHARE = 0.5
 
+# A subquery for each zone can be planned to read every zone's days, just after zones are loaded.
 _OF_ZONES = """
-    select name, share_on_grid, array(
-        select s::no2.sums from no2.zone_sums s
-        where s.name = z.name and s.day = any(cast(:days as date[]))
-    ) as series
-    from no2.zones z where name = any(:names)
+    with summed as materialized (
+        select name, array_agg(s::no2.sums) as series from no2.zone_sums s
+        where name = any(:names) and day = any(cast(:days as date[])) group by name
+    )
+    select name, share_on_grid, series
+    from no2.zones left join summed using (name) where name = any(:names)
 """
 _OF_GRID = """
     with whole as materialized (

@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from io import StringIO
-from itertools import islice
 from pathlib import Path
 
 from pipeline.core.errors import BadInputError
@@ -14,14 +13,17 @@ from pipeline.core.errors import BadInputError
 SUFFIXES = (".csv", ".tsv", ".txt")
 
 _SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 50
-_UNITS = r"( (en|in|deg|degrees?|degres?|dd|decimal\w*|wgs ?84|n|nord|north|e|est|east))*"
+_MOST_TITLE_LINES, _MOST_HEADER_LINES = 50, 5
+_UNITS = r"( (en|in|deg|degrees?|degres?|dd|decima\w*|gps|wgs ?84|n|nord|north|e|est|east))*"
 # Each tuple lists the headers of one column, without case or accents, from the likeliest down.
 _LONGITUDE = (f"(lon|long|lng|longitude){_UNITS}", f"x{_UNITS}")
 _LATITUDE = (f"(lat|latitude){_UNITS}", f"y{_UNITS}")
 _PLACE = "(ville|city|town|station|site|commune|localite|lieu|place|zone)s?"
 _NAME = ("name|nom", f"nom (de |du )?(la )?{_PLACE}|{_PLACE} name", _PLACE)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_ROW_OF_NUMBERS = re.compile(r"""\d[\s"°]*[,;\t|].*\d""")
+# Whole degrees are rare, so three whole numbers in a row are more likely two that were split.
+_MAY_BE_SPLIT = re.compile(r"-?\d{1,3},-?\d+,-?\d+")
 
 
 def read_places(
@@ -33,18 +35,25 @@ def read_places(
         text = content.decode(encoding or json.detect_encoding(content)).removeprefix("\ufeff")
     except LookupError:
         raise BadInputError(f"the encoding {encoding!r} is unknown") from None
-    lines = StringIO(text, newline=None)
+    lines = StringIO(text, newline=None).readlines()
     try:
         start, separator, header = _find_header(lines)
         x, y = (_column(header, each) for each in (_LONGITUDE, _LATITUDE))
         named = _name_columns(header, name_fields, {x, y})
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
         for row in (each for each in rows if any(map(str.strip, each))):
             line, cells = f"line {start + rows.line_num}", row + [""] * len(header)
             if any(map(str.strip, row[len(header) :])):
                 raise BadInputError(
                     f"{line} has more fields than the header; put quotes around a name or a "
                     f"number that holds a {separator!r}"
+                )
+            if not (cells[x] + cells[y]).strip():
+                raise BadInputError(f"{line} has no coordinates; add them, or remove that line")
+            if separator == "," and _MAY_BE_SPLIT.fullmatch(",".join(cells[min(x, y) :][:3])):
+                raise BadInputError(
+                    f"{line} may have decimal commas between its commas; write its coordinates "
+                    "with a point, as 34.0"
                 )
             if not all(parts := [cells[each].strip() for each in named]):
                 raise BadInputError(f"{line} has no name")
@@ -53,19 +62,32 @@ def read_places(
         raise BadInputError(f"it is no readable CSV, so check its quotes: {error}") from None
 
 
-def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """Reads up to the line that names both coordinates, which also shows the separator."""
-    for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), 1):
+def _find_header(lines: Sequence[str]) -> tuple[int, str, list[str]]:
+    """Gives the number of its last line, the separator that it shows, and its titles.
+
+    A title can name the coordinates too, so this takes the last such row before any numbers.
+    """
+    found = None
+    for start, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        if found and start >= found[0] and _ROW_OF_NUMBERS.search(line):
+            break
         for separator in _SEPARATORS:
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            rows = csv.reader(
+                lines[start : start + _MOST_HEADER_LINES],
+                delimiter=separator,
+                skipinitialspace=True,
+            )
+            header = [each.strip() for each in next(rows)]
             if _matches(header, _LONGITUDE) and _matches(header, _LATITUDE):
-                while not header[-1].strip():
-                    header.pop()
-                return number, separator, [each.strip() for each in header]
-    raise BadInputError(
-        "no line of it names a longitude and a latitude column; give it a header such as "
-        "name,longitude,latitude"
-    )
+                found = start + rows.line_num, separator, header
+    if found is None:
+        raise BadInputError(
+            "no line of it names a longitude and a latitude column in words that are known; "
+            "give it a header such as name,longitude,latitude"
+        )
+    while not found[2][-1]:
+        found[2].pop()
+    return found
 
 
 def _matches(header: Sequence[str], spellings: Sequence[str]) -> list[int]:
@@ -91,9 +113,11 @@ def _name_columns(header: Sequence[str], chosen: Sequence[str], taken: set[int])
         raise BadInputError(f"it has no field {unknown[0]!r}, only {header}")
     if chosen:
         return list(dict.fromkeys(_column(header, [re.escape(_key(name))]) for name in chosen))
-    others = [number for number, title in enumerate(header) if title and number not in taken]
+    others = [number for number, title in enumerate(header) if number not in taken]
     if len(likely := _matches(header, _NAME) or others) != 1:
-        raise BadInputError(f"pass --name-field with the field that names its zones: {header}")
+        raise BadInputError(
+            f"pass --name-field with the field that names its zones, or title it `name`: {header}"
+        )
     return likely
 
 

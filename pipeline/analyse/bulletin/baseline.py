@@ -4,6 +4,7 @@ import calendar
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import chain
 
 from pipeline.core import days
 from pipeline.core.periods import Period
@@ -11,14 +12,16 @@ from pipeline.core.periods import Period
 _MOST_YEARS = 5
 _MONTHS_BEFORE = 3
 _FEWEST_DAYS = 14
+_LONG_GAP_DAYS = 7
 
 
 @dataclass(frozen=True)
 class BaselineDays:
-    """The periods are either the same dates of other years, or one that comes just before."""
+    """The periods are either the same dates of other years, or those that come just before."""
 
     periods: Sequence[Period]
-    is_same_season: bool
+    # This counts the other years, and is 0 for the months before.
+    years: int
 
     @property
     def days(self) -> list[date]:
@@ -27,25 +30,29 @@ class BaselineDays:
 
 def choose_baseline(period: Period, mapped: set[date]) -> BaselineDays | None:
     """`mapped` holds all the days that may go into a mean, and some of them are in the period."""
-    inside = mapped.intersection(period.days)
-    # If the archive starts or ends within the period, only that part of other years is alike.
-    season = period if _is_covered(period, mapped) else Period(min(inside), max(inside))
-    reach, years = max(mapped).year - min(mapped).year, list[Period]()
+    season, years = _stretches(period, mapped), list[list[Period]]()
+    reach, taken = max(mapped).year - min(mapped).year, [period]
     for shift in sorted(range(-reach, reach + 1), key=abs):
-        other = Period(_shifted(season.first, shift), _shifted(season.last, shift))
-        if not any(map(other.overlaps, (period, *years))) and _is_covered(other, mapped):
+        other = [Period(_shifted(x.first, shift), _shifted(x.last, shift)) for x in season]
+        if all(_is_covered(x, mapped) and not any(map(x.overlaps, taken)) for x in other):
             years.append(other)
+            taken += other
     if years:
-        return BaselineDays(sorted(years[:_MOST_YEARS]), is_same_season=True)
+        return BaselineDays(sorted(chain(*years[:_MOST_YEARS])), min(len(years), _MOST_YEARS))
 
     start = period.first.replace(day=1)
     for _ in range(_MONTHS_BEFORE):
         start = (start - days.ONE_DAY).replace(day=1)
-    before = [day for day in mapped if start <= day < period.first]
-    if len(before) < _FEWEST_DAYS:
+    before = Period(start, period.first - days.ONE_DAY)
+    if len(mapped.intersection(before.days)) < _FEWEST_DAYS:
         return None
-    months = Period(max(start, min(mapped)), period.first - days.ONE_DAY)
-    return BaselineDays([months], is_same_season=False)
+    return BaselineDays(_stretches(before, mapped), years=0)
+
+
+def _stretches(period: Period, mapped: set[date]) -> list[Period]:
+    """Leaves out the long gaps of a period, such as an outage or the time before the first map."""
+    gaps = [run for run in days.runs({*period.days} - mapped) if len(run) >= _LONG_GAP_DAYS]
+    return [Period(run[0], run[-1]) for run in days.runs({*period.days}.difference(*gaps))]
 
 
 def _shifted(day: date, years: int) -> date:

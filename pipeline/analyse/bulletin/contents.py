@@ -9,7 +9,7 @@ from scipy import special
 from sqlalchemy import Connection, text
 
 from pipeline.analyse.bulletin.baseline import BaselineDays, choose_baseline
-from pipeline.analyse.differences import BY_CHANCE, HIGHER, LOWER, NOT_SIGNIFICANT, Differences
+from pipeline.analyse.differences import BY_CHANCE, Differences
 from pipeline.analyse.episodes import Episode, read_episodes
 from pipeline.analyse.means import SIGMAS_95, Anomaly, Averaging, MeanMap, processor_step
 from pipeline.analyse.zone_series import ZoneSeries, zone_names
@@ -31,6 +31,7 @@ class ZoneRow:
     percent: float = math.nan
     low_percent: float = math.nan
     high_percent: float = math.nan
+    p_value: float = math.nan
     verdict: str = ""
 
 
@@ -104,10 +105,11 @@ class Bulletin:
 
     @property
     def changes_may_be_chance(self) -> bool:
-        """Says whether, among so many zones, this many changes are likely with no true one."""
-        changed = sum(row.verdict in (HIGHER, LOWER) for row in self.ranked)
-        judged = changed + sum(row.verdict == NOT_SIGNIFICANT for row in self.ranked)
-        return judged > 1 and bool(special.bdtrc(changed - 1, judged, BY_CHANCE) > BY_CHANCE)
+        """Says whether, among so many zones, the changes are both few enough and weak enough."""
+        p_values = [row.p_value for row in self.ranked if not math.isnan(row.p_value)]
+        changed, judged = sum(each < BY_CHANCE for each in p_values), len(p_values)
+        are_few = special.bdtrc(changed - 1, judged, BY_CHANCE) > BY_CHANCE
+        return bool(are_few and judged * min(p_values) > BY_CHANCE)
 
 
 def _rows(series: ZoneSeries, found: Differences | None) -> list[ZoneRow]:
@@ -115,6 +117,7 @@ def _rows(series: ZoneSeries, found: Differences | None) -> list[ZoneRow]:
     columns: list[Any] = [series.names, series.no2, series.no2 - margin, series.no2 + margin]
     columns += [series.observed_share, series.share_on_grid]
     if found:
-        columns += [found.percent, found.low_percent, found.high_percent, found.verdicts]
+        columns += [found.percent, found.low_percent, found.high_percent]
+        columns += [found.p_values, found.verdicts]
     rows = [ZoneRow(*values) for values in zip(*columns, strict=True)]
     return sorted(rows, key=lambda row: -row.no2)

@@ -43,10 +43,11 @@ def test_the_findings_are_those_that_were_put_in(october, archive):
     findings = october["findings"]
     assert f"{CITY} had the highest mean column, {no2 / 1e15:.2f}" in findings
     assert f"another year (October 2018), the column was higher in {TOWN} (+1" in findings
-    assert "not significant in 2 other zones. About one zone in 20 shows" in findings
+    assert "not significant in 2 other zones. Weather is not removed" in findings
     assert f"was measured, in {CITY} from 8 to 10 October 2019" in findings
     assert "The model suggests 1 more" in findings
     assert "30 of the period's 31 days" in findings
+    assert "On those days the satellite measured 80% of the map" in findings
 
 
 def test_a_zone_that_is_mostly_off_the_grid_is_not_ranked(october):
@@ -130,6 +131,16 @@ def test_a_zone_leads_alone_only_if_its_interval_clears_all_others(intervals, le
 
 
 @pytest.mark.parametrize(
+    ("p_values", "expected"),
+    [([0.04], False), ([0.04, 0.5, 0.5], True), ([0.001, 0.5, 0.5], False), ([0.04] * 3, False)],
+)
+def test_only_few_and_weak_changes_are_put_down_to_chance(p_values, expected):
+    listed = [ZoneRow("", 1, 1, 1, 1, 1, p_value=each) for each in p_values]
+    bulletin = replace(Bulletin(*[None] * len(Bulletin.__match_args__)), rows=listed)
+    assert bulletin.changes_may_be_chance == expected
+
+
+@pytest.mark.parametrize(
     ("period", "held", "expected"),
     [
         ("2019-10", "2018..2020", "2018-10 2020-10"),
@@ -139,11 +150,16 @@ def test_a_zone_leads_alone_only_if_its_interval_clears_all_others(intervals, le
         ("2019-10", "2019-09-10..2019", "2019-09-10..2019-09-30"),
         ("2019-10", "2019-09-25..2019", ""),
         ("2019", "2018..2019-06", "2018-01-01..2018-06-30"),
+        ("2019", "2018..2019-01 2019-11", "2018-01 2018-11"),
+        ("2019-06", "2019-03-01..2019-03-14 2019-06", "2019-03-01..2019-03-14"),
+        ("2019-10", "2018..2019-10-29", "2018-10"),
         ("2018..2019", "2015..2019", "2016-01-01..2017-12-31"),
     ],
 )
 def test_the_baseline_is_the_same_season_or_else_the_months_before(period, held, expected):
-    baseline = choose_baseline(Period.parse(period), {*Period.parse(held).days})
+    baseline = choose_baseline(
+        Period.parse(period), {day for each in held.split() for day in Period.parse(each).days}
+    )
     assert " ".join(map(str, baseline.periods if baseline else ())) == expected
 
 

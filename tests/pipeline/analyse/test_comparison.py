@@ -100,6 +100,14 @@ def test_the_fills_error_widens_the_interval_unless_it_recurs_in_both_periods():
     assert verdicts == [HIGHER, NOT_SIGNIFICANT, HIGHER]
 
 
+def test_common_days_add_no_error_and_a_baseline_near_zero_gives_no_percent():
+    no2 = np.ones((30, 1))
+    found = Differences.between(series(no2, 0, 0.5), series(no2[:29], 0, 0.5))
+    assert found.high_percent == pytest.approx(100 * 2.5 * 0.5 / 30, rel=0.6)
+    found = Differences.between(series(no2, 0, 0.5), series(0.01 * no2, 30, 0.5))
+    assert (found.verdicts, np.isnan(found.percent)) == ([HIGHER], [True])
+
+
 @given(st.integers(0, 1000), st.integers(14, 60), st.floats(0.01, 2), st.floats(-1, 3))
 def test_the_verdict_agrees_with_the_interval_and_with_the_other_order(seed, count, spread, level):
     no2 = np.random.default_rng(seed).normal(0, spread, (2, count, 5))

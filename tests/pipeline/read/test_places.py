@@ -43,10 +43,18 @@ def test_a_circle_has_its_radius_on_the_ground(tmp_path, lon, lat):
             (" Ville ", "Long. (°E)", "Latitude (degrés)"),
             ("Nom de la ville", "X", "Y"),
             ("Libellé", "lng", "lat"),
+            ("Station", "Longitude_GPS", "Latitude\n(degrés décimaux)"),
         ]
     ),
     st.permutations(range(3)),
-    st.sampled_from([[], [["Villes du Maroc, 2019; latitude et longitude"], []], [["sep=;"]]]),
+    st.sampled_from(
+        [
+            [],
+            [["Villes du Maroc, 2019; latitude et longitude"], []],
+            [["sep=;"]],
+            [["Villes (nom, latitude, longitude)"], ["2019"]],
+        ]
+    ),
     st.booleans(),
 )
 def test_any_way_of_saving_gives_the_same_zones(
@@ -96,6 +104,10 @@ def test_options_name_the_encoding_the_fields_and_the_crs(tmp_path):
         ("name,lon,lat\n" + "A,1,2\n" * (MOST_ZONES + 1), {}, "1 to 10000 rows"),
         ("name,lon,lat\nFès,-5,0,34,03", {}, "line 2 has more fields"),
         ("title\nname,lon,lat\n\nFès,5°00' W,34", {}, "line 4 has .* as its lon"),
+        ("name,lat,lon,pop,note\nRabat,34,02,-6,84", {}, "line 2 may have decimal commas"),
+        (",lon,lat,population\nRabat,-6.8,34,577827", {}, "pass --name-field"),
+        ("nom;lon;lat\nFès;-5;34\nSource : HCP;;", {}, "line 3 has no coordinates"),
+        ("name,lon,lat\nA,-5,34\nname,lon,lat\nB,-6,34", {}, "line 3 has 'lon' as its lon"),
         ("name,lon,lat\nFès,-5", {}, "line 2 has '' as its lat"),
         ("name,lon,lat\nFès,nan,34", {}, "'nan' as its lon"),
         ("name,lon,lat\n,-5,34", {}, "line 2 has no name"),
