@@ -12,12 +12,16 @@ from rio_cogeo import cog_validate
 from pipeline.analyse.means import Averaging, MeanMap
 from pipeline.core.errors import BadInputError
 from pipeline.core.periods import Period
+from pipeline.operate.rebuild import rebuild
 from pipeline.stores.database import open_database, snapshot
 from pipeline.sync import open_stores, sum_months
 from tests.support.archive import CITY, DAYS, GRID, maps_of, stacked, store
-from tests.support.files import read_gridded
+from tests.support.files import netcdf, read_gridded
+from tests.support.jobs import ingest
 from tests.support.publishing import put
+from tests.support.recovering import problems
 from tests.support.service import command, rows
+from tests.support.simulated import field
 
 
 def exported(home, folder, *arguments):
@@ -132,3 +136,14 @@ def test_any_period_can_be_a_layer(new_home):
         assert value == pytest.approx(stacked(period)[:6, 0, 0].mean())
     command(home.path, "layers", "remove", "2018-01..2018-12")
     assert home.record.layers == ["2018-08-02..2018-08-04"]
+
+
+def test_a_run_sums_an_ended_month_and_verify_and_rebuild_cover_the_sums(home, tmp_path):
+    ingest(home, netcdf(tmp_path / "a.nc", [field(0), field(1)], date(2025, 5, 31)))
+    assert rows(home, "select month from no2.summed_months") == [(date(2025, 5, 1),)]
+    assert problems(home) == []
+    rows(home, "update no2.month_sums set no2[1] = 0 returning block")
+    assert "monthly sums" in str(problems(home))
+    with open_database(home) as engine:
+        rebuild(engine, home, lambda *_: None)
+    assert problems(home) == []
