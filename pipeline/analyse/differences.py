@@ -113,7 +113,7 @@ def _bootstrap(weights: Doubles, residuals: Doubles) -> tuple[Doubles, Doubles]:
     # Residuals about a series' own mean vary less than its days do, by one block's worth.
     shifts *= np.sqrt(blocks / (blocks - 1))[:, None]
     covariance = np.einsum("irz,jrz->ijz", shifts, shifts) / _RESAMPLES
-    covariance /= _share_within_blocks(terms[0] - terms[1], block)
+    covariance /= _share_within_blocks(terms[0] - terms[1], block, shorter)
 
     variances = covariance[[0, 1], [0, 1]]
     welch = variances.sum(0) ** 2 / (variances**2 / (blocks - 1)).sum(0)
@@ -135,12 +135,14 @@ def _independent_blocks(weights: Doubles, block: int) -> Doubles:
     return np.asarray(block / np.square(in_block).sum(-2))
 
 
-def _share_within_blocks(terms: Doubles, block: int) -> Doubles:
+def _share_within_blocks(terms: Doubles, block: int, length: int) -> Doubles:
     """Blocks miss the likeness of days across their edges. This is the variance that they keep.
 
     It holds if the correlation of two days falls by the same factor with each day between them.
     """
     correlation = np.nan_to_num((terms[1:] * terms[:-1]).sum(0) / np.square(terms).sum(0))
+    # This is Kendall's correction, since a short series understates the correlation.
+    correlation += (1 + 3 * correlation) / max(length, 1)
     correlation = correlation.clip(0, _HIGHEST_CORRELATION)
     return np.asarray(
         1 - 2 * correlation * (1 - correlation**block) / (block * (1 - correlation**2))
