@@ -101,7 +101,7 @@ def _bootstrap(weights: Doubles, residuals: Doubles) -> tuple[Doubles, Doubles]:
     """
     count = weights.shape[1]
     spans = (np.flatnonzero(each) for each in (weights > 0).any(2))
-    shorter = min(np.ptp(each) + 1 if len(each) else 0 for each in spans)
+    shorter = min(int(np.ptp(each)) + 1 if len(each) else 0 for each in spans)
     block = max(round(_BLOCK_FACTOR * shorter**0.5), _SHORTEST_BLOCK_DAYS)
 
     bootstrap = CircularBlockBootstrap(block, np.arange(count), seed=0)
