@@ -9,7 +9,7 @@ from pathlib import Path
 
 from flows.connect import connecting
 from pipeline.analyse.bulletin.page import write_bulletin
-from pipeline.analyse.drawing import View
+from pipeline.analyse.drawing import PlotOptions
 from pipeline.analyse.plot import plot_day
 from pipeline.analyse.query import query_to_csv
 from pipeline.core import days, settings
@@ -84,6 +84,6 @@ def _show(home: Home, period: Period, access: Access | None) -> None:
     print(f'\nA week in Casablanca:\n  {command} sql "{query}"\n')
     with open_database(home) as engine, engine.connect() as connection:
         query_to_csv(engine, home, query, sys.stdout)
-        plot_day(connection, home, day, picture, View())
+        plot_day(connection, home, day, picture, PlotOptions())
         write_bulletin(connection, home, period, bulletin, with_provisional=True)
     print(f"\nBefore and after: {picture}\nBulletin:         {bulletin}\n")

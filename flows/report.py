@@ -120,11 +120,11 @@ class IncompleteError(No2fillError):
 def attach(connection: Connection, home: Home, report: Report) -> None:
     if mapped := report.mapped:
         # An idle poll should not pay for importing matplotlib.
-        from pipeline.analyse.drawing import View  # noqa: PLC0415
+        from pipeline.analyse.drawing import PlotOptions  # noqa: PLC0415
         from pipeline.analyse.plot import plot_day  # noqa: PLC0415
 
         with home.scratch() as folder:
-            plot_day(connection, home, mapped[-1], folder / "day.png", View(is_small=True))
+            plot_day(connection, home, mapped[-1], folder / "day.png", PlotOptions(is_small=True))
             picture = base64.b64encode((folder / "day.png").read_bytes()).decode()
         # The picture is embedded in the artifact, since the browser cannot reach the home's files.
         create_image_artifact(

@@ -117,21 +117,21 @@ def plot(
         raise typer.BadParameter("--scale takes the low end first, in 1e15 molecules/cm2, as 0 8")
 
     from pipeline.analyse import animation, plot, series_plot
-    from pipeline.analyse.drawing import View
+    from pipeline.analyse.drawing import PlotOptions
     from pipeline.analyse.means import Averaging
 
-    view = View(scale, zone or (), outlines, Averaging(with_provisional, observed_only))
+    options = PlotOptions(scale, zone or (), outlines, Averaging(with_provisional, observed_only))
     with _reading() as (connection, home):
         if series:
-            series_plot.plot_series(connection, home, chosen, target, view)
+            series_plot.plot_series(connection, home, chosen, target, options)
         elif against:
-            plot.plot_anomaly(connection, home, (chosen, against), target, view)
+            plot.plot_anomaly(connection, home, (chosen, against), target, options)
         elif is_animated:
-            animation.animate(connection, home, chosen, target, view)
+            animation.animate(connection, home, chosen, target, options)
         elif chosen.is_day:
-            plot.plot_day(connection, home, chosen.first, target, view)
+            plot.plot_day(connection, home, chosen.first, target, options)
         else:
-            plot.plot_mean(connection, home, chosen, target, view)
+            plot.plot_mean(connection, home, chosen, target, options)
     print(target)
 
 

@@ -20,7 +20,7 @@ from PIL import Image, ImageDraw, ImageFont
 from sqlalchemy import Connection
 
 from models.interface import Floats
-from pipeline.analyse.drawing import ColourScale, Ground, Panel, View, subject
+from pipeline.analyse.drawing import ColourScale, Ground, Panel, PlotOptions, subject
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.files import replacing
@@ -51,11 +51,13 @@ class _Day:
     is_filled: NDArray[np.bool_]
 
 
-def animate(connection: Connection, home: Home, period: Period, path: Path, view: View) -> None:
+def animate(
+    connection: Connection, home: Home, period: Period, path: Path, options: PlotOptions
+) -> None:
     """Each day from the first map to the last has a frame, which is grey if it has no map."""
     if not (mapped := mapped_days(connection, period.first, period.last)):
         raise no_map(connection, days.span([period.first, period.last]))
-    shown, ground = Period(mapped[0], mapped[-1]), Ground.of(connection, home.grid, view)
+    shown, ground = Period(mapped[0], mapped[-1]), Ground.of(connection, home.grid, options)
     if shown.length > MOST_FRAMES:
         raise No2fillError(
             f"an animation has at most {MOST_FRAMES} days; {shown} has {shown.length}"
@@ -77,13 +79,13 @@ def animate(connection: Connection, home: Home, period: Period, path: Path, view
         frames = list(reader.map(read, shown.days))
     every = len(frames) * frames[0].no2.size // _SAMPLED_CELLS + 1
     sample = np.concatenate([x.no2.ravel()[n % every :: every] for n, x in enumerate(frames)])
-    scale = ColourScale.of_column(sample, view.limits)
+    scale = ColourScale.of_column(sample, options.limits)
     figure = ground.draw([Panel(" ", np.zeros(ground.grid.shape, np.float32), scale)], _INCHES)
     figure.suptitle(subject(home), parse_math=False)
     pictures = _Backdrop.of(figure, scale).painted(frames)
     with replacing(path) as partial:
-        options = {"duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
-        next(pictures).save(partial, "GIF", save_all=True, append_images=pictures, **options)
+        timing = {"duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
+        next(pictures).save(partial, "GIF", save_all=True, append_images=pictures, **timing)
 
 
 def _spread(cells: int, pixels: int) -> Indices:

@@ -40,7 +40,7 @@ type Limits = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class View:
+class PlotOptions:
     """Holds a user's choices for a picture. The limits are in 1e15 molecules/cm2."""
 
     limits: Limits | None = None
@@ -102,10 +102,10 @@ class Ground:
     named: Sequence[str] = ()
 
     @classmethod
-    def of(cls, connection: Connection, grid: Grid, view: View) -> Self:
-        chosen = zone_names(connection, view.zones) if view.zones else []
-        outlined = zone_names(connection) if view.has_outlines else chosen
-        if view.has_outlines and not outlined:
+    def of(cls, connection: Connection, grid: Grid, options: PlotOptions) -> Self:
+        chosen = zone_names(connection, options.zones) if options.zones else []
+        outlined = zone_names(connection) if options.has_outlines else chosen
+        if options.has_outlines and not outlined:
             raise HomeError("there is no zone to outline; `no2fill zones load` adds some")
         outlines = _outlines(connection, grid, outlined) if outlined else {}
         if not chosen:

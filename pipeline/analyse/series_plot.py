@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from sqlalchemy import Connection
 
 from models import UNIT_MOLECULES_CM2
-from pipeline.analyse.drawing import UNIT_LABEL, View, subject
+from pipeline.analyse.drawing import UNIT_LABEL, PlotOptions, subject
 from pipeline.analyse.means import SIGMAS_95, Averaging
 from pipeline.analyse.plot import save
 from pipeline.analyse.zone_series import ZoneSeries, zone_names
@@ -35,20 +35,22 @@ _HALF_DAY = timedelta(hours=12)
 _LONGEST_NAME = 80
 
 
-def plot_series(connection: Connection, home: Home, period: Period, path: Path, view: View) -> None:
+def plot_series(
+    connection: Connection, home: Home, period: Period, path: Path, options: PlotOptions
+) -> None:
     """Provisional days are always drawn, and shaded."""
-    if len(names := zone_names(connection, view.zones)) > MOST_SERIES:
+    if len(names := zone_names(connection, options.zones)) > MOST_SERIES:
         raise No2fillError(f"a picture holds {MOST_SERIES} series; choose zones with --zone")
-    every_day = replace(view.averaging, with_provisional=True)
+    every_day = replace(options.averaging, with_provisional=True)
     provisional = {*every_day.check(connection, home, period)}
     provisional -= {*Averaging().days_in(connection, period)}
     series = ZoneSeries.read(connection, period.days, every_day, names)
     runs = [Period(run[0], run[-1]) for run in days.runs(provisional)]
     figure = draw_series(series, dict.fromkeys(series.names, runs), "Provisional")
-    if view.limits:
+    if options.limits:
         for axes in figure.axes:
-            axes.set_ylim(view.limits)
-    save(figure, f"{period.in_words}: {subject(home)}{view.averaging.in_words}", path)
+            axes.set_ylim(options.limits)
+    save(figure, f"{period.in_words}: {subject(home)}{options.averaging.in_words}", path)
 
 
 def draw_series(series: ZoneSeries, shaded: Mapping[str, Sequence[Period]], label: str) -> Figure:

@@ -14,7 +14,7 @@ from models import UNIT_MOLECULES_CM2
 from pipeline.analyse import differences, episodes
 from pipeline.analyse.bulletin.contents import Bulletin
 from pipeline.analyse.bulletin.monthly import fingerprint
-from pipeline.analyse.drawing import ColourScale, Ground, Panel, View
+from pipeline.analyse.drawing import ColourScale, Ground, Panel, PlotOptions
 from pipeline.analyse.means import SIGMAS_95, Averaging
 from pipeline.analyse.series_plot import draw_series
 from pipeline.analyse.zone_series import WHOLE_GRID
@@ -34,7 +34,7 @@ def write_bulletin(
     connection: Connection, home: Home, period: Period, path: Path, with_provisional: bool = False
 ) -> None:
     bulletin = Bulletin.read(connection, home, period, Averaging(with_provisional))
-    ground = Ground.of(connection, home.grid, View(has_outlines=bulletin.has_zones))
+    ground = Ground.of(connection, home.grid, PlotOptions(has_outlines=bulletin.has_zones))
     shown = [row.name for row in (bulletin.ranked or bulletin.unranked)[:_MOST_SERIES]]
     found = bulletin.episodes or []
     shaded = {name: [each.period for each in found if each.zone == name] for name in shown}

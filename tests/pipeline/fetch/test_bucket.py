@@ -31,7 +31,8 @@ from tests.support.service import published, rows
 pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 
-@pytest.fixture(scope="module")
+# Tests of other modules can come between these, and a second server would find the first's bucket.
+@pytest.fixture(scope="session")
 def server(server_home):
     with public_server(server_home) as client:
         yield client

@@ -106,7 +106,8 @@ def test_what_is_ambiguous_names_its_option(tmp_path):
 @pytest.mark.parametrize(
     ("zones", "problem"),
     [
-        ({"a": shapely.Point(-7, 33)}, "feature 1, 'a', is not a polygon"),
+        ({"a": shapely.Point(-7, 33)}, "'a' is a point; pass --radius-km"),
+        ({"a": shapely.LineString([(-7, 33), (-6, 33)])}, "feature 1, 'a', is not a polygon"),
         ({"a": BOX, "b": None}, "feature 2, 'b', is not a polygon"),
         ({"a": BOX, " ": BOX}, "feature 2 has no name"),
         ({"a": BOX, None: BOX}, "feature 2 has no name"),

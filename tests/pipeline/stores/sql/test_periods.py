@@ -60,7 +60,7 @@ def test_an_area_mean_is_the_mean_of_its_final_days(home):
         home, f"select avg(no2), avg(sigma), avg(observed_share) from {daily}"
     )
     (found,) = rows(home, f"select * from no2.area_mean({BOX}, {PERIOD})")
-    assert (found[0], *found[2:]) == pytest.approx((no2, 6, 3, 3, share, 1))
+    assert (found[0], *found[2:]) == pytest.approx((no2, 6, 3, 3, share * 3 / 6, 1))
     assert sigma / 3**0.5 < found[1] < sigma
 
 
@@ -74,7 +74,7 @@ def test_observed_only_weighs_each_day_by_what_it_measured(home):
 def test_a_period_with_no_map_still_gives_its_counts(home):
     none = "'2024-02-01', '2024-02-29'"
     assert rows(home, f"select * from no2.area_mean({BOX}, {none})") == [
-        (None, None, 29, 0, 0, None, 1)
+        (None, None, 29, 0, 0, 0, 1)
     ]
     np.testing.assert_equal(mean_map(home, none)[:, 5, 5], [np.nan, np.nan, 0, 0, 29])
 
