@@ -58,7 +58,8 @@ def s3_server(home):
             service, "us-east-1", endpoint_url=f"http://{address}", **login
         )
 
-    command = [program, "server", home.path / "s3", "--address", address]
+    # Several modules start a server in one home, and each must find it empty.
+    command = [program, "server", home.path / f"s3-{key}", "--address", address]
     with _running(command, home.path / "s3.log", env=own):
         eventually(is_ready)
         client("s3").create_bucket(Bucket=BUCKET)

@@ -31,8 +31,7 @@ from tests.support.service import published, rows
 pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 
-# Tests of other modules can come between these, and a second server would find the first's bucket.
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(server_home):
     with public_server(server_home) as client:
         yield client
