@@ -5,7 +5,6 @@ is many times quicker than drawing it, and gives a value the same colour on ever
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -21,13 +20,12 @@ from sqlalchemy import Connection
 
 from models.interface import Floats
 from pipeline.analyse.drawing import ColourScale, Ground, Panel, PlotOptions, subject
-from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.files import replacing
 from pipeline.core.grid import Indices
 from pipeline.core.periods import Period
 from pipeline.home.folder import Home
-from pipeline.publish.maps import mapped_days, no_map, read_day
+from pipeline.publish.maps import read_day, required_days
 
 # The GIF library holds every frame in memory.
 MOST_FRAMES = 1100
@@ -41,8 +39,6 @@ _HATCH_SHADE, _HATCH_PIXELS = 0.6, 5
 _CAPTION_PIXELS = 15
 _SAMPLED_CELLS = 2_000_000
 
-type Pixels = NDArray[np.uint8]
-
 
 @dataclass(frozen=True)
 class _Day:
@@ -55,8 +51,7 @@ def animate(
     connection: Connection, home: Home, period: Period, path: Path, options: PlotOptions
 ) -> None:
     """Each day from the first map to the last has a frame, which is grey if it has no map."""
-    if not (mapped := mapped_days(connection, period.first, period.last)):
-        raise no_map(connection, days.span([period.first, period.last]))
+    mapped = required_days(connection, period)
     shown, ground = Period(mapped[0], mapped[-1]), Ground.of(connection, home.grid, options)
     if shown.length > MOST_FRAMES:
         raise No2fillError(
@@ -75,8 +70,7 @@ def animate(
         caption = f"{day}{' (provisional)' * published.provisional}: {observed.mean():.0%} measured"
         return _Day(f"{caption}; hatched cells are filled", no2[cells], ~observed[cells])
 
-    with ThreadPoolExecutor(1) as reader:
-        frames = list(reader.map(read, shown.days))
+    frames = [read(day) for day in shown.days]
     every = len(frames) * frames[0].no2.size // _SAMPLED_CELLS + 1
     sample = np.concatenate([x.no2.ravel()[n % every :: every] for n, x in enumerate(frames)])
     scale = ColourScale.of_column(sample, options.limits)
@@ -101,8 +95,7 @@ class _Backdrop:
     scale: ColourScale
     # These are the left, top, right and bottom of the map, in pixels.
     box: tuple[int, int, int, int]
-    # Within the box, these are the coast and the zones, and the pixels that they cover.
-    ink: Image.Image
+    # Within the box, this marks the pixels of the coast and the zones.
     is_ink: Image.Image
 
     @classmethod
@@ -120,11 +113,12 @@ class _Backdrop:
             palette=_palette(scale), dither=Image.Dither.NONE
         )
         is_ink = drawn.getchannel("A").crop(box).point(lambda alpha: 255 * (alpha > 90), "1")  # noqa: PLR2004
-        return cls(picture, scale, box, picture.crop(box), is_ink)
+        return cls(picture, scale, box, is_ink)
 
     def painted(self, frames: list[_Day]) -> Iterator[Image.Image]:
         scale, (left, top, right, _) = self.scale, self.box
-        size = self.ink.height, self.ink.width
+        ink = self.picture.crop(self.box)
+        size = ink.height, ink.width
         rows, columns = map(_spread, frames[0].no2.shape, size, strict=True)
         is_hatch = np.add(*np.indices(size)) % _HATCH_PIXELS == 0
         font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), _CAPTION_PIXELS)
@@ -137,7 +131,7 @@ class _Backdrop:
             pixels += (is_filled & is_hatch) * np.uint8(_LEVELS)
             picture = self.picture.copy()
             picture.paste(Image.fromarray(pixels, "P"), self.box)
-            picture.paste(self.ink, self.box, self.is_ink)
+            picture.paste(ink, self.box, self.is_ink)
             strip = Image.new("L", (picture.width, _CAPTION_PIXELS + 5))
             ImageDraw.Draw(strip).text(((left + right) / 2, 0), frame.caption, 255, font, "ma")
             greys = _WHITE - np.asarray(strip) // (256 // _GREYS)

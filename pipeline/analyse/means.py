@@ -16,7 +16,7 @@ from pipeline.core.grid import Doubles, Grid
 from pipeline.core.periods import Period
 from pipeline.home.folder import Home
 from pipeline.publish.encoding import decode_bands
-from pipeline.publish.maps import mapped_days, no_map
+from pipeline.publish.maps import required_days
 from pipeline.read import instruments
 from pipeline.stores import catalogue
 
@@ -50,10 +50,7 @@ class Averaging:
         return counted
 
     def _checked_days(self, connection: Connection, period: Period) -> list[date]:
-        counted = self.days_in(connection, period)
-        mapped = mapped_days(connection, period.first, period.last)
-        if not mapped:
-            raise no_map(connection, days.span([period.first, period.last]))
+        mapped, counted = required_days(connection, period), self.days_in(connection, period)
         if not counted:
             raise HomeError(
                 f"every map of {period} is still provisional; wait, or pass --with-provisional"

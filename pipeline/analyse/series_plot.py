@@ -45,7 +45,7 @@ def plot_series(
     provisional = {*every_day.check(connection, home, period)}
     provisional -= {*Averaging().days_in(connection, period)}
     series = ZoneSeries.read(connection, period.days, every_day, names)
-    runs = [Period(run[0], run[-1]) for run in days.runs(provisional)]
+    runs = Period.runs_of(provisional)
     figure = draw_series(series, dict.fromkeys(series.names, runs), "Provisional")
     if options.limits:
         for axes in figure.axes:

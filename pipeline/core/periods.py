@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from typing import Self
@@ -42,6 +43,11 @@ class Period:
     @classmethod
     def month_of(cls, day: date) -> Self:
         return cls(day.replace(day=1), day.replace(day=calendar.monthrange(day.year, day.month)[1]))
+
+    @classmethod
+    def runs_of(cls, chosen: Iterable[date]) -> list[Self]:
+        """Gives a period for each run of consecutive days."""
+        return [cls(run[0], run[-1]) for run in days.runs(chosen)]
 
     @property
     def days(self) -> list[date]:

@@ -15,6 +15,7 @@ from models.interface import Maps, Measurements
 from pipeline.core import days
 from pipeline.core.errors import HomeError
 from pipeline.core.grid import Grid
+from pipeline.core.periods import Period
 from pipeline.home import journal
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Provenance
@@ -227,6 +228,13 @@ def mapped_days(connection: Connection, first: date, last: date) -> list[date]:
     return list(connection.scalars(query, {"first": first, "last": last}))
 
 
+def required_days(connection: Connection, period: Period) -> list[date]:
+    """Lists the period's days that have a map, and fails if there is none."""
+    if mapped := mapped_days(connection, period.first, period.last):
+        return mapped
+    raise _no_map(connection, days.span([period.first, period.last]))
+
+
 def newest_day(connection: Connection) -> date | None:
     newest: date | None = connection.scalar(text("select max(day) from no2.days"))
     return newest
@@ -249,14 +257,14 @@ def read_day(connection: Connection, grid: Grid, day: date) -> PublishedDay:
         {"day": day},
     ).all()
     if not rows:
-        raise no_map(connection, str(day))
+        raise _no_map(connection, str(day))
     maps = decode_tiles([row.tile_bytes for row in rows], grid)
     row = rows[0]
     method = ModelAndPrior(row.model, row.prior)
     return PublishedDay(day, maps, row.provisional, method, row.processor_versions)
 
 
-def no_map(connection: Connection, period: str) -> HomeError:
+def _no_map(connection: Connection, period: str) -> HomeError:
     first, last = connection.execute(text("select min(day), max(day) from no2.days")).one()
     held = f"this home's maps run from {first} to {last}" if first else "this home has none yet"
     return HomeError(f"there is no map for {period}; {held}")

@@ -1,7 +1,7 @@
 """Regrids a day's footprints, counting each pixel once."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import groupby
 
 import numpy as np
@@ -31,18 +31,22 @@ def regrid_granules(
         whole = (footprints[each] for each in rivals)
         of_day = [each[each.day == np.datetime64(day)] for each in whole]
         parts += without_repeats(of_day, _SAME_READOUT if orbit is None else _SAME_SCANLINE)
-    times = [_times_on_grid(part, grid) for part in parts]
-    givers = [granule for granule, each in zip(best_first, times, strict=True) if len(each)]
-    seconds = (np.concatenate(times) - np.datetime64(day)) / np.timedelta64(1, "s")
-    return regrid_footprints(Footprints.join(parts), grid), Provenance(
+    givers = [
+        granule
+        for granule, part in zip(best_first, parts, strict=True)
+        if any(len(part[some].touching(grid)) for some in blocks(len(part)))
+    ]
+    cells, times = _regrid_with_times(Footprints.join(parts), grid)
+    return cells, Provenance(
         tuple(sorted({each.satellite for each in givers if each.satellite})),
         tuple(sorted({each.processor for each in givers if each.processor})),
-        days.midnight(day) + timedelta(seconds=int(seconds.mean())) if givers else None,
+        _mean_time(day, np.concatenate(times)) if times else None,
     )
 
 
-def _times_on_grid(footprints: Footprints, grid: Grid) -> NDArray[np.datetime64]:
-    return footprints.time[footprints.reaching(grid).any(0) & np.isfinite(footprints.no2)]
+def _mean_time(day: date, times: NDArray[np.datetime64]) -> datetime:
+    seconds = (times - np.datetime64(day)) / np.timedelta64(1, "s")
+    return days.midnight(day) + timedelta(seconds=int(seconds.mean()))
 
 
 def without_repeats(
@@ -59,12 +63,20 @@ def without_repeats(
 
 
 def regrid_footprints(footprints: Footprints, grid: Grid) -> Measurements:
-    sums = OverlapSums(TERMS, grid.shape)
+    return _regrid_with_times(footprints, grid)[0]
+
+
+def _regrid_with_times(
+    footprints: Footprints, grid: Grid
+) -> tuple[Measurements, list[NDArray[np.datetime64]]]:
+    """Also gives the times of the pixels that were used, block by block."""
+    sums, times = OverlapSums(TERMS, grid.shape), []
     for part in blocks(len(footprints)):
         if len(used := footprints[part].touching(grid)):
             x, y = grid.to_cells(used.lon, used.lat.astype(np.float64))
             sums.add(x, y, terms(used.no2, used.sigma, 1.0))
-    return means(sums.maps())
+            times.append(used.time)
+    return means(sums.maps()), times
 
 
 def _is_in(pixels: Footprints, better: Footprints, same_time: np.timedelta64) -> NDArray[np.bool_]:

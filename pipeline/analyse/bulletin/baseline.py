@@ -52,7 +52,7 @@ def choose_baseline(period: Period, mapped: set[date]) -> BaselineDays | None:
 def _stretches(period: Period, mapped: set[date]) -> list[Period]:
     """Leaves out the long gaps of a period, such as an outage or the time before the first map."""
     gaps = [run for run in days.runs({*period.days} - mapped) if len(run) >= _LONG_GAP_DAYS]
-    return [Period(run[0], run[-1]) for run in days.runs({*period.days}.difference(*gaps))]
+    return Period.runs_of({*period.days}.difference(*gaps))
 
 
 def _shifted(day: date, years: int) -> date:

@@ -38,6 +38,7 @@ def write_bulletin(
     shown = [row.name for row in (bulletin.ranked or bulletin.unranked)[:_MOST_SERIES]]
     found = bulletin.episodes or []
     shaded = {name: [each.period for each in found if each.zone == name] for name in shown}
+    today = days.now().date()
     page = _template().render(
         b=bulletin,
         contents=home.record.contents,
@@ -48,7 +49,7 @@ def write_bulletin(
         series_names=shown,
         most_numbered=_MOST_NUMBERED,
         years=sorted({day.year for day in bulletin.compared}),
-        today=Period(*[days.now().date()] * 2),
+        today=Period(today, today),
         version=version("no2fill"),
         fingerprint=fingerprint(connection, period),
     )
@@ -67,7 +68,7 @@ def _template() -> jinja2.Template:
         "column": lambda x: f"{x / UNIT_MOLECULES_CM2:z.2f}".replace("-", "\N{MINUS SIGN}"),
         "change": lambda x: signed_percent(x).replace("-", "\N{MINUS SIGN}"),
         "share": as_percent,
-        "runs": lambda found: [Period(run[0], run[-1]).in_words for run in days.runs(found)],
+        "runs": lambda found: [each.in_words for each in Period.runs_of(found)],
     }
     environment.tests["known"] = math.isfinite
     environment.globals |= {
