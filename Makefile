@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VERSION := $(shell cat .python-version)
 
-.PHONY: install demo test mypy pytest faults soak bench weights pins
+.PHONY: install demo test mypy pytest faults soak bench weights graph pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.stores.binaries
@@ -57,6 +57,10 @@ weights: install
 	OMP_NUM_THREADS=1 $(BIN)/no2fill train ../shared/accuracy/train/no2.nc ../shared/accuracy/train/*/no2.nc \
 		--no-hold-out --steps 12000 --seed 3 --finish --from build/regions.safetensors \
 		--out models/shipped/history.safetensors
+
+# Exports the default model's computation again, for ONNX Runtime.
+graph: install
+	$(BIN)/python -m deploy.export_graph
 
 # Needs uv. Keeps the versions that are already pinned, unless ARGS=--upgrade.
 pins:

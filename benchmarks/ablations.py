@@ -24,7 +24,8 @@ from models.baselines import Barnes
 from models.history.analogues import ANALOGUES, EarlierDays
 from models.history.examples import Batch, HistorySampler
 from models.history.features import Features
-from models.history.model import Corrector, HistoryModel
+from models.history.network import Corrector
+from models.history.prediction import as_model
 from models.history.recipe import HistoryRecipe
 from models.history.training import fit
 from models.history.views import Views, make_views
@@ -135,8 +136,8 @@ def trained(
     fit(sampler, network, checkpoint)
     checkpoint.clear()
     if row is ROWS[0]:
-        yield "Weights averaged", lambda _: HistoryModel(average.module)
-    yield row.name, lambda _: HistoryModel(network)
+        yield "Weights averaged", lambda _: as_model(average.module)
+    yield row.name, lambda _: as_model(network)
 
 
 def barnes(each: ValidationSet) -> Model:
@@ -181,7 +182,7 @@ def main(training: Path, folder: Path, steps: int = STEPS, rows: list[Row] = ROW
         for name, model in trained(row, row.sampler([series], [views], recipe), folder):
             score(name, model, recipe.prior_share > 0)
     score("Barnes interpolation", barnes)
-    score("Untrained: the interpolation alone", lambda _: HistoryModel(Corrector()))
+    score("Untrained: the interpolation alone", lambda _: as_model(Corrector()))
     return table(scores)
 
 

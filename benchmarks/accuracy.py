@@ -11,13 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from benchmarks.cases import CASES, open_case
 from benchmarks.simulated import write_simulated_morocco
-from models import registry
+from models import SHIPPED, registry
 from models.baselines import Barnes
-from models.interface import Floats, Measurements, Model
+from models.interface import Floats, Model, Stream
 from pipeline.fill.filler import Filler
 from pipeline.home.kept_models import model_name
 from pipeline.learn import report
@@ -48,10 +46,12 @@ class Forgetful:
     def reduce_prior(self, rgb: Floats) -> Floats:
         return self.model.reduce_prior(rgb)
 
-    def estimate(self, days: Measurements, prior: Floats | None) -> tuple[Floats, Floats]:
-        before = [(self.model.history_days - self.history_days, 0), (0, 0), (0, 0)]
-        padded = (np.pad(x, before, constant_values=np.nan) for x in vars(days).values())
-        return self.model.estimate(Measurements(*padded), prior)
+    @property
+    def margin_cells(self) -> int | None:
+        return self.model.margin_cells
+
+    def start(self, shape: tuple[int, ...], days: int, prior: Floats | None) -> Stream:
+        return self.model.start(shape, days, prior)
 
 
 def score(case: Path) -> dict[str, dict[str, float]]:
@@ -79,7 +79,7 @@ def main(cases: Path, morocco_prior: Path) -> None:
         name: {f"the {case} case": scores[case][name] for case in scores}
         for name in map(model_name, registry.shipped().values())
     }
-    (registry.SHIPPED / "scores.json").write_text(json.dumps(shipped, indent=2) + "\n")
+    (SHIPPED / "scores.json").write_text(json.dumps(shipped, indent=2) + "\n")
     with TemporaryDirectory() as folder:
         (simulated := Path(folder, "simulated Morocco")).mkdir()
         write_simulated_morocco(simulated, morocco_prior, 60)

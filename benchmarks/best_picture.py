@@ -15,16 +15,17 @@ from matplotlib.figure import Figure
 
 from benchmarks.cases import open_case
 from models import UNIT_MOLECULES_CM2, registry
+from models.interface import complete
 from pipeline.analyse.drawing import UNIT_LABEL, coastlines
-from pipeline.fill.filler import Filler
+from pipeline.fill.filler import with_history
 
 
 def main(case: Path, target: Path) -> None:
     with open_case(case) as (daily, truth):
         day, seen = max(truth.measured(), key=lambda pair: np.isfinite(pair[1]).sum())
-        measured, maps = Filler(registry.load(registry.find("history")), None).fill(
-            [day], daily.read
-        )
+        model = registry.load(registry.find("history"))
+        measured = daily.read(with_history([day], model.history_days)[0], day)
+        maps = complete(model, measured, None)
     grid, figure = daily.grid, Figure((8, 7), layout="compressed")
     contents = {
         "Through simulated GOME-2 footprints, with gaps": measured.no2[-1],

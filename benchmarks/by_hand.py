@@ -1,6 +1,8 @@
 """The peers: what a user would script without no2fill.
 
 usage: python benchmarks/by_hand.py ingest FOLDER DATABASE_URL CELLS_ACROSS
+       python benchmarks/by_hand.py merge FOLDER DATABASE_URL CELLS_ACROSS
+       python benchmarks/by_hand.py load IN.nc DATABASE_URL CELLS_ACROSS
        python benchmarks/by_hand.py fill IN.nc OUT.nc
        python benchmarks/by_hand.py scenes FOLDER...
        python benchmarks/by_hand.py prior OUT.npy TIME...
@@ -61,7 +63,7 @@ class Chain:
         return path
 
     def create_table(self) -> None:
-        self._psql(b"create table by_hand (rast raster, filename text)")
+        self._psql(b"create table if not exists by_hand (rast raster, filename text)")
 
     def load(self, tiff: Path) -> None:
         self._psql(
@@ -88,6 +90,21 @@ def ingest(folder: str, database_url: str, cells: str) -> None:
             with netCDF4.Dataset(chain.merge(granules)) as file:
                 no2 = np.asarray(file[COLUMN][0, ::-1], np.float32)
             chain.load(chain.write(day, gdal_fill(no2)))
+
+
+def merge(folder: str, database_url: str, cells: str) -> None:
+    with TemporaryDirectory() as scratch:
+        chain = Chain(Path(scratch), database_url, int(cells), os.environ)
+        for _, granules in by_day(Path(folder)):
+            chain.merge(granules)
+
+
+def load(source: str, database_url: str, cells: str) -> None:
+    with TemporaryDirectory() as scratch, netCDF4.Dataset(source) as file:
+        chain = Chain(Path(scratch), database_url, int(cells), os.environ)
+        chain.create_table()
+        for step in range(len(file["no2"])):
+            chain.load(chain.write(step, gdal_fill(file["no2"][step].filled(np.nan))))
 
 
 def fill(source: str, target: str) -> None:
@@ -141,4 +158,5 @@ def prior(target: str, *times: str) -> None:
 
 
 if __name__ == "__main__":
-    {"ingest": ingest, "fill": fill, "scenes": scenes, "prior": prior}[sys.argv[1]](*sys.argv[2:])
+    jobs = {job.__name__: job for job in (ingest, merge, load, fill, scenes, prior)}
+    jobs[sys.argv[1]](*sys.argv[2:])

@@ -20,8 +20,10 @@ from benchmarks.ablations import NoAnalogues
 from models import registry
 from models.history.analogues import EarlierDays
 from models.history.examples import HistorySampler
-from models.history.features import HISTORY_DAYS, Features, Past, Weighted
-from models.history.model import WIDTHS, Corrector, reduce_prior
+from models.history.features import Features, Past, Weighted
+from models.history.memory import HISTORY_DAYS
+from models.history.model import reduce_prior
+from models.history.network import WIDTHS, Corrector
 from models.history.recipe import CONTINUING_RATE, FINISHING
 from models.history.training import fit
 from models.history.views import make_views
@@ -59,7 +61,7 @@ def errors(
     """Hides each day under another's gaps, and yields the errors in the hidden cells."""
     random, numbers, prior = np.random.default_rng(0), series.day_numbers, None
     if series.prior is not None:
-        prior = reduce_prior(torch.from_numpy(series.prior))[None]
+        prior = torch.from_numpy(reduce_prior(series.prior))[None]
         prior = functional.interpolate(prior, view.shown.shape[1:], mode="bilinear")
     for day in range(60, len(numbers), every):
         cover = np.isnan(view.shown[None, random.integers(len(numbers))])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -18,7 +19,7 @@ import xarray as xr
 from benchmarks.as_printed import BATCH_TILES, AsPrinted
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table, timed
 from benchmarks.simulated import write_simulated_morocco
-from models import registry
+from models import TILE_CELLS, registry
 from models.device import best_device
 from models.interface import Measurements, complete
 from models.paper.training import STAGE
@@ -50,7 +51,8 @@ def _prepared_fill(case: Path) -> Callable[[], Cost]:
     seen = Measurements.of(xr.load_dataset(case / "input.nc").no2.values)
     model = registry.load(registry.find("paper"))
     reduced = model.reduce_prior(np.full((3, *MOROCCO.for_prior.shape), 0.5, np.float32))
-    damaged = sum(np.isnan(seen.no2[:, *box]).any((1, 2)).sum() for box in MOROCCO.tiles)
+    sides = [slice(x, x + TILE_CELLS) for x in range(0, MOROCCO.rows, TILE_CELLS)]
+    damaged = sum(np.isnan(seen.no2[:, *box]).any((1, 2)).sum() for box in product(sides, sides))
     return partial(timed, lambda: complete(model, seen, reduced), damaged)
 
 

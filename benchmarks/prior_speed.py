@@ -9,9 +9,9 @@ from datetime import date, datetime
 from functools import cache, partial
 from io import BytesIO
 
-from benchmarks.command_speed import BY_HAND
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table
 from benchmarks.sites import Site, open_site
+from benchmarks.targets import BY_HAND
 from pipeline.core import days
 from pipeline.core.grid import MOROCCO
 from pipeline.prior.scenes import in_order_of_choice

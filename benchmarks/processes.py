@@ -26,6 +26,7 @@ class Cost:
 
     seconds: float
     gigabytes: float = 0
+    processor_seconds: float = 0
 
     def __str__(self) -> str:
         time = f"{1000 * self.seconds:.3g} ms" if self.seconds < 1 else f"{self.seconds:.4g} s"
@@ -44,11 +45,12 @@ def in_turns(*rivals: Callable[[], Cost], rounds: int = 5) -> list[Cost]:
     return [min(each, key=lambda cost: cost.seconds) for each in zip(*costs, strict=True)]
 
 
-def print_table(rows: Iterable[tuple[str, Cost, Cost | None]]) -> None:
-    print("| Path | no2fill | Peer | Times as fast |\n|---|---|---|---|")
-    for name, ours, peer in rows:
-        beside = f"{peer} | {peer.seconds / ours.seconds:.3g}" if peer else " | "
-        print(f"| {name} | {ours} | {beside} |", flush=True)
+def print_table(rows: Iterable[tuple[str, Cost, *tuple[Cost | None, ...]]]) -> None:
+    """After no2fill's cost, a row has its peer's, and perhaps the release's."""
+    print("| Path | no2fill | Peer | Times as fast | 0.1.0 | Times as fast |\n" + "|---" * 6 + "|")
+    for name, ours, *others in rows:
+        beside = (f"{x} | {x.seconds / ours.seconds:.3g}" if x else " | " for x in others)
+        print(f"| {name} | {ours} | {' | '.join(beside)} |", flush=True)
 
 
 def resident_gigabytes(processes: Iterable[psutil.Process]) -> float:
@@ -67,7 +69,7 @@ def _high_water_gigabytes(pid: int) -> float:
 
 def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0) -> Cost:
     with TemporaryFile("w+") as log:
-        start, peak = time.perf_counter(), 0.0
+        start, peak, spent = time.perf_counter(), 0.0, dict[int, float]()
         process = psutil.Popen([*map(str, command)], env=variables, stdout=log, stderr=log)
         # This wakes the loop at once, and leaves the process to be reaped below.
         ended = Thread(target=os.waitid, args=(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT))
@@ -79,9 +81,12 @@ def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0)
             peak = max(peak, _high_water_gigabytes(process.pid))
             # Finding the children is slow enough to disturb what is measured.
             if look % 10 == 0:
-                peak = max(peak, resident_gigabytes([process, *process.children(recursive=True)]))
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, resident_gigabytes(family))
+                with suppress(psutil.NoSuchProcess):
+                    spent |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
         seconds = time.perf_counter() - start
         if process.wait() != exits:
             log.seek(0)
             raise subprocess.SubprocessError(log.read())
-    return Cost(seconds, peak)
+    return Cost(seconds, peak, sum(spent.values()))

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import h5py
 
+from benchmarks.mosaic import write_mosaic
 from benchmarks.processes import Cost, run
 from pipeline.core import days
 from pipeline.core.grid import MOROCCO, Grid
@@ -22,6 +24,11 @@ from pipeline.stores.prefect_server import stop_all
 
 FIRST = date(2014, 1, 1)
 YEAR_DAYS = 365
+FINE = MOROCCO.model_copy(
+    update={"columns": 608, "rows": 608, "lon_step": 19.2 / 608, "lat_step": 19.2 / 608}
+)
+
+_SIMULATED = Path(__file__).parents[1] / "build/simulated"
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,9 @@ class Site:
     def run(self, *command: object, exits: int = 0) -> Cost:
         return run(command, self.variables, exits)
 
+    def output(self, *command: object) -> str:
+        return subprocess.check_output([*map(str, command)], env=self.variables, text=True)
+
     def best(self, *command: object, exits: int = 0) -> Cost:
         """Of three runs, or of as many as start within ten seconds."""
         costs: list[Cost] = []
@@ -44,7 +54,7 @@ class Site:
     def granules(self, name: str, offsets: range) -> Path:
         """A folder of them. Each year after the first is the first again, with later times."""
         (target := self.folder / name).mkdir()
-        (simulated := self.folder / "simulated").mkdir(exist_ok=True)
+        (simulated := _SIMULATED).mkdir(parents=True, exist_ok=True)
         wanted = sorted({offset % YEAR_DAYS for offset in offsets})
         share_among_workers(lambda worker, x: worker.call(_simulate, simulated, x), wanted)
         for offset in offsets:
@@ -59,22 +69,27 @@ class Site:
 
 def _simulate(folder: Path, offset: int) -> None:
     if not (target := folder / str(offset)).exists():
-        target.mkdir()
+        (partial := target.with_suffix(".partial")).mkdir(exist_ok=True)
         start = days.midnight(FIRST + timedelta(offset))
         for each in overpasses(MOROCCO, start, start + days.ONE_DAY):
-            (target / file_name(each)).write_bytes(simulate(each))
+            (partial / file_name(each)).write_bytes(simulate(each))
+        partial.rename(target)
 
 
 @contextmanager
-def open_site(grid: Grid = MOROCCO) -> Iterator[Site]:
+def open_site(grid: Grid = MOROCCO, program: Sequence[object] = ()) -> Iterator[Site]:
+    """`program` is the version of no2fill that is to make the home, if not this one."""
     harp = binaries.from_conda_forge("harp", ["harp"])
     with TemporaryDirectory() as folder:
-        home = Home.open(Path(folder, "home"), grid)
         variables = os.environ | {
-            "NO2FILL_HOME": str(home.path),
+            "NO2FILL_HOME": f"{folder}/home",
             "CODA_DEFINITION": str(harp / "share/coda/definitions"),
         }
         variables["PATH"] = f"{harp}/bin:{binaries.installed()}/bin:{variables['PATH']}"
+        if program:
+            like = write_mosaic(Path(folder, "grid.nc"), grid, [FIRST])
+            run([*program, "init", "--grid-like", like], variables)
+        home = Home.open(Path(folder, "home"), None if program else grid)
         try:
             url = postgres.start(home).render_as_string(hide_password=False)
             prefect_server.start(home)

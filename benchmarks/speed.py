@@ -1,4 +1,4 @@
-"""Times each path beside its peer, on simulated Morocco, and prints the tables of docs/speed.md.
+"""Times each path beside its peer, and prints the tables of docs/speed.md.
 
 usage: python -m benchmarks.speed [PART ...]
 """
@@ -7,14 +7,29 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import command_speed, model_speed, prior_speed, soak, stage_speed, tropomi_speed
+from benchmarks import (
+    cluster_speed,
+    command_speed,
+    globe,
+    model_speed,
+    prior_speed,
+    soak,
+    stage_speed,
+    targets,
+    tropomi_speed,
+)
+from benchmarks.processes import print_table
 from pipeline.core.settings import forget_inherited_variables
 
 PARTS: dict[str, Callable[[], None]] = {
-    "day": partial(command_speed.main, 1),
-    "year": partial(command_speed.main, 365),
-    "fine": partial(command_speed.main, 96, command_speed.FINE),
-    "decade": partial(command_speed.main, 3650),
+    "year": lambda: print_table(targets.morocco()),
+    "fill": lambda: print_table(targets.real_year()),
+    "fine": lambda: print_table(targets.fine_granules()),
+    "mosaic": lambda: print_table(targets.fine_mosaic()),
+    "globe": globe.main,
+    "cluster": cluster_speed.main,
+    "commands-small": partial(command_speed.main, 2),
+    "commands-large": partial(command_speed.main, 365),
     "stages": stage_speed.main,
     "orbit": tropomi_speed.main,
     "cost": tropomi_speed.home_costs,

@@ -1,4 +1,4 @@
-"""Times analysts' queries as the read-only role, on years of simulated maps, beside textbook ones.
+"""Times analysts' queries, on years of simulated maps.
 
 usage: python -m benchmarks.sql_speed ZONES_FILE YEARS
 """
@@ -14,45 +14,48 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from sqlalchemy import Connection
 
-from models.interface import Maps, Measurements
+from benchmarks.processes import Cost, print_table
+from models.interface import Maps
 from pipeline.core import days
 from pipeline.core.settings import forget_inherited_variables
 from pipeline.day import Stores
-from pipeline.fill.filler import FilledDay
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Provenance
 from pipeline.home.journal import ModelAndPrior
 from pipeline.publish import zones
-from pipeline.publish.maps import publish_all
+from pipeline.publish.maps import FilledDay, StoredMaps, publish
 from pipeline.read.shapes import ZoneOptions, read_zones
-from pipeline.stores.database import as_reader
+from pipeline.stores.map_store import by_chunk
 from pipeline.stores.prefect_server import stop_all
 from pipeline.sync import open_stores, record_contents, sum_months
 
 LAST = date(2025, 12, 31)
-YEAR = "'2025-01-01', '2025-12-31'"
-IN_YEAR = "day between '2025-01-01' and '2025-12-31'"
 POINT = "st_point(-7.6, 33.6, 4326)"
-QUERIES = {
-    "A year at a point: `at_point`": f"select * from no2.at_point(-7.6, 33.6, {YEAR})",
-    "The same with `ST_Value`": f"""
-        select day, st_value(rast, 1, {POINT}), st_value(rast, 2, {POINT}),
-            st_value(rast, 3, {POINT})
-        from no2.maps where {IN_YEAR} and st_intersects(st_convexhull(rast), {POINT})""",
-    "A year of every zone: `zone_days`": f"select * from no2.zone_days where {IN_YEAR}",
-    "The same with `in_area`": f"select name, a.* from no2.zones, no2.in_area(geom, {YEAR}) a",
-    "The same with `ST_Clip`": f"""
-        select name, day, (st_summarystatsagg(st_clip(rast, 1, geom, true), 1, true)).mean
-        from no2.maps join no2.zones on st_intersects(st_convexhull(rast), geom)
-        where {IN_YEAR} group by name, day""",
-    "A month's mean map: `mean_map`": "select st_width(no2.mean_map('2025-12-01', '2025-12-31'))",
-    "The same with `ST_Union`": """
-        select st_width(st_union(rast, 1, 'MEAN')) from no2.maps
-        where day >= '2025-12-01' group by tile""",
-    "A year's mean map: `mean_map`": f"select st_width(no2.mean_map({YEAR}))",
-    "The same from mid-month": "select st_width(no2.mean_map('2024-03-15', '2025-03-14'))",
-    "With `observed_only`": f"select st_width(no2.mean_map({YEAR}, observed_only => true))",
-}
+TOWN = f"st_buffer({POINT}, 0.3)"
+
+
+def queries(year: int) -> dict[str, str]:
+    whole, march = f"'{year}-01-01', '{year}-12-31'", f"'{year}-03-01', '{year}-03-31'"
+    in_year = f"day between '{year}-01-01' and '{year}-12-31'"
+    in_march, day = f"day between '{year}-03-01' and '{year}-03-31'", f"'{year}-03-05'"
+    return {
+        "`at_point`, a year": f"select * from no2.at_point(-7.6, 33.6, {whole})",
+        "`point_mean`, a year": f"select * from no2.point_mean(-7.6, 33.6, {whole})",
+        "`in_area`, a town's year": f"select * from no2.in_area({TOWN}, {whole})",
+        "`area_mean`, a town's year": f"select * from no2.area_mean({TOWN}, {whole})",
+        "`in_area`, a year of all regions": f"select * from no2.zones, no2.in_area(geom, {whole})",
+        "`zone_days`, a year": f"select * from no2.zone_days where {in_year}",
+        "`zone_means`, a year": f"select * from no2.zone_means({whole})",
+        "`map`": f"select st_width(no2.map({day}))",
+        "`mean_map`, a week": f"select st_width(no2.mean_map({day}, date {day} + 6))",
+        "`mean_map`, a month": f"select st_width(no2.mean_map({march}))",
+        "`mean_map`, a year": f"select st_width(no2.mean_map({whole}))",
+        "`mean_map`, a year, observed only": f"select st_width(no2.mean_map({whole}, false, true))",
+        "`maps`, a day's tiles": f"select st_asbinary(rast) from no2.maps where day = {day}",
+        "`maps`, a month at a point, by `rast`": f"""
+            select day, st_value(rast, 1, {POINT}) from no2.maps
+            where {in_march} and st_intersects(st_convexhull(rast), {POINT})""",
+    }
 
 
 @contextmanager
@@ -74,35 +77,39 @@ def store(stores: Stores, period: list[date]) -> None:
     with stores.engine.begin() as connection:
         record_contents(connection, stores.home.accept_instrument("simulated noise"))
     stores.zarr.create()
-    stores.zarr.write_measured({x: Measurements.empty(shape) for x in (period[0], period[-1])})
-    for batch in days.batches(period, 64):
-        filled = []
-        for day in batch:
-            no2, sigma, chance = random.random((3, *shape), np.float32)
-            maps = Maps.of(1e15 * no2, 1e15 * sigma, chance < 0.5)  # noqa: PLR2004
-            filled.append(FilledDay(day, maps, Provenance(), ModelAndPrior("none", None), 0, ""))
-        stores.zarr.write_filled({each.day: each.maps for each in filled})
-        publish_all(stores.engine, stores.home, filled)
+    store = stores.zarr.for_writing(period[0], period[-1])
+    for some in by_chunk(period):
+        no2, sigma, chance = random.random((3, len(some), *shape), np.float32)
+        maps = Maps.of(1e15 * no2, 1e15 * sigma, chance < 0.5)  # noqa: PLR2004
+        store.write_filled({day: maps[number] for number, day in enumerate(some)})
+        shares, method = maps.observed.mean((1, 2)).tolist(), ModelAndPrior("none", None)
+        filled = [
+            FilledDay(x, Provenance(), method, y, "") for x, y in zip(some, shares, strict=True)
+        ]
+        with stores.engine.begin() as connection:
+            publish(connection, stores.home, filled, StoredMaps(store))
     sum_months(stores)
     with stores.engine.begin() as connection:
         connection.exec_driver_sql("analyze")
 
 
-def milliseconds(connection: Connection, query: str) -> float:
-    """The median of up to 21 runs, rows fetched; no more start after five seconds."""
-    times: list[float] = []
-    while len(times) < 21 and sum(times) < 5:  # noqa: PLR2004
-        start = time.perf_counter()
-        connection.exec_driver_sql(query).all()
-        times.append(time.perf_counter() - start)
-    return 1000 * float(np.median(times))
+def time_queries(connection: Connection, year: int) -> dict[str, Cost]:
+    """Gives the median of up to 21 runs of each, rows fetched. None starts after two seconds."""
+    connection.exec_driver_sql("set statement_timeout = 0; analyze no2.days, no2.zone_sums")
+    medians = {}
+    for name, query in queries(year).items():
+        times: list[float] = []
+        while len(times) < 21 and sum(times) < 2:  # noqa: PLR2004
+            start = time.perf_counter()
+            connection.exec_driver_sql(query).all()
+            times.append(time.perf_counter() - start)
+        medians[name] = Cost(float(np.median(times)))
+    return medians
 
 
 def main(zone_file: Path, years: int) -> None:
-    with stored_years(zone_file, years) as stores, as_reader(stores.engine, stores.home) as reader:
-        reader.exec_driver_sql("set statement_timeout = 0")
-        for name, query in QUERIES.items():
-            print(f"| {name} | {milliseconds(reader, query):,.1f} |", flush=True)
+    with stored_years(zone_file, years) as stores, stores.engine.connect() as connection:
+        print_table(time_queries(connection, LAST.year).items())
 
 
 if __name__ == "__main__":

@@ -4,20 +4,29 @@ import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from benchmarks import by_hand
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table, timed
 from benchmarks.sites import Site, open_site
 from pipeline.core import days
-from pipeline.fill.filler import FilledDay
 from pipeline.home.inputs import Provenance
-from pipeline.publish.maps import mapped_days, publish_all, read_day
+from pipeline.home.journal import ModelAndPrior
+from pipeline.publish.maps import (
+    FilledDay,
+    StoredMaps,
+    mapped_days,
+    publish,
+    read_day,
+    settled_shares,
+)
 from pipeline.read.instruments import GOME2
-from pipeline.regrid.merge import regrid_days, regrid_in_workers
+from pipeline.regrid.merge import measured_days
 from pipeline.stores import catalogue
+from pipeline.stores.map_store import by_chunk
 from pipeline.sync import open_stores
 
-DAYS = 64
+DAYS = 32
 IN_ONE_PROCESS = """
 import harp, sys, time
 from itertools import groupby
@@ -39,32 +48,33 @@ def compare(site: Site) -> Iterator[tuple[str, Cost, Cost]]:
     with open_stores(site.home.path) as stores, stores.engine.connect() as connection:
         home = stores.home
         period = mapped_days(connection, days.ORIGIN, days.now().date())
-        inputs = [catalogue.inputs_of(connection, x) for x in days.batches(period, 32)]
-        shared, alone, merging, inside = in_turns(
-            per_day(lambda: [regrid_in_workers(home, each) for each in inputs]),
-            per_day(lambda: [regrid_days(home, each, GOME2) for each in inputs]),
+        inputs = [catalogue.inputs_of(connection, x) for x in by_chunk(period)]
+        alone, merging, inside = in_turns(
+            per_day(lambda: [measured_days(home, each, GOME2) for each in inputs]),
             per_day(lambda: [chain.merge(paths) for _, paths in by_hand.by_day(folder)]),
             partial(_harp_in_one_process, site, folder, chain),
             rounds=3,
         )
-        yield "Regridding; `harpmerge` for each day", shared, merging
-        yield "Regridding; HARP in one process", shared, inside
-        yield "The same, with no2fill on one core", alone, inside
+        yield "Regridding on one core; `harpmerge` for each day", alone, merging
+        yield "Regridding on one core; HARP in one process", alone, inside
 
-        read = [read_day(connection, home.grid, day) for day in period]
-        later = iter(days.between(period[-1] + days.ONE_DAY, days.now().date()))
+        source, read = StoredMaps(stores.zarr), [read_day(connection, home.grid, x) for x in period]
 
-        def publish() -> None:
-            filled = [FilledDay(next(later), x.maps, Provenance(), x.method, 0, "") for x in read]
-            publish_all(stores.engine, home, filled)
+        shares = settled_shares(connection)
+
+        def publish_again() -> None:
+            """Another model's name makes each day a revision, so its old cells are deleted too."""
+            method = ModelAndPrior(uuid4().hex, None)
+            for some in by_chunk(period):
+                with stores.transaction() as writing:
+                    filled = [FilledDay(day, Provenance(), method, shares[day], "") for day in some]
+                    publish(writing, home, filled, source)
 
         chain.create_table()
         tiffs = [chain.write(x.day, *vars(x.maps).values()) for x in read]
         loading = per_day(lambda: [chain.load(each) for each in tiffs])
-        yield (
-            "Publishing; `raster2pgsql` into `psql`",
-            *in_turns(per_day(publish), loading, rounds=3),
-        )
+        costs = in_turns(per_day(publish_again), loading, rounds=2)
+        yield "Publishing five bands; `raster2pgsql` into `psql`", *costs
 
 
 def _harp_in_one_process(site: Site, folder: Path, chain: by_hand.Chain) -> Cost:

@@ -7,10 +7,9 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import text
-
 from benchmarks.processes import NO2FILL, Cost, in_turns, print_table
 from benchmarks.sites import Site, open_site
+from benchmarks.targets import TABLES_SIZE
 from pipeline.core.grid import MOROCCO, Grid
 from pipeline.operate.cost import describe_cost
 from pipeline.read.instruments import TROPOMI
@@ -24,9 +23,6 @@ GRIDS = {
     "Morocco at 0.05": Grid.covering(MOROCCO.bounds, 0.05),
     "The world at 0.25": Grid.covering((-180, -90, 180, 90), 0.25),
 }
-TABLES_SIZE = """
-    select sum(pg_total_relation_size(relid)) from pg_stat_user_tables where schemaname = 'no2'
-"""
 
 # Each script prints its time without its imports, and its peak memory.
 TIMED = """
@@ -94,7 +90,7 @@ def home_costs() -> None:
             with open_site(Grid.covering(MOROCCO.bounds, step)) as site:
                 cost = site.run(NO2FILL, "ingest", first.folder / "granules")
                 with open_database(site.home) as engine, engine.connect() as connection:
-                    sizes = {"PostGIS": float(connection.scalar(text(TABLES_SIZE)))}
+                    sizes = {"PostGIS": float(connection.scalar(TABLES_SIZE))}
                 sizes |= {x: _size(site.home.path / x) for x in ("no2.zarr", "inputs")}
                 year = ", ".join(
                     f"{x} {size * 365 / DAYS / 1e9:.2f} GB" for x, size in sizes.items()

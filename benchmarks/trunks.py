@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.history.model import WIDTHS, Block, UNet
+from models.history.network import WIDTHS, Block, UNet
 
 
 class ScasNet(nn.Module):

@@ -7,7 +7,7 @@ import os
 import sys
 
 # These are the options' numbers in glibc's malloc.h.
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 _NEVER = -1
 
 # Imports make many objects, none of which becomes garbage. Running the collector over them, at the
@@ -33,4 +33,6 @@ def reuse_freed_memory() -> None:
     """
     libc = ctypes.CDLL(None)
     libc.mallopt(_MMAP_MAX, 0)
+    # Otherwise each thread would keep what it had freed for itself.
+    libc.mallopt(_ARENA_MAX, 1)
     libc.mallopt(_TRIM_THRESHOLD, _NEVER)

@@ -1,95 +1,96 @@
-"""Regrids and fills on a Dask cluster, whose workers get no home folder, database or login."""
+"""Runs the workers' tasks on a Dask cluster, which gets no home folder, database or login."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
+from uuid import uuid4
 
-from prefect import Task
-
-from flows.run import stage
-from pipeline.core.errors import ServerError, SettingsError
+from pipeline import tasks
+from pipeline.core.errors import ServerError, SettingsError, StorageError
 from pipeline.core.files import is_remote
-from pipeline.day import Executor
-from pipeline.fill.filler import FilledDay, PackedFillers, SlidingReader, fill_days
+from pipeline.core.workers import with_its_traceback
 from pipeline.home.folder import Home
-from pipeline.home.journal import Pending
-from pipeline.read import instruments
-from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_days
 
 try:
     import distributed
-    from prefect_dask.task_runners import DaskTaskRunner
 except ImportError:
     raise SettingsError("dask_url needs the `cluster` extra: pip install '.[cluster]'") from None
 
 
 _CONNECT_SECONDS = 15
-_LOOK_SECONDS = 5
+_LOOK_SECONDS = 2
 # This is long enough for a worker to restart. There must be a limit, since polls wait meanwhile.
 _NO_WORKER_SECONDS = 120
-# The flow holds this many batches in memory at once, at most.
-_MOST_BATCHES = 16
 
 
-@dataclass(kw_only=True)
-class Cluster(Executor):
-    runner: DaskTaskRunner
+@dataclass
+class Cluster:
+    client: distributed.Client
+    count: int
+    is_stopped: bool = False
 
-    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[RegriddedDays]:
-        shared = {"home": home.without_secrets(), "instrument": instruments.of_home(home)}
-        calls = [shared | {"inputs": batch} for batch in inputs]
-        return list(self._results(stage("regrid", regrid_days), calls))
-
-    def fill(
-        self,
-        home: Home,
-        batches: Sequence[Sequence[Pending]],
-        measured: Sequence[RegriddedDays],
-        history: SlidingReader,
-    ) -> Iterator[list[FilledDay]]:
-        """Each worker reads the earlier days from Zarr by itself."""
-        calls = [
-            {
-                "batch": batch,
-                "provenance": own.provenance,
-                "fillers": PackedFillers(home, {each.method for each in batch}),
-                "read": history.source,
-            }
-            for batch, own in zip(batches, measured, strict=True)
-        ]
-        return self._results(stage("fill", fill_days), calls)
-
-    def _results[Result](
-        self, task: Task[Any, Result], calls: Sequence[dict[str, Any]]
-    ) -> Iterator[Result]:
-        """Yields the results in order. If a worker is lost, Dask gives its tasks to the others."""
+    def call[Result](self, function: Callable[..., Result], *args: object) -> Result:
+        """If a worker is lost, Dask gives its tasks to the others."""
         with _explaining():
-            futures = [self.runner.submit(task, each) for each in calls]
-        for future in futures:
-            with _explaining():
-                while not _is_done(future.wrapped_future):
-                    self.runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
-                state = future.wrapped_future.result()
-            yield state.result()
+            future = self.client.submit(
+                _Task(function, args), key=f"{function.__name__}-{uuid4().hex}"
+            )
+            while not (self.is_stopped or _is_done(future)):
+                self.client.wait_for_workers(1, _NO_WORKER_SECONDS)
+            result, error = (None, CancelledError()) if self.is_stopped else future.result()
+        if error:
+            raise error
+        return cast("Result", result)
+
+    def fill(self, task: tasks.TileTask) -> set[date]:
+        return self.call(tasks.fill, task, None)
+
+    encode = call
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+
+@dataclass(frozen=True, repr=False)
+class _Task:
+    """Hides the arguments from Dask, which would search them, and log them on a failure."""
+
+    function: Callable[..., Any]
+    args: tuple[object, ...]
+
+    def __call__(self) -> tuple[Any, Exception | None]:
+        try:
+            return self.function(*self.args), None
+        except StorageError as error:
+            return None, StorageError(
+                f"a Dask worker {error}; its login must read inputs_url, and write zarr_url"
+            )
+        except Exception as error:  # noqa: BLE001
+            return None, with_its_traceback(error)
 
 
 @contextmanager
 def open_cluster(home: Home) -> Iterator[Cluster]:
-    options = {"timeout": _CONNECT_SECONDS}
-    with DaskTaskRunner(address=home.settings.dask_url, client_kwargs=options) as runner:
+    with _explaining():
+        client = distributed.Client(
+            home.settings.dask_url, timeout=_CONNECT_SECONDS, set_as_default=False
+        )
+    with client:
         with _explaining():
-            runner.client.wait_for_workers(1, _NO_WORKER_SECONDS)
-            versions = runner.client.run(version, "no2fill", on_error="return")
-            sees_home = runner.client.run(os.path.isdir, str(home.path))
+            client.wait_for_workers(1, _NO_WORKER_SECONDS)
+            versions = client.run(version, "no2fill", on_error="return")
+            sees_home = client.run(os.path.isdir, str(home.path))
+            threads = sum(client.nthreads().values())
         if not (all(sees_home.values()) or (home.settings.inputs_url and is_remote(home.zarr_url))):
             raise SettingsError(f"Dask's workers lack {home.path}; set inputs_url and zarr_url")
         if other := [name for name, each in versions.items() if each != version("no2fill")]:
             raise ServerError(f"the Dask worker {other[0]} lacks no2fill {version('no2fill')}")
-        # Each worker gets two batches, so that none is idle while the flow publishes.
-        yield Cluster(runner=runner, batches_at_once=min(2 * len(versions), _MOST_BATCHES))
+        yield Cluster(client, threads)
 
 
 def _is_done(future: distributed.Future[Any]) -> bool:
@@ -103,11 +104,10 @@ def _is_done(future: distributed.Future[Any]) -> bool:
 
 @contextmanager
 def _explaining() -> Iterator[None]:
-    """Blames any error on the cluster, since a task's own errors come back in its state."""
+    """Blames any error on the cluster, since a task's own errors come back in its result."""
     try:
         yield
     except Exception as error:  # noqa: BLE001
-        # Other errors can quote a task, and with it the Prefect login.
         cause = error if isinstance(error, OSError) else type(error).__name__
         raise ServerError(
             f"the Dask cluster at dask_url cannot be used ({cause}); the days stay queued"

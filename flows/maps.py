@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -15,12 +17,13 @@ from sqlalchemy.exc import DBAPIError
 
 from flows.connect import Many
 from flows.progress import stage_bars
-from flows.report import Report, attach
+from flows.report import Report, attach_picture, attach_tables
 from flows.run import begin_run, home_flow, name_idle_run, name_run, newest_map, stage, timing
 from pipeline.analyse.bulletin import monthly
 from pipeline.core import days
 from pipeline.core.errors import No2fillError, SkippedError
-from pipeline.day import Executor, Stores
+from pipeline.day import Stores
+from pipeline.executor import Executor, LocalWorkers, Workers, threads_for
 from pipeline.fetch.source import Fetcher
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
@@ -104,18 +107,22 @@ class TaskExecutor(Executor):
     may_use_cluster: bool = True
 
     def run[Result](self, name: str, function: Callable[..., Result], *args: object) -> Result:
-        return stage(name, function)(*args)
+        return stage(name, partial(function, *args))()
 
     def announce(self, words: str) -> None:
         get_run_logger().info(words)
         _print_with_time(words)
 
-    def for_batches(self, home: Home, count: int) -> AbstractContextManager[Executor]:
-        if self.may_use_cluster and home.settings.dask_url and count > 1:
+    def while_waiting(self) -> None:
+        # The run's picture will need matplotlib, which is slow to import.
+        import_module("pipeline.analyse.plot")
+
+    def workers(self, home: Home, batches: int) -> AbstractContextManager[Workers]:
+        if self.may_use_cluster and home.settings.dask_url and batches > 1:
             from flows.cluster import open_cluster  # noqa: PLC0415
 
             return open_cluster(home)
-        return nullcontext(self)
+        return super().workers(home, batches)
 
 
 @contextmanager
@@ -142,14 +149,14 @@ def _map_run(
                 name_idle_run(home, report.why_idle)
             else:
                 name_run(f"{flow_run.name}: failed{newest_map(home)}")
-            # After a failure that published nothing, a second error would only hide the first.
-            if executor.changes or succeeded:
-                _score(stores, executor)
             if succeeded or not report.is_idle:
                 get_run_logger().info(report.summary)
+            # After a failure that published nothing, a second error would only hide the first.
+            with _scoring(stores, executor) if executor.changes or succeeded else nullcontext():
+                if not report.is_idle:
+                    attach_picture(stores, report)
             if not report.is_idle:
-                with stores.transaction() as connection:
-                    attach(connection, home, report)
+                attach_tables(stores, report)
 
         try:
             yield stores, executor
@@ -176,10 +183,15 @@ def _write_bulletins(stores: Stores, executor: Executor, report: Report) -> None
         report.failures.append(f"could not write a bulletin: {getattr(error, 'orig', error)}")
 
 
-def _score(stores: Stores, executor: Executor) -> None:
-    with stores.home.writer_lock():
-        if due := skill.unscored(stores):
-            executor.run("score", skill.score, stores, due)
+@contextmanager
+def _scoring(stores: Stores, executor: Executor) -> Iterator[None]:
+    """Scores the latest maps in a worker process, while this one gets on with the block."""
+    with stores.home.writer_lock(), threads_for(LocalWorkers(), 1) as thread:
+        due = skill.unscored(stores)
+        scored = thread.submit(executor.run, "score", skill.score, stores, due) if due else None
+        yield
+        if scored:
+            scored.result()
 
 
 def _print_with_time(words: str) -> None:

@@ -16,9 +16,10 @@ from flows.run import IDLE
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.periods import Period
-from pipeline.home.folder import Home
+from pipeline.day import Stores
 from pipeline.publish.maps import Change
 from pipeline.read.granule import IMPOSSIBLE
+from pipeline.stores.database import snapshot
 from pipeline.sync import InputLog
 
 _MOST_RUNS_LISTED = 6
@@ -117,14 +118,16 @@ class IncompleteError(No2fillError):
         self.summary = summary
 
 
-def attach(connection: Connection, home: Home, report: Report) -> None:
+def attach_picture(stores: Stores, report: Report) -> None:
     if mapped := report.mapped:
         # An idle poll should not pay for importing matplotlib.
         from pipeline.analyse.drawing import PlotOptions  # noqa: PLC0415
         from pipeline.analyse.plot import plot_day  # noqa: PLC0415
 
-        with home.scratch() as folder:
-            plot_day(connection, home, mapped[-1], folder / "day.png", PlotOptions(is_small=True))
+        with stores.home.scratch() as folder, snapshot(stores.engine) as connection:
+            plot_day(
+                connection, stores.home, mapped[-1], folder / "day.png", PlotOptions(is_small=True)
+            )
             picture = base64.b64encode((folder / "day.png").read_bytes()).decode()
         # The picture is embedded in the artifact, since the browser cannot reach the home's files.
         create_image_artifact(
@@ -132,11 +135,12 @@ def attach(connection: Connection, home: Home, report: Report) -> None:
             key="before-and-after",
             description=f"{mapped[-1]}, before and after filling",
         )
-    create_markdown_artifact(
-        "\n\n".join(_sections(connection, report)),
-        key="report",
-        description="Days, measured share and inputs",
-    )
+
+
+def attach_tables(stores: Stores, report: Report) -> None:
+    with stores.transaction() as connection:
+        markdown = "\n\n".join(_sections(connection, report))
+    create_markdown_artifact(markdown, key="report", description="Days, measured share and inputs")
 
 
 def _sections(connection: Connection, report: Report) -> Iterator[str]:

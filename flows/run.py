@@ -20,7 +20,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
-from prefect.runtime import flow_run, task_run
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed, Failed
 
 from flows import reuse_freed_memory
@@ -175,8 +175,11 @@ def stage[**Arguments, Result](
 
     @wraps(function)
     def timed(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        with _counted():
+        seconds, start = _seconds.get({}), time.monotonic()
+        try:
             return function(*arguments, **options)
+        finally:
+            seconds[name] = seconds.get(name, 0) + time.monotonic() - start
 
     # The stores remember what is done, so Prefect need not hash arguments or keep results.
     return task(name=name, cache_policy=NO_CACHE, persist_result=False)(timed)
@@ -190,16 +193,6 @@ def timing(seconds: dict[str, float]) -> Iterator[None]:
         yield
     finally:
         _seconds.reset(token)
-
-
-@contextmanager
-def _counted() -> Iterator[None]:
-    """Times a stage. It is outside `stage`, whose inner function Dask pickles with its globals."""
-    seconds, name, start = _seconds.get({}), task_run.task_name, time.monotonic()
-    try:
-        yield
-    finally:
-        seconds[name] = seconds.get(name, 0) + time.monotonic() - start
 
 
 def _mark_alive(home: Home, run_id: UUID) -> None:

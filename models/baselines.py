@@ -1,5 +1,7 @@
 """Simple ways to fill gaps, against which the trained models are scored."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import scipy
 
-from models.interface import Floats, Measurements
+from models.interface import Floats, Measurements, Stream, Typical, WithoutMemory
 
 _MEMORY_DAYS = 20
 # A cell's mean of earlier days is pulled towards the smoothed mean with this many days' weight.
@@ -22,33 +24,45 @@ class Barnes:
     scales_cells: tuple[float, ...]
     history_days: int = 3 * _MEMORY_DAYS
     has_best = False
+    margin_cells = None
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         return rgb[:0]
 
-    def estimate(self, days: Measurements, _: Floats | None, /) -> tuple[Floats, Floats]:
-        lead, first, no2 = self.history_days, days.empty_first_days, days.no2
-        value = np.stack(
-            [self._day(no2[max(x - lead, first) : x], no2[x]) for x in range(lead, len(no2))]
-        )
-        return value, np.full_like(value, np.nan)
+    def start(self, shape: tuple[int, ...], _days: int, _prior: Floats | None, /) -> Stream:
+        return _BarnesStream(self, np.zeros((2, *shape)), deque())
 
-    def _day(self, earlier: Floats, today: Floats) -> Floats:
-        measured = np.isfinite(today)
-        field = self._first_guess(earlier, float(today[measured].mean()) if measured.any() else 0)
-        for scale in self.scales_cells:
-            residual = np.where(measured, today - field, 0)
-            field += _blur(residual, scale) / (_blur(measured.astype(np.float32), scale) + _DAMPING)
-        return field
 
-    def _first_guess(self, earlier: Floats, level: float) -> Floats:
-        recency = np.exp(-np.arange(len(earlier), dtype=np.float32)[::-1] / _MEMORY_DAYS)
-        measured = np.isfinite(earlier)
-        total: Floats = np.tensordot(recency, np.where(measured, earlier, 0), 1)
-        days: Floats = np.tensordot(recency, measured.astype(np.float32), 1)
-        widest, least = self.scales_cells[0], np.float32(1e-3)
+@dataclass
+class _BarnesStream:
+    """`sums` holds the total and the count of the measurements in `earlier`, weighted by age."""
+
+    model: Barnes
+    sums: np.ndarray
+    earlier: deque[Floats]
+
+    def remember(self, no2: Floats) -> None:
+        self.earlier.append(no2)
+        self.sums *= math.exp(-1 / _MEMORY_DAYS)
+        self.sums += _total_and_count(no2)
+        if len(self.earlier) > (days := self.model.history_days):
+            self.sums -= math.exp(-days / _MEMORY_DAYS) * _total_and_count(self.earlier.popleft())
+
+    def estimate(self, today: Measurements, _: Typical, /) -> tuple[Floats, Floats]:
+        measured = np.isfinite(today.no2)
+        (total, days), level = self.sums.astype(np.float32), today.no2[measured].mean()
+        widest, least = self.model.scales_cells[0], np.float32(1e-3)
         smooth = (_blur(total, widest) + least * level) / (_blur(days, widest) + least)
-        return np.asarray((total + _PULL_DAYS * smooth) / (days + _PULL_DAYS), np.float32)
+        field = (total + _PULL_DAYS * smooth) / (days + _PULL_DAYS)
+        for scale in self.model.scales_cells:
+            residual = np.where(measured, today.no2 - field, 0)
+            field += _blur(residual, scale) / (_blur(measured.astype(np.float32), scale) + _DAMPING)
+        return field, np.full_like(field, np.nan)
+
+
+def _total_and_count(no2: Floats) -> np.ndarray:
+    measured = np.isfinite(no2)
+    return np.stack([np.where(measured, no2, 0), measured], dtype=np.float64)
 
 
 def _blur(field: Floats, scale_cells: float) -> Floats:
@@ -71,10 +85,10 @@ class DayByDay:
     fill: Callable[[Floats], Floats]
     history_days: int = 0
     has_best = False
+    margin_cells = None
 
     def reduce_prior(self, rgb: Floats) -> Floats:
         return rgb[:0]
 
-    def estimate(self, days: Measurements, _: Floats | None, /) -> tuple[Floats, Floats]:
-        value = np.stack([self.fill(day) if np.isfinite(day).any() else day for day in days.no2])
-        return value, np.full_like(value, np.nan)
+    def start(self, _shape: tuple[int, ...], _days: int, _prior: Floats | None, /) -> Stream:
+        return WithoutMemory(lambda no2: (self.fill(no2), np.full_like(no2, np.nan)))

@@ -1,22 +1,25 @@
 """Chooses the device that computes, and falls back to the CPU when a GPU is out of memory."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from copy import deepcopy
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from models.interface import Floats, Measurements, Model
+from models.interface import Floats
 
 logger = logging.getLogger(__name__)
+
+_CPU = torch.device("cpu")
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def as_tensor(maps: Floats, device: torch.device) -> torch.Tensor:
+def as_tensor(maps: Floats, device: torch.device) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(maps)).to(device)
 
 
@@ -30,38 +33,29 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
 
 
-@contextmanager
-def exact_inference() -> Iterator[None]:
-    # With TF32, cuDNN's default, a map would depend on its batch by more than 1e12 molecules/cm2.
-    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
+class OnDevice[Network: nn.Module]:
+    """Holds a copy of a network for filling, by default on the best device."""
 
+    def __init__(self, network: Network, device: torch.device | None = None) -> None:
+        self.device = device or best_device()
+        self._copies = {_CPU: deepcopy(network).cpu().eval()}
 
-def on_best_device(build: Callable[[torch.device], Model]) -> Model:
-    device = best_device()
-    return build(device) if device.type == "cpu" else WithFallback(build, device)
-
-
-class WithFallback:
-    def __init__(self, build: Callable[[torch.device], Model], device: torch.device) -> None:
-        self._build, self._device = build, device
-        self._on_cpu = build(torch.device("cpu"))
-        self._on_device: Model | None = None
-        self.history_days, self.has_best = self._on_cpu.history_days, self._on_cpu.has_best
-
-    def reduce_prior(self, rgb: Floats) -> Floats:
-        return self._run(lambda model: model.reduce_prior(rgb))
-
-    def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
-        return self._run(lambda model: model.estimate(days, reduced_prior))
-
-    def _run[Result](self, work: Callable[[Model], Result]) -> Result:
+    def run(self, work: Callable[[Network, torch.device], Tensor]) -> Floats:
         try:
-            self._on_device = self._on_device or self._build(self._device)
-            return work(self._on_device)
+            return self._run_on(self.device, work)
         except RuntimeError as error:
             # Only torch's allocator raises OutOfMemoryError. CUDA and cuBLAS say it in the message.
-            if not any(words in str(error) for words in ("out of memory", "ALLOC_FAILED")):
+            is_full = any(words in str(error) for words in ("out of memory", "ALLOC_FAILED"))
+            if self.device == _CPU or not is_full:
                 raise
-        logger.warning("The GPU is out of memory, so this batch is filled on the CPU.")
-        return work(self._on_cpu)
+        logger.warning("The GPU is out of memory, so this day is filled on the CPU.")
+        return self._run_on(_CPU, work)
+
+    def _run_on(
+        self, device: torch.device, work: Callable[[Network, torch.device], Tensor]
+    ) -> Floats:
+        if device not in self._copies:
+            self._copies[device] = deepcopy(self._copies[_CPU]).to(device)
+        # With TF32, cuDNN's default, a map would depend on its tile by more than rounding may.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return work(self._copies[device], device).cpu().numpy()

@@ -4,14 +4,15 @@ torch is imported only where it is needed, so that a poll with nothing to fill s
 """
 
 import json
+import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import safetensors
 
+from models import SHIPPED
 from models.errors import ModelError
 
 if TYPE_CHECKING:
@@ -20,15 +21,17 @@ if TYPE_CHECKING:
     from models.interface import Model
     from models.training.kind import ModelKind
 
-SHIPPED = Path(__file__).with_name("shipped")
 SUFFIX = ".safetensors"
 # Each kind, by the architecture that its weights files name. Only the one in use is imported.
 _KINDS = {
     "history-1": "models.history.training:HISTORY",
     "history-2": "models.history.training:HISTORY",
     "history-3": "models.history.training:HISTORY",
+    "history-4": "models.history.training:HISTORY",
     "paper-1": "models.paper.training:PAPER",
 }
+# These load the weights that can run on a CPU without torch, and give None for any others.
+_COMPILED = {"history-4": "models.history.graph:load"}
 
 
 def kinds() -> dict[str, ModelKind]:
@@ -88,11 +91,34 @@ def load_network(path: Path, kind: ModelKind | None = None) -> nn.Module:
     return network
 
 
-def load(path: Path) -> Model:
-    from models.device import on_best_device
+def load(path: Path, threads: int | None = None) -> Model:
+    """By default, the model computes on as many threads as `OMP_NUM_THREADS` or the CPU allows."""
+    compiled = _COMPILED.get(_metadata(path).get("architecture", ""))
+    if compiled and not gpu_name():
+        model: Model | None = resolve_name(compiled)(path, threads or cpu_threads())
+        if model:
+            return model
 
+    import torch
+
+    if threads:
+        torch.set_num_threads(threads)
     kind = kind_of(path)
-    return on_best_device(partial(kind.as_model, load_network(path, kind)))
+    return kind.as_model(load_network(path, kind), None)
+
+
+def gpu_name() -> str | None:
+    """Asking torch takes seconds, so it is asked only where there is NVIDIA's or WSL's driver."""
+    if not any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg")):
+        return None
+    import torch
+
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else None
+
+
+def cpu_threads() -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() and int(limit) else len(os.sched_getaffinity(0))
 
 
 def _metadata(path: Path) -> dict[str, str]:

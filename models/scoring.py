@@ -77,12 +77,15 @@ class Errors:
     def score(self, model: Model, reduced_prior: Floats | None, trial: Trial) -> Floats:
         """Fills the trial's day as the service would, adds its errors, and returns the fill."""
         maps = complete(model, trial.shown[-model.history_days - 1 :], reduced_prior)[0]
+        self.add_trial(maps, trial)
+        return maps.no2
+
+    def add_trial(self, maps: Maps, trial: Trial) -> None:
         sigma = np.hypot(maps.sigma, trial.truth_sigma, dtype=np.float32)
         self.add(
             replace(maps, sigma=sigma), np.where(maps.observed, np.float32("nan"), trial.truth)
         )
         self.add_measured(maps, trial.truth)
-        return maps.no2
 
     def add(self, maps: Maps, truth: Floats) -> None:
         """Compare wherever `truth` is known and the day has a map."""

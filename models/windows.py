@@ -1,12 +1,13 @@
-"""Which parts of a map a convolutional network has to see.
+"""Which parts of a map a model sees at once.
 
-Neighbouring damaged tiles are run as one window, with a margin as wide as the network's reach.
-The result then equals a run over the whole map, so no tile edge can leave a seam.
+Each window has a margin as wide as the model's reach, so that no edge can leave a seam.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Any, cast
 
 import numpy as np
 import scipy
@@ -18,6 +19,9 @@ Box = tuple[slice, slice]
 
 # This bounds the memory that one window takes on a large grid.
 _BLOCK_CELLS = 10 * TILE_CELLS
+# A grid up to this size is filled whole, since margins would cost more time than they save memory.
+_LARGEST_WHOLE_CELLS = 600_000
+_LARGEST_CORE_SIDE = 12 * TILE_CELLS
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Window:
         return rows.stop - rows.start, columns.stop - columns.start
 
     @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def core_inside(self) -> Box:
         rows, columns = (
             slice(core.start - outer.start, core.stop - outer.start)
@@ -38,8 +46,35 @@ class Window:
         )
         return rows, columns
 
+    def cut[Array: NDArray[Any] | None](self, whole: Array) -> Array:
+        """Cuts the window, margin included, out of the last two axes."""
+        return cast("Array", None if whole is None else whole[..., *self.with_margin])
+
+
+def tiles(shape: tuple[int, ...], margin_cells: int | None) -> list[Window]:
+    if margin_cells is None or math.prod(shape) <= _LARGEST_WHOLE_CELLS:
+        whole = slice(0, shape[0]), slice(0, shape[1])
+        return [Window(whole, whole)]
+    return divide(shape, _LARGEST_CORE_SIDE, margin_cells)
+
+
+def divide(shape: tuple[int, ...], largest_side: int, margin_cells: int) -> list[Window]:
+    """The parts are of about equal size, and end at the edges of the Zarr store's chunks."""
+    return [
+        Window((rows[0], columns[0]), (rows[1], columns[1]))
+        for rows, columns in product(*(_parts(size, largest_side, margin_cells) for size in shape))
+    ]
+
+
+def _parts(size: int, largest_side: int, margin_cells: int) -> list[tuple[slice, slice]]:
+    chunks = math.ceil(size / TILE_CELLS)
+    step = math.ceil(chunks / math.ceil(size / largest_side))
+    parts = (slice(first, first + step) for first in range(0, chunks, step))
+    return [(_cells(x, 0, 0, size), _cells(x, 0, margin_cells, size)) for x in parts]
+
 
 def damaged_windows(gaps: NDArray[np.bool_], margin_cells: int) -> Iterator[Window]:
+    """Neighbouring tiles that have gaps make one window."""
     height, width = gaps.shape
     for top, left in product(range(0, height, _BLOCK_CELLS), range(0, width, _BLOCK_CELLS)):
         damaged = _damaged_tiles(gaps[top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS])

@@ -1,7 +1,10 @@
-"""The whole path of a day: from its kept inputs, through Zarr and the model, to PostGIS."""
+"""The whole path of a day: from its kept inputs, through Zarr and the model, to PostGIS.
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
+Workers regrid and fill, and write Zarr. This process plans their tasks and commits the days.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
@@ -9,53 +12,53 @@ from functools import partial
 
 from sqlalchemy import Connection, Engine
 
-from models.interface import OnStep
-from pipeline.core import days
-from pipeline.fill.filler import FilledDay, SlidingReader, current_method, fill_days, load_filler
+from models.windows import tiles
+from pipeline import tasks
+from pipeline.executor import Executor, Workers, side_by_side, threads_for
+from pipeline.fill import checksums
+from pipeline.fill.checksums import DayChecksum
+from pipeline.fill.filler import Filler, current_method, load_filler, with_history
+from pipeline.home import kept_models
 from pipeline.home.folder import Home
-from pipeline.home.journal import Pending
+from pipeline.home.journal import ModelAndPrior, Pending
 from pipeline.publish import maps
-from pipeline.publish.maps import Change
-from pipeline.regrid.merge import Inputs, RegriddedDays, regrid_in_workers
+from pipeline.publish.maps import FilledDay
+from pipeline.read import instruments
+from pipeline.regrid.merge import Inputs
 from pipeline.stores import catalogue, queue
-from pipeline.stores.map_store import MapStore
+from pipeline.stores.map_store import MapStore, by_chunk
+
+# A batch reads its history anew, which takes about as long as filling three days.
+BATCH_DAYS = 32
+# Several connections let encoding, SQL and waits for the disk overlap.
+_CONNECTIONS = 3
 
 
 def make_maps(stores: Stores, executor: Executor) -> None:
     """Makes and publishes the queued days, oldest first. Call this under the writer lock."""
     home = stores.home
     with stores.transaction() as connection:
-        batches = queue.batches(connection, home.grid.days_per_batch, partial(current_method, home))
+        batches = queue.batches(connection, BATCH_DAYS, partial(current_method, home))
         shares = maps.settled_shares(connection) if batches else {}
+    if not batches:
+        return
     done, total = 0, sum(map(len, batches))
-    # A cluster is sent this reader, so it must hold no secret.
-    history = SlidingReader(
-        partial(MapStore(home.without_secrets(), stores.zarr.name).read_whole, shares)
-    )
+    with executor.workers(home, len(batches)) as workers:
+        store = stores.zarr.for_writing(batches[0][0].day, batches[-1][-1].day)
+        job, ahead = _Job(stores, store, executor, workers, shares), workers.count + 1
+        with threads_for(workers, 2 * ahead) as threads:
 
-    with executor.for_batches(home, len(batches)) as batch_executor:
-        for concurrent in days.batches(batches, batch_executor.batches_at_once):
-            with stores.transaction() as connection:
-                inputs = [
-                    catalogue.inputs_of(connection, [x.day for x in batch]) for batch in concurrent
-                ]
-            measured = batch_executor.regrid(home, inputs)
-            for batch in measured:
-                executor.run("tile", stores.zarr.write_measured, batch.cells)
-            for filled in batch_executor.fill(home, concurrent, measured, history):
-                executor.changes |= executor.run("publish", _publish, stores, filled)
-                done += len(filled)
-                executor.on_step("Days", done, total)
+            def started() -> Iterator[tuple[Sequence[Pending], list[Future[None]]]]:
+                regridding = []
+                for batch in batches:
+                    regridding.append(threads.submit(executor.run, "regrid", job.regridding(batch)))
+                    yield batch, regridding.copy()
 
-
-def _publish(stores: Stores, filled: Sequence[FilledDay]) -> dict[date, Change]:
-    stores.zarr.write_filled({each.day: each.maps for each in filled})
-    if stores.rebuild_connection is None:
-        return maps.publish_all(stores.engine, stores.home, filled)
-    return {
-        x.day: maps.write_day(stores.rebuild_connection, stores.home, x, rewrite=True)
-        for x in filled
-    }
+            filling = threads.map(job.fill_once_regridded, started(), buffersize=ahead)
+            executor.while_waiting()
+            for filled in filling:
+                executor.run("publish", partial(job.publish, filled))
+                executor.on_step("Days", done := done + len(filled), total)
 
 
 @dataclass(frozen=True)
@@ -79,38 +82,99 @@ class Stores:
 
 
 @dataclass
-class Executor:
-    """Runs the stages on this machine, and notes what they did to each day.
+class _Job:
+    """Holds a few numbers for each day, and never a map."""
 
-    The flows have subclasses that make each stage a Prefect task, and that use a Dask cluster.
-    """
+    stores: Stores
+    store: MapStore
+    executor: Executor
+    workers: Workers
+    # These are the measured shares of the published days that no batch has asked for yet.
+    unchecked: dict[date, float]
+    fillers: dict[ModelAndPrior, Filler] = field(default_factory=dict)
+    regridded: dict[date, tasks.RegriddedDay] = field(default_factory=dict)
+    checksums: dict[date, DayChecksum] = field(default_factory=dict)
 
-    on_step: OnStep = lambda *_: None
-    changes: dict[date, Change] = field(default_factory=dict)
-    batches_at_once: int = 1
+    def regridding(self, batch: Sequence[Pending]) -> partial[None]:
+        """Plans a batch. Call this for each batch in turn, and from one thread."""
+        home, own = self.stores.home, [each.day for each in batch]
+        methods = {each.method for each in batch}
+        self.fillers |= {each: load_filler(home, each) for each in methods}
+        needed = with_history(own, max(self.fillers[x].model.history_days for x in methods))
+        earlier = {day: self.unchecked.pop(day) for day in needed if day in self.unchecked}
+        with self.stores.transaction() as connection:
+            return partial(self._regrid, catalogue.inputs_of(connection, own), earlier)
 
-    def run[Result](self, name: str, function: Callable[..., Result], *args: object) -> Result:  # noqa: ARG002
-        return function(*args)
+    def _regrid(self, inputs: Inputs, earlier: dict[date, float]) -> None:
+        call, instrument = self.workers.call, instruments.of_home(self.stores.home)
+        parts = ({day: inputs[day] for day in some} for some in by_chunk(inputs))
+        regridding = (partial(call, tasks.regrid, self.store, x, instrument) for x in parts)
+        for found in side_by_side(regridding, self.workers.count):
+            self.regridded |= found
+            self.checksums |= {day: each.checksum for day, each in found.items()}
+        reading = (
+            partial(call, checksums.of_stored_days, self.store, x) for x in by_chunk(earlier)
+        )
+        for stored in side_by_side(reading, self.workers.count):
+            self.checksums |= stored
+        self.store.check_shares(earlier, {x: self.checksums[x].measured_share for x in earlier})
 
-    def announce(self, words: str) -> None:
-        """Says something that should not wait for the run's summary."""
-        logging.getLogger(__name__).info(words)
+    def fill_once_regridded(
+        self, work: tuple[Sequence[Pending], Sequence[Future[None]]]
+    ) -> list[FilledDay]:
+        batch, regridding = work
+        for each in regridding:
+            each.result()
+        return self.executor.run("fill", partial(self._fill, batch))
 
-    def for_batches(self, home: Home, count: int) -> AbstractContextManager[Executor]:  # noqa: ARG002
-        """Chooses the executor that regrids and fills. It only computes; this one writes."""
-        return nullcontext(self)
+    def _fill(self, batch: Sequence[Pending]) -> list[FilledDay]:
+        """The days of each method share chunks with those of the others, so they take turns."""
+        filled = []
+        for method in dict.fromkeys(each.method for each in batch):
+            own = [each.day for each in batch if each.method == method]
+            filling = (partial(self.workers.fill, x) for x in self._tile_tasks(method, own))
+            having_best = set[date]().union(*side_by_side(filling, self.workers.count))
+            filled += [self._describe(day, method, day in having_best) for day in own]
+        return sorted(filled, key=lambda each: each.day)
 
-    def regrid(self, home: Home, inputs: Sequence[Inputs]) -> list[RegriddedDays]:
-        return [self.run("regrid", regrid_in_workers, home, batch) for batch in inputs]
+    def _tile_tasks(self, method: ModelAndPrior, own: Sequence[date]) -> Iterator[tasks.TileTask]:
+        home, filler = self.stores.home, self.fillers[method]
+        weights = kept_models.path_of(home, method.model).read_bytes()
+        wanted = {day: self.regridded[day].typical for day in own}
+        measured = frozenset(self._measured(with_history(own, filler.model.history_days)))
+        for tile in tiles(home.grid.shape, filler.model.margin_cells):
+            prior = tile.cut(filler.reduced_prior)
+            yield tasks.TileTask(self.store, tile, weights, prior, wanted, measured)
 
-    def fill(
-        self,
-        home: Home,
-        batches: Sequence[Sequence[Pending]],
-        measured: Sequence[RegriddedDays],
-        history: SlidingReader,
-    ) -> Iterator[list[FilledDay]]:
-        for batch, regridded in zip(batches, measured, strict=True):
-            history.hold(regridded.cells)
-            fillers = partial(load_filler, home)
-            yield self.run("fill", fill_days, batch, regridded.provenance, fillers, history)
+    def _describe(self, day: date, method: ModelAndPrior, has_best: bool) -> FilledDay:
+        history_days, own = self.fillers[method].model.history_days, self.regridded[day]
+        window = with_history([day], history_days)
+        return FilledDay(
+            day,
+            own.provenance,
+            method,
+            own.checksum.measured_share,
+            checksums.basis(window, self.checksums, self.stores.home.grid),
+            has_best,
+            history_days,
+            len(self._measured(window[:-1])),
+        )
+
+    def _measured(self, period: Sequence[date]) -> list[date]:
+        return [x for x in period if x in self.checksums and self.checksums[x].measured_share]
+
+    def publish(self, filled: Sequence[FilledDay]) -> None:
+        """The days of each chunk share a transaction, so that the chunk is read only once."""
+        by_day, stores = {each.day: each for each in filled}, self.stores
+
+        def commit(some: Sequence[date]) -> None:
+            source = maps.StoredMaps(self.store, self.workers.encode)
+            with stores.transaction() as connection:
+                chosen = [by_day[day] for day in some]
+                changes = maps.publish(
+                    connection, stores.home, chosen, source, stores.is_rebuilding
+                )
+            self.executor.changes |= changes
+
+        committing = (partial(commit, some) for some in by_chunk(by_day))
+        side_by_side(committing, 1 if stores.is_rebuilding else _CONNECTIONS)

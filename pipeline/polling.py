@@ -20,7 +20,8 @@ from pipeline.core.errors import (
 )
 from pipeline.core.files import write_text
 from pipeline.core.workers import start_input_workers
-from pipeline.day import Executor, Stores
+from pipeline.day import Stores
+from pipeline.executor import Executor
 from pipeline.fetch.source import Fetcher, Product, Source
 from pipeline.home.folder import Home
 from pipeline.home.inputs import KeptInputs

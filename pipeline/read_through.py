@@ -2,8 +2,11 @@
 
 import hashlib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
@@ -18,6 +21,12 @@ from pipeline.read.formats import refusing_damage
 from pipeline.read.granule import IMPOSSIBLE
 from pipeline.read.instruments import Instrument
 from pipeline.regrid.merge import open_on_grid
+
+if TYPE_CHECKING:
+    from pipeline.regrid.cells import RegriddedFile
+
+# Several days are read at once only up to this size, since each takes about 100 bytes for a cell.
+_SMALL_CELLS = 2**20
 
 
 def inspect_granule(
@@ -44,19 +53,22 @@ def original_of_crop(path: Path, instrument: Instrument | None) -> Original | No
 
 def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> tuple[str, Entry]:
     """Reads a gridded file through, and returns its instrument's name and its entry."""
-    from pipeline.read.gaps import likely_quantity  # noqa: PLC0415
-
     digests, likely, cells = {}, Counter[str | None](), 0
     with open_on_grid(home, path, options, is_new=True) as file:
         source = file.source
         instrument = instruments.settle_name(source.instrument, options.instrument)
         _check_quantity(source.quantity, home.settings.quantity)
-        for day in file.steps_by_day:
-            workers.renew_processor_limit()
-            no2 = file.read(day).no2
-            if (values := no2[np.isfinite(no2)]).size:
-                digests[day], cells = hashlib.sha256(no2).hexdigest()[:16], cells + values.size
-                likely[None if source.quantity else likely_quantity(values)] += 1
+        is_small = (
+            max(home.grid.cells, len(source.axes.x.order) * len(source.axes.y.order))
+            <= _SMALL_CELLS
+        )
+        with ThreadPoolExecutor(workers.cores() if is_small else 1) as threads:
+            found = threads.map(partial(_inspect_day, file), file.steps_by_day, buffersize=4)
+            for day, (digest, count, quantity) in zip(file.steps_by_day, found, strict=True):
+                workers.renew_processor_limit()
+                if count:
+                    digests[day], cells = digest, cells + count
+                    likely[quantity] += 1
     _check_likely_quantity(likely, home.settings.quantity)
     last = days.now().date() + days.ONE_DAY
     for day in (x for x in digests if not days.ORIGIN <= x <= last):
@@ -78,6 +90,16 @@ def inspect_gridded(home: Home, path: Path, input_id: str, options: Options) -> 
         digests=digests,
         is_bare_date=source.is_bare_date,
     )
+
+
+def _inspect_day(file: RegriddedFile, day: date) -> tuple[str, int, str | None]:
+    """Gives the day's checksum, its measured cells, and the quantity that they look like."""
+    from pipeline.read.gaps import likely_quantity  # noqa: PLC0415
+
+    no2 = file.read(day).no2
+    values = no2[np.isfinite(no2)]
+    likely = None if file.source.quantity else likely_quantity(values)
+    return hashlib.sha256(no2).hexdigest()[:16], values.size, likely
 
 
 def _check_quantity(stated: str | None, wanted: str) -> None:

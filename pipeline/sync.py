@@ -16,7 +16,8 @@ from pipeline.accept import NewFiles, Outcome
 from pipeline.core import days
 from pipeline.core.errors import HomeError, No2fillError, UnreadableStoreError
 from pipeline.core.files import write_text
-from pipeline.day import Executor, Stores, make_maps
+from pipeline.day import Stores, make_maps
+from pipeline.executor import Executor
 from pipeline.fill.filler import current_method
 from pipeline.home import journal
 from pipeline.home.folder import Contents, Home

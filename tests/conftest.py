@@ -42,6 +42,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    ORT_DISABLE_TELEMETRY="1",
     no_proxy="127.0.0.1",
 )
 

@@ -35,7 +35,7 @@ def declared():
 
 
 def test_models_run_on_a_bare_machine():
-    assert imports("models") == {"models", "numpy", "safetensors", "scipy", "torch"}
+    assert imports("models") == {"models", "numpy", "onnxruntime", "safetensors", "scipy", "torch"}
 
 
 def test_each_part_imports_only_those_before_it_in_the_data_flow():

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from benchmarks.table4 import RECIPE
-from models import registry
+from models import SHIPPED, registry
 from models.history.recipe import CONTINUING_RATE, FINISHING
 from pipeline.core.grid import MOROCCO, Grid
 from pipeline.home.inputs import Options
@@ -17,13 +17,13 @@ from pipeline.learn.training import describe_data, spool_series
 
 @pytest.mark.parametrize("name", ["history", "paper"])
 def test_the_shipped_record_is_the_one_inside_the_weights(name):
-    beside = json.loads((registry.SHIPPED / f"{name}.json").read_text())
+    beside = json.loads((SHIPPED / f"{name}.json").read_text())
     assert registry.record(registry.find(name)) == beside
     assert registry.find(name).stat().st_size < 20e6
 
 
 def test_the_shipped_scores_are_those_of_the_shipped_weights():
-    scores = json.loads((registry.SHIPPED / "scores.json").read_text())
+    scores = json.loads((SHIPPED / "scores.json").read_text())
     assert list(scores) == [model_name(path) for path in registry.shipped().values()]
 
 
@@ -33,11 +33,11 @@ def test_make_weights_has_the_shipped_recipe():
     assert asdict(recipe).items() <= record["recipe"].items()
     assert record["parent"]["name"].startswith("regions-")
     options = "--no-hold-out --steps 12000 --seed 3 --finish --from build/regions.safetensors"
-    assert options in (registry.SHIPPED.parents[1] / "Makefile").read_text()
+    assert options in (SHIPPED.parents[1] / "Makefile").read_text()
 
 
 def test_the_shipped_paper_model_is_table_4s_adversarial_row_with_disguised_tiles():
-    record = json.loads((registry.SHIPPED / "paper.json").read_text())
+    record = json.loads((SHIPPED / "paper.json").read_text())
     assert record["recipe"] == asdict(replace(RECIPE, disguise=True))
     assert record["recipe"]["adversarial_weight"] > 0
     assert record["recipe"]["masks"] == "generated"

@@ -124,7 +124,7 @@ def _prefect_findings(home: Home) -> Findings:
         from flows.cluster import open_cluster
 
         with open_cluster(home) as opened:
-            yield Finding("ok", "cluster", f"it takes {opened.batches_at_once} batches at once")
+            yield Finding("ok", "cluster", f"it takes {opened.count} task(s) at once")
 
     yield from attempt("alert", alert)
     if home.settings.dask_url:

@@ -10,18 +10,25 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.history.features import HISTORY_DAYS, WEEK_DAYS, Features, Weighted, compress
+from models.history.features import Features, Weighted, compress
+from models.history.memory import (
+    BLOCK_CELLS,
+    BLOCK_SIDE,
+    HISTORY_DAYS,
+    POOL_CELLS,
+    WEEK_DAYS,
+    in_blocks,
+    pooled_sums,
+)
 
 # Each of these sets of weights gives two channels: a mean anomaly, and how many days are behind it.
 ANALOGUES = 3
 
-_POOL_CELLS = 2
-_BLOCK_SIDE = 8
-_BLOCK_AREA = _BLOCK_SIDE**2
 # Days are compared under Gaussian windows of these widths.
 _WINDOWS_BLOCKS = (0.7, 2.0)
 _WINDOW_REACH_WIDTHS = 3.5
@@ -33,32 +40,33 @@ _DOUBT_CELLS = 4
 
 @dataclass(frozen=True)
 class EarlierDays:
-    """`blocks` is (places, block rows, block columns, maps, 3 x the block's pooled cells).
+    """The first three are the `pooled_sums` of the maps.
 
-    Its thirds hold each pooled cell's measured share, and that times its mean and its mean squared.
     `ages_days[p, d, m]` is how long before day d map m was measured; below 1, it is unused.
     """
 
-    blocks: Tensor
+    shares: Tensor
+    totals: Tensor
+    squares: Tensor
     ages_days: Tensor
 
     @classmethod
     def of(cls, maps: Weighted, ages_days: Tensor) -> Self:
         """The maps are those of one place."""
-        sums = _pooled_sums(maps.total[None], maps.weight[None])
-        return cls(torch.cat(sums, -1), ages_days[None])
-
-    def within(self, days: slice, maps: slice) -> Self:
-        return type(self)(self.blocks[..., maps, :], self.ages_days[:, days, maps])
+        return cls(
+            *pooled_sums(_whole(maps.value[None]), _whole(maps.weight[None])), ages_days[None]
+        )
 
     @classmethod
     def join(cls, places: Sequence[Self]) -> Self:
         most = max(place.ages_days.shape[-1] for place in places)
         padded = [(place, most - place.ages_days.shape[-1]) for place in places]
-        return cls(
-            torch.cat([functional.pad(x.blocks, (0, 0, 0, more)) for x, more in padded]),
-            torch.cat([functional.pad(x.ages_days, (0, more)) for x, more in padded]),
+        shares, totals, squares = (
+            torch.cat([functional.pad(getattr(x, name), (0, 0, 0, more)) for x, more in padded])
+            for name in ("shares", "totals", "squares")
         )
+        ages = torch.cat([functional.pad(x.ages_days, (0, more)) for x, more in padded])
+        return cls(shares, totals, squares, ages)
 
 
 class Analogues(nn.Module):
@@ -78,8 +86,8 @@ class Analogues(nn.Module):
             torch.unflatten(x, 0, earlier.ages_days.shape[:2])
             for x in (features.level, features.spread, features.anomaly, features.measured)
         )
-        level, spread = _blocks(level, "replicate"), _blocks(spread, "replicate")
-        sums = _compare(_pooled_sums(anomaly, measured), level, spread, earlier.blocks)
+        level, spread = (in_blocks(_whole(x, "replicate")) for x in (level, spread))
+        sums = _compare(pooled_sums(_whole(anomaly), _whole(measured)), level, spread, earlier)
         ages = earlier.ages_days[:, None, None]
         cues, broad_anomaly = _cues(sums, ages)
         hidden = functional.silu(_along_first_axis(self.hidden, cues))
@@ -88,9 +96,9 @@ class Analogues(nn.Module):
         weights = (4 * (logits + cues[:ANALOGUES]) - 2).clamp(-12, 6).exp()
         weights = weights * ((ages > 0) & (ages <= HISTORY_DAYS))
         # A day's broad anomaly is taken away, or the edges of its clouds would show in the mean.
-        shifted = weights * (shifts - broad_anomaly)
-        days, total = _weighted_sums(weights, earlier.blocks[..., : 2 * _BLOCK_AREA])
-        (shift,) = _weighted_sums(shifted, earlier.blocks[..., :_BLOCK_AREA])
+        shift = _weighted_sum(_at_corners(weights * (shifts - broad_anomaly)), earlier.shares)
+        corners = _at_corners(weights)
+        days, total = (_weighted_sum(corners, x) for x in (earlier.shares, earlier.totals))
         anomalies = (total - days * level[..., None, :]) / spread[..., None, :] + shift
         pooled = torch.cat([anomalies / (days + 1), days / (days + 1) - 0.5], -2)
         return replace(features, analogues=_maps(pooled, features.level.shape[1:]))
@@ -100,7 +108,9 @@ def _along_first_axis(layer: nn.Linear, x: Tensor) -> Tensor:
     return torch.addmm(layer.bias[:, None], layer.weight, x.flatten(1)).view(-1, *x.shape[1:])
 
 
-def _compare(today: Sequence[Tensor], level: Tensor, spread: Tensor, earlier: Tensor) -> Tensor:
+def _compare(
+    today: Sequence[Tensor], level: Tensor, spread: Tensor, earlier: EarlierDays
+) -> Tensor:
     """Gives eleven sums for each block and pair of days, as (..., sums, days, maps).
 
     With x for the earlier day's anomaly and y for today's, six are of 1, x, y, xx, xy and yy over
@@ -116,8 +126,10 @@ def _compare(today: Sequence[Tensor], level: Tensor, spread: Tensor, earlier: Te
         (seen * slope**2,),
     )
     of_shares, of_totals, (of_squares,) = (
-        (torch.cat(rows, -2) @ third.mT).chunk(len(rows), -2)
-        for rows, third in zip(factors, earlier.chunk(3, -1), strict=True)
+        (torch.cat(rows, -2) @ pooled.mT).chunk(len(rows), -2)
+        for rows, pooled in zip(
+            factors, (earlier.shares, earlier.totals, earlier.squares), strict=True
+        )
     )
     count, x, y, xx, xy, yy, own_count, own_x = of_shares
     x, xx, xy, own_x = map(torch.add, (x, xx + of_squares, xy, own_x), of_totals, strict=True)
@@ -162,39 +174,30 @@ def _window(blocks: int, width: float, device: torch.device) -> Tensor:
     return torch.exp(-0.5 * distances**2) * (distances.abs() < _WINDOW_REACH_WIDTHS)
 
 
-def _weighted_sums(weights: Tensor, earlier: Tensor) -> tuple[Tensor, ...]:
-    """Sums each part of `earlier` over the maps, with weights interpolated between corners."""
-    after = (torch.arange(_BLOCK_SIDE, device=earlier.device) + 0.5) / _BLOCK_SIDE
-    sides = (slice(None, -1), 1 - after), (slice(1, None), after)
-    corners = list(product(sides, sides))
-    weights = weights.movedim(0, -2)
-    chosen = torch.stack([weights[:, rows, columns] for (rows, _), (columns, _) in corners], 3)
-    sums = (chosen.flatten(3, 5) @ earlier).view(*chosen.shape[:-1], -1, _BLOCK_AREA)
-    nearness = torch.stack([torch.outer(down, across) for (_, down), (_, across) in corners])
-    return (sums * nearness.view(len(corners), 1, 1, 1, -1)).sum(3).unbind(-2)
+def _at_corners(weights: Tensor) -> Tensor:
+    """Gives each block's corner weights, as (places, rows, columns, 4, days, sets, maps)."""
+    weights, sides = weights.movedim(0, -2), (slice(None, -1), slice(1, None))
+    return torch.stack([weights[:, rows, columns] for rows, columns in product(sides, sides)], 3)
 
 
-def _pooled_sums(total: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    share, total = _blocks(weight), _blocks(total)
-    return share, total, total.square() / share.clamp(min=1e-6)
+def _weighted_sum(corners: Tensor, earlier: Tensor) -> Tensor:
+    """Sums `earlier` over the maps, with weights interpolated between corners."""
+    after = (np.arange(BLOCK_SIDE) + 0.5) / BLOCK_SIDE
+    nearness = np.array([np.outer(*x) for x in product((1 - after, after), repeat=2)])
+    sums = (corners.flatten(3, 5) @ earlier).view(*corners.shape[:-1], BLOCK_SIDE**2)
+    return (sums * sums.new_tensor(nearness.reshape(len(nearness), 1, 1, -1))).sum(3)
 
 
-def _blocks(maps: Tensor, padding: str = "constant") -> Tensor:
-    """Pools (places, days, rows, columns) maps, as (places, block rows, columns, days, cells)."""
-    side = _POOL_CELLS * _BLOCK_SIDE
-    if maps.shape[2] % side or maps.shape[3] % side:
-        maps = functional.pad(maps, (0, -maps.shape[3] % side, 0, -maps.shape[2] % side), padding)
-    # These two additions are several times quicker than torch's average pooling.
-    halved = maps[:, :, ::2] + maps[:, :, 1::2]
-    pooled = (halved[..., ::2] + halved[..., 1::2]).div_(_POOL_CELLS**2)
-    split = pooled.view(*maps.shape[:2], -1, _BLOCK_SIDE, maps.shape[3] // side, _BLOCK_SIDE)
-    return split.permute(0, 2, 4, 1, 3, 5).flatten(4)
+def _whole(maps: Tensor, padding: str = "constant") -> Tensor:
+    """Widens (places, days, rows, columns) maps to whole blocks."""
+    spare = (0, -maps.shape[3] % BLOCK_CELLS, 0, -maps.shape[2] % BLOCK_CELLS)
+    return functional.pad(maps, spare, padding) if any(spare) else maps
 
 
 def _maps(blocks: Tensor, shape: torch.Size) -> Tensor:
-    """Undoes `_blocks` for several channels, and gives (places x days, channels, rows, columns)."""
-    split = torch.unflatten(blocks, -1, (_BLOCK_SIDE, _BLOCK_SIDE)).permute(0, 3, 4, 1, 5, 2, 6)
-    rows, columns = (-(-size // _POOL_CELLS) for size in shape)
+    """Undoes `in_blocks` for several channels, giving (places x days, channels, rows, columns)."""
+    split = torch.unflatten(blocks, -1, (BLOCK_SIDE, BLOCK_SIDE)).permute(0, 3, 4, 1, 5, 2, 6)
+    rows, columns = ((size + POOL_CELLS - 1) // POOL_CELLS for size in shape)
     pooled = split.flatten(5).flatten(3, 4).flatten(0, 1)[..., :rows, :columns]
-    larger: Tensor = functional.interpolate(pooled, scale_factor=_POOL_CELLS, mode="bilinear")
+    larger: Tensor = functional.interpolate(pooled, scale_factor=POOL_CELLS, mode="bilinear")
     return larger[..., : shape[0], : shape[1]]

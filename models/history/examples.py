@@ -16,7 +16,8 @@ from models import TILE_CELLS
 from models.device import best_device
 from models.errors import ModelError
 from models.history.analogues import EarlierDays
-from models.history.features import HISTORY_DAYS, Features, Past, Weighted
+from models.history.features import Features, Past, Weighted
+from models.history.memory import HISTORY_DAYS
 from models.history.model import reduce_prior
 from models.history.recipe import HistoryRecipe
 from models.history.views import Views, shares
@@ -51,6 +52,11 @@ class Batch:
     reduced_prior: Tensor | None
     weight: Tensor
     unit: Tensor
+
+    @property
+    def has_spread(self) -> Tensor:
+        """A tile with no measurement, today or before, has no standard deviation to learn from."""
+        return self.features.spread > 1e-3 * self.unit[:, None, None]
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -172,7 +178,9 @@ class HistorySampler:
         grounds, view_shares = [], shares(self.recipe)
         has_priors = self.recipe.prior_share and all(x.prior is not None for x in self.series)
         for series, views in zip(self.series, self.views, strict=True):
-            prior = reduce_prior(torch.tensor(series.prior))[None] if has_priors else None
+            prior = None
+            if has_priors and series.prior is not None:
+                prior = torch.from_numpy(reduce_prior(series.prior))[None]
             # A coarser series spans more weather, so each of its cells counts for more.
             size = series.no2.size * series.cell_degrees**0.5
             for name, view in views.items():

@@ -7,24 +7,25 @@ spread, so a fill scales exactly with its measurements. None says where on the E
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
+from functools import cache
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from models.windows import Box
+from models.history.memory import (
+    BLOCK_CELLS,
+    HISTORY_DAYS,
+    MEMORIES_DAYS,
+    WEEK_DAYS,
+    WEEKDAY_MEMORY_DAYS,
+)
 
 # Smaller weights would bring denormal numbers, which a CPU is very slow on.
 _LEAST_WEIGHT = 1e-4
-_BLOCK_CELLS = 48
-
-HISTORY_DAYS = 90
-
-# The time scale of the first guess comes first.
-_MEMORIES_DAYS = (40, 10, 2.5)
-_WEEKDAY_MEMORY_DAYS = 60
-WEEK_DAYS = 7
 
 ANOMALIES = 10
 CHANNELS = 25
@@ -39,7 +40,7 @@ _SEEN_DAYS, _SEEN_SHARE = 2, 0.125
 
 def blur(maps: Tensor, cells: float, across_cells: float | None = None) -> Tensor:
     """Applies a Gaussian filter over the last two axes, with zeros beyond the edges."""
-    return _blur_along(_blur_along(maps, -2, cells), -1, across_cells or cells)
+    return _blur_down(_blur_down(maps, cells).mT, across_cells or cells).mT
 
 
 def local_mean(
@@ -53,50 +54,43 @@ def map_mean(total: Tensor, weight: Tensor) -> Tensor:
     return total.sum((-2, -1), keepdim=True) / weight.sum((-2, -1), keepdim=True).clamp(min=1e-6)
 
 
-def _blur_along(maps: Tensor, axis: int, cells: float) -> Tensor:
-    """A product with a matrix is far quicker than a wide convolution, while the matrix is small."""
-    size, reach = maps.shape[axis], math.ceil(cells * math.sqrt(-2 * math.log(_LEAST_WEIGHT)))
-    blocks = []
-    for start in range(0, size, _BLOCK_CELLS):
-        stop = min(start + _BLOCK_CELLS, size)
-        first, last = max(start - reach, 0), min(stop + reach, size)
-        part = maps.narrow(axis, first, last - first)
-        weights = _gaussians(last - first, cells, maps.device)[start - first : stop - first]
-        blocks.append(part @ weights.T if axis == -1 else weights @ part)
-    return torch.cat(blocks, axis) if blocks[1:] else blocks[0]
+def _blur_down(maps: Tensor, cells: float) -> Tensor:
+    """Each 16 rows become channels, since a convolution of one channel is many times slower."""
+    rows, columns = maps.shape[-2:]
+    if spare := -rows % BLOCK_CELLS:
+        return _blur_down(functional.pad(maps, (0, 0, 0, spare)), cells)[..., :rows, :]
+    kernel = maps.new_tensor(_gaussian_kernel(cells))
+    blocks = maps.reshape(-1, rows // BLOCK_CELLS, BLOCK_CELLS, columns).transpose(1, 2)
+    blurred = functional.conv2d(blocks, kernel, padding=(kernel.shape[2] // 2, 0))
+    return blurred.transpose(1, 2).reshape(maps.shape)
 
 
-@lru_cache(maxsize=64)
-def _gaussians(size: int, cells: float, device: torch.device) -> Tensor:
-    # Training could not use a tensor that was first made while filling.
-    with torch.inference_mode(False):
-        places = torch.arange(size, device=device)
-        weights = torch.exp(-0.5 * ((places[:, None] - places) / cells) ** 2)
-        return weights * (weights >= _LEAST_WEIGHT) / (cells * math.sqrt(2 * math.pi))
+@cache
+def _gaussian_kernel(cells: float) -> NDArray[np.float64]:
+    reach = math.ceil(cells * math.sqrt(-2 * math.log(_LEAST_WEIGHT)) / BLOCK_CELLS)
+    target, source, block = np.ogrid[:BLOCK_CELLS, :BLOCK_CELLS, -reach : reach + 1]
+    weights = np.exp(-0.5 * ((block * BLOCK_CELLS + source - target) / cells) ** 2)[..., None]
+    return np.asarray(weights * (weights >= _LEAST_WEIGHT) / (cells * math.sqrt(2 * math.pi)))
 
 
 @dataclass(frozen=True)
 class Weighted:
-    """Holds maps with 0 in their gaps, each value's weight from 0 to 1, and the two multiplied."""
+    """Holds maps with 0 in their gaps, and each value's weight, which is 0 or 1."""
 
     value: Tensor
     weight: Tensor
-    total: Tensor
 
     @classmethod
-    def of(cls, maps: Tensor, trust: Tensor | None = None) -> Self:
-        """Without `trust`, all measurements count in full."""
+    def of(cls, maps: Tensor) -> Self:
         value = maps.nan_to_num(0.0)
-        if trust is None:
-            return cls(value, torch.eq(value, maps, out=torch.empty_like(maps)), value)
-        return cls(value, trust, value * trust)
+        return cls(value, torch.eq(value, maps, out=torch.empty_like(maps)))
 
 
 @dataclass(frozen=True)
 class Past:
     """Holds weighted sums of earlier days, as (days, time scales, rows, columns).
 
-    The time scales are those of `_MEMORIES_DAYS`, then yesterday alone, then the same weekday.
+    The time scales are those of `MEMORIES_DAYS`, then yesterday alone, then the same weekday.
     `square_total` is for the longest time scale only.
     """
 
@@ -108,18 +102,15 @@ class Past:
     def of(cls, maps: Weighted, ages_days: Tensor) -> Self:
         """`ages_days[d, m]` is how long before day d map m was measured; below 1, it is unused."""
         waited = (ages_days - 1).clamp(min=0)
-        same_weekday = torch.exp(-waited / _WEEKDAY_MEMORY_DAYS) * (ages_days % WEEK_DAYS == 0)
-        fading = [torch.exp(-waited / memory) for memory in _MEMORIES_DAYS]
+        same_weekday = torch.exp(-waited / WEEKDAY_MEMORY_DAYS) * (ages_days % WEEK_DAYS == 0)
+        fading = [torch.exp(-waited / memory) for memory in MEMORIES_DAYS]
         in_window = (ages_days > 0) & (ages_days <= HISTORY_DAYS)
         weights = torch.stack([*fading, waited == 0, same_weekday], 1) * in_window[:, None]
         return cls(
-            torch.tensordot(weights, maps.total, 1),
+            torch.tensordot(weights, maps.value, 1),
             torch.tensordot(weights, maps.weight, 1),
-            torch.tensordot(weights[:, 0], maps.value * maps.total, 1),
+            torch.tensordot(weights[:, 0], maps.value.square(), 1),
         )
-
-    def __getitem__(self, days: slice) -> Self:
-        return type(self)(self.total[days], self.weight[days], self.square_total[days])
 
 
 @dataclass(frozen=True)
@@ -147,11 +138,20 @@ class Features:
 
     @classmethod
     def of(
-        cls, today: Tensor, past: Past, trust: Tensor | None = None, quality: Tensor | None = None
+        cls,
+        today: Tensor,
+        past: Past,
+        trust: Tensor | None = None,
+        quality: Tensor | None = None,
+        typical: Tensor | None = None,
     ) -> Self:
-        """`quality` is today's sigma and weight, as (days, 2, rows, columns)."""
-        measured, no2 = (~today.isnan()).float() if trust is None else trust, today.nan_to_num(0.0)
-        usual = _Usual.of(no2, measured, past)
+        """`quality` is today's sigma and weight, as (days, 2, rows, columns).
+
+        `typical` is the level and the spread to assume far from any measurement. Without it, they
+        are means over the maps that are given.
+        """
+        measured, no2 = (~today.isnan()).float() if trust is None else trust, _known(today, 0)
+        usual = _Usual.of(no2, measured, past, typical)
         level, spread = usual.levels[0], usual.spread
         anomaly = (no2 - level) * measured / spread
         corrections, densities, corrected = [], [], torch.zeros_like(anomaly)
@@ -179,13 +179,14 @@ class Features:
             residual := anomaly - corrected * measured,
             contrasts[2] / spread,
         ]
-        channels = torch.stack([*anomalies, *others], 1)
+        # One map at a time stays in the processor's cache.
+        channels = torch.stack([compress(x) for x in (*anomalies, *others)], 1)
         return cls(
             interpolated=level + spread * corrected,
             level=level,
             spread=spread,
-            anomalies=channels[:, :ANOMALIES],
-            channels=compress(channels),
+            anomalies=torch.stack(anomalies, 1),
+            channels=channels,
             measured=measured,
             anomaly=anomaly,
             residual=residual,
@@ -193,9 +194,6 @@ class Features:
             analogues=channels[:, :0],
             unseen=(-past.weight[:, 0] / _SEEN_DAYS - densities[1] / _SEEN_SHARE).exp(),
         )
-
-    def within(self, box: Box) -> Self:
-        return type(self)(*(getattr(self, x.name)[..., *box] for x in fields(self)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -216,10 +214,11 @@ class _Usual:
     own_spread: Tensor
 
     @classmethod
-    def of(cls, no2: Tensor, measured: Tensor, past: Past) -> Self:
+    def of(cls, no2: Tensor, measured: Tensor, past: Past, typical: Tensor | None) -> Self:
         total, days = past.total[:, 0], past.weight[:, 0]
         with_today = total + no2 * measured, days + measured
-        region = local_mean(*with_today, 16, map_mean(*with_today), 0.01)
+        far_level = map_mean(*with_today) if typical is None else typical[0]
+        region = local_mean(*with_today, 16, far_level, 0.01)
         district = local_mean(*with_today, 4, region, 0.1)
         nearby = local_mean(total, days, 1.2, district, 0.3)
         level = (total + 0.7 * nearby) / (days + 0.7)
@@ -228,7 +227,8 @@ class _Usual:
         squares = earlier + (no2 - level).square() * measured
         # The mean was fitted to these days, which costs about one degree of freedom.
         freedom = days**2 / (days + 1) + measured
-        wide = local_mean(squares, freedom, 10, map_mean(squares, freedom), 0.01)
+        far_variance = map_mean(squares, freedom) if typical is None else typical[1].square()
+        wide = local_mean(squares, freedom, 10, far_variance, 0.01)
         variance = local_mean(squares, freedom, 1.2, wide, 1)
         return cls(
             (level, nearby, district, region),
@@ -241,16 +241,20 @@ class _Usual:
 def _describe(quality: Tensor, measured: Tensor, spread: Tensor) -> Tensor:
     """A cell with no stated sigma gets only zeros, since its weight may be a mere default."""
     sigma, weight = quality.unbind(1)
-    ratio = (sigma / spread).nan_to_num(1.0).clamp(0.1, 10).log()
-    channels = torch.ones_like(ratio), ratio, weight.nan_to_num(1.0).clamp(0, 3) - 1
+    ratio = _known(sigma / spread, 1).clamp(0.1, 10.0).log()
+    channels = torch.ones_like(ratio), ratio, _known(weight, 1).clamp(0, 3) - 1
     return torch.stack(channels, 1) * (measured * (sigma > 0))[:, None]
 
 
+def _known(maps: Tensor, otherwise: float) -> Tensor:
+    return torch.where(maps.isnan(), otherwise, maps)
+
+
 def _spread(variance: Tensor, level: Tensor) -> Tensor:
-    return (variance + (_LEAST_SPREAD_SHARE * level) ** 2 + 1e-10).sqrt()
+    # The exporter would drop so small a number if it were added.
+    return (variance + (_LEAST_SPREAD_SHARE * level) ** 2).clamp(min=1e-10).sqrt()
 
 
 def compress(x: Tensor) -> Tensor:
-    """Computes 3x / sqrt(1 + x^2 / 10) in few passes over memory."""
-    factor = torch.addcmul(x.new_tensor(1 / 9), x, x, value=1 / 90).rsqrt_()
-    return factor * x if x.requires_grad else factor.mul_(x)
+    """Computes 3x / sqrt(1 + x^2 / 10), which is never beyond 9.5."""
+    return x / (x * x * (1 / 90) + 1 / 9).sqrt()

@@ -11,7 +11,8 @@ from models.device import best_device, mixed_precision
 from models.errors import ModelError
 from models.history.examples import Batch, HistorySampler
 from models.history.features import blur, local_mean
-from models.history.model import Corrector, HistoryModel
+from models.history.network import Corrector
+from models.history.prediction import as_model
 from models.history.recipe import FINE_TUNING, HistoryRecipe, recipe_for
 from models.history.views import make_views
 from models.training.checkpoint import Checkpoint
@@ -33,8 +34,8 @@ _TETHER = 0.03
 def train(run: TrainingRun, recipe: HistoryRecipe) -> Trained:
     torch.manual_seed(recipe.seed)
     network = run.parent if isinstance(run.parent, Corrector) else Corrector()
-    network.is_robust.fill_(True)
-    network.doubts_unseen.fill_(True)
+    for switch in (network.is_robust, network.doubts_unseen, network.is_local):
+        switch.fill_(True)
     views = [make_views(x, recipe, run.folder, run.checkpoint.on_step) for x in run.series]
     return Trained(fit(HistorySampler(run.series, views, recipe), network, run.checkpoint))
 
@@ -113,9 +114,7 @@ def _footprint_means(value: Tensor, footprint_cells: tuple[int, int]) -> Tensor:
 
 
 def _scored(batch: Batch) -> Tensor:
-    """A tile with no measurement, today or before, has no standard deviation and is not scored."""
-    has_spread = batch.features.spread > 1e-3 * batch.unit[:, None, None]
-    return (~batch.truth.isnan() & has_spread).float()
+    return (~batch.truth.isnan() & batch.has_spread).float()
 
 
 def _mean(batch: Batch, losses: Tensor) -> Tensor:
@@ -125,10 +124,10 @@ def _mean(batch: Batch, losses: Tensor) -> Tensor:
 
 HISTORY = ModelKind(
     name="history",
-    architecture="history-3",
+    architecture="history-4",
     description="An interpolation with earlier days, corrected by a U-Net",
     new_network=Corrector,
-    as_model=HistoryModel,
+    as_model=as_model,
     options=("from", "smooth", "finish"),
     make_recipe=recipe_for,
     train=train,

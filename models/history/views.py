@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models import TILE_CELLS
-from models.history.features import WEEK_DAYS
+from models.history.memory import WEEK_DAYS
 from models.history.recipe import HistoryRecipe
 from models.interface import Floats, OnStep
 from models.training.series import Series, spool

@@ -1,9 +1,8 @@
 """The paper's layers, with a small head that predicts their error, and how they fill days."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,9 +12,9 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from models import PRIOR_ZOOM, UNIT_MOLECULES_CM2
-from models.device import as_tensor, best_device, exact_inference
-from models.interface import Floats, Measurements
-from models.windows import Window, damaged_windows
+from models.device import OnDevice, as_tensor
+from models.interface import Floats, Stream, WithoutMemory
+from models.windows import damaged_windows
 
 STRIDE_CELLS = 4
 # An input cell can influence the output this far away, rounded up to the stride.
@@ -30,9 +29,6 @@ _PULL = 0.02
 # A few cells cannot give a day's spread, so sparse days fall back on a typical one.
 _TYPICAL_SPREAD_PER_LEVEL = 0.5
 _LEAST_TYPICAL_SPREAD = 0.3
-
-# On a CPU, larger batches fall out of the cache and run slower.
-_BATCH_CELLS = {"cpu": 2**18, "cuda": 2**21}
 
 
 def layer(
@@ -168,57 +164,47 @@ def _enlarge(maps: Tensor, factor: int, like: Tensor) -> Tensor:
 
 
 class PaperModel:
+    """It scales each day by means of the whole map, so it cannot be given a tile."""
+
     history_days = 0
     has_best = False
+    margin_cells = None
 
     def __init__(self, networks: PaperNetworks, device: torch.device | None = None) -> None:
-        self.device = device or best_device()
-        self.networks = deepcopy(networks)
-        self.networks.fold_batch_norms()
-        self.networks.to(self.device).to(memory_format=torch.channels_last)
+        folded = deepcopy(networks)
+        folded.fold_batch_norms()
+        self._networks = OnDevice(folded.to(memory_format=torch.channels_last), device)
 
     def reduce_prior(self, rgb: Floats) -> Floats:
-        reduced = np.empty((rgb.shape[1] // PRIOR_ZOOM, rgb.shape[2] // PRIOR_ZOOM), np.float32)
-        for window in damaged_windows(np.ones(reduced.shape, bool), REDUCER_REACH_CELLS):
-            rows, columns = (
-                slice(cells.start * PRIOR_ZOOM, cells.stop * PRIOR_ZOOM)
-                for cells in window.with_margin
-            )
-            with exact_inference():
-                part = self.networks.reduce(as_tensor(rgb[None, :, rows, columns], self.device))
-            reduced[window.core] = part[0, 0][window.core_inside].cpu().numpy()
-        return reduced
+        return self._networks.run(partial(_reduce, rgb))
 
-    def estimate(self, days: Measurements, reduced_prior: Floats | None) -> tuple[Floats, Floats]:
-        rows, columns = days.no2.shape[1:]
-        padding = (0, -columns % STRIDE_CELLS, 0, -rows % STRIDE_CELLS)
-        if reduced_prior is None:
-            reduced_prior = np.full((rows, columns), NO_PRIOR, np.float32)
-        with exact_inference():
-            scaled = scale(as_tensor(days.no2[:, None], self.device) / UNIT_MOLECULES_CM2)
-            inputs = scaled.network_input(as_tensor(reduced_prior, self.device))
-            outputs = self._run_where_damaged(functional.pad(inputs, padding))
-            value, sigma = (
-                (each[:, 0] * UNIT_MOLECULES_CM2).cpu().numpy()
-                for each in scaled.restore(*outputs[..., :rows, :columns].chunk(2, 1))
-            )
-        return value, sigma
+    def start(self, shape: tuple[int, ...], _: int, reduced_prior: Floats | None, /) -> Stream:
+        prior = np.full(shape, NO_PRIOR, np.float32) if reduced_prior is None else reduced_prior
 
-    def _run_where_damaged(self, inputs: Tensor) -> Tensor:
-        outputs = inputs.new_zeros(len(inputs), 2, *inputs.shape[2:])
-        for batch in self._batches(inputs[:, 1] > 0):
-            crops = torch.stack([inputs[day, :, *window.with_margin] for day, window in batch])
-            results = torch.cat(self.networks.completor(crops), 1)
-            for (day, window), result in zip(batch, results, strict=True):
-                outputs[day, :, *window.core] = result[:, *window.core_inside]
-        return outputs
+        def fill(no2: Floats) -> tuple[Floats, Floats]:
+            value, sigma = self._networks.run(partial(_estimate, no2, prior))
+            return value, sigma
 
-    def _batches(self, gaps: Tensor) -> Iterator[list[tuple[int, Window]]]:
-        by_shape = defaultdict(list)
-        for day, day_gaps in enumerate(gaps.cpu().numpy()):
-            if not day_gaps.all():
-                for window in damaged_windows(day_gaps, COMPLETOR_REACH_CELLS):
-                    by_shape[window.shape].append((day, window))
-        for (rows, columns), windows in by_shape.items():
-            size = max(_BATCH_CELLS[self.device.type] // (rows * columns), 1)
-            yield from (windows[start : start + size] for start in range(0, len(windows), size))
+        return WithoutMemory(fill)
+
+
+def _reduce(rgb: Floats, networks: PaperNetworks, device: torch.device) -> Tensor:
+    reduced = torch.empty([size // PRIOR_ZOOM for size in rgb.shape[1:]])
+    for window in damaged_windows(np.ones(reduced.shape, bool), REDUCER_REACH_CELLS):
+        box = (slice(x.start * PRIOR_ZOOM, x.stop * PRIOR_ZOOM) for x in window.with_margin)
+        part = networks.reduce(as_tensor(rgb[None, :, *box], device))
+        reduced[window.core] = part[0, 0][window.core_inside].cpu()
+    return reduced
+
+
+def _estimate(no2: Floats, prior: Floats, networks: PaperNetworks, device: torch.device) -> Tensor:
+    rows, columns = no2.shape
+    scaled = scale(as_tensor(no2[None, None], device) / UNIT_MOLECULES_CM2)
+    inputs = scaled.network_input(as_tensor(prior, device))
+    inputs = functional.pad(inputs, (0, -columns % STRIDE_CELLS, 0, -rows % STRIDE_CELLS))
+    outputs = inputs.new_zeros(1, 2, *inputs.shape[2:])
+    for window in damaged_windows((inputs[0, 1] > 0).cpu().numpy(), COMPLETOR_REACH_CELLS):
+        result = torch.cat(networks.completor(inputs[..., *window.with_margin]), 1)
+        outputs[..., *window.core] = result[..., *window.core_inside]
+    restored = scaled.restore(*outputs[..., :rows, :columns].chunk(2, 1))
+    return torch.cat(restored)[:, 0] * UNIT_MOLECULES_CM2

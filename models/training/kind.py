@@ -40,7 +40,7 @@ class ModelKind:
     architecture: str
     description: str
     new_network: Callable[[], nn.Module]
-    as_model: Callable[[Any, torch.device], Model]
+    as_model: Callable[[Any, torch.device | None], Model]
     # These options of `no2fill train` are specific to this kind.
     options: tuple[str, ...]
     # This takes the options that were given, and whether the instrument's footprints are coarse.

@@ -1,7 +1,6 @@
 """Published maps, their means and their anomalies, as cloud-optimised GeoTIFF or CF netCDF."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from sqlalchemy import Connection, text
 
 from models.interface import Maps
 from pipeline.analyse.means import Anomaly, Averaging, MeanMap
-from pipeline.analyse.netcdf_output import create_netcdf, write_maps
+from pipeline.analyse.netcdf_output import describe, write_netcdf
 from pipeline.core import days
 from pipeline.core.files import replacing
 from pipeline.core.grid import CRS, Grid
@@ -121,27 +120,23 @@ def export_netcdf(connection: Connection, home: Home, first: date, last: date, p
     period, grid = days.between(first, last), home.grid
     times = [days.midnight(day) for day in period]
     description = _description(connection, home, first, last, period)
-    with (
-        create_netcdf(path, times, grid.lats, grid.lons, description) as file,
-        ThreadPoolExecutor(1) as reader,
-    ):
-        # The next days are read while this one is compressed.
-        maps = reader.map(lambda day: read_day(connection, grid, day), sorted(mapped), buffersize=2)
+    empty = Maps.empty(grid.shape)
+    maps = (read_day(connection, grid, day).maps if day in mapped else empty for day in period)
+    query = text("""
+        select day, provisional, model, coalesce(prior, '') as prior,
+            array_to_string(processor_versions, ', ') as processor_versions
+        from no2.days where day between :first and :last
+    """)
+    with write_netcdf(path, times, (grid.lats, grid.lons), maps) as file:
+        describe(file, description)
         provisional = file.createVariable("provisional", "i1", ("time",))
         provisional.long_name = "1 while late or offline granules may still change the day's map"
         provisional[:] = 0
-        model, prior, processors = (file.createVariable(name, str, ("time",)) for name in _TEXTS)
         for name, long_name in _TEXTS.items():
-            file[name].long_name = long_name
-        for step, day in enumerate(period):
-            if day not in mapped:
-                write_maps(file, step, Maps.empty(grid.shape))
-                continue
-            published = next(maps)
-            write_maps(file, step, published.maps)
-            provisional[step] = published.provisional
-            model[step], prior[step] = published.method.model, published.method.prior or ""
-            processors[step] = ", ".join(published.processors)
+            file.createVariable(name, str, ("time",)).long_name = long_name
+        for row in connection.execute(query, {"first": first, "last": last}):
+            for name in ("provisional", *_TEXTS):
+                file[name][(row.day - first).days] = getattr(row, name)
 
 
 def _description(

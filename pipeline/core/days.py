@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import groupby
 
 ONE_DAY = timedelta(days=1)
 # The first satellite NO2 series, GOME's, begins in mid-1995.
@@ -21,11 +20,14 @@ def between(first: date, last: date) -> list[date]:
     return [first + offset * ONE_DAY for offset in range((last - first).days + 1)]
 
 
-def runs(days: Iterable[date]) -> list[list[date]]:
-    """Sort the days and split them wherever one is skipped."""
-    numbered = enumerate(sorted(days))
-    groups = groupby(numbered, lambda pair: pair[1].toordinal() - pair[0])
-    return [[day for _, day in group] for _, group in groups]
+def runs(days: Iterable[date], most_skipped: int = 0) -> list[list[date]]:
+    """Sorts the days, and splits them wherever more than so many are skipped."""
+    found: list[list[date]] = []
+    for day in sorted(days):
+        if not found or (day - found[-1][-1]).days > most_skipped + 1:
+            found.append([])
+        found[-1].append(day)
+    return found
 
 
 def batches[Item](items: Sequence[Item], size: int) -> list[Sequence[Item]]:

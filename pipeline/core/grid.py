@@ -4,7 +4,6 @@ Every command reads the grid, so libraries are imported only by the properties t
 """
 
 import math
-from itertools import product
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -29,6 +28,8 @@ TURNS_DEGREES = (-360, 0, 360)
 KM_PER_DEGREE = 111.2
 LARGEST_GRID_CELLS = 10_000_000
 
+_STRIP_CELLS = 2**16
+_BATCH_CELLS, _MOST_BATCH_DAYS = 2**22, 16
 _POLE, _ALL_ROUND_DEGREES = 90, 360
 _LEAST_STEP_DEGREES, _MOST_STEP_DEGREES = 0.001, 10
 
@@ -119,18 +120,20 @@ class Grid(BaseModel):
         return self.model_copy(update=steps | size)
 
     @property
-    def tiles(self) -> list[tuple[slice, slice]]:
-        """Lists the rows and columns of each tile, in the order of the tiles' numbers."""
-        rows, columns = (
-            [slice(start, min(start + TILE_CELLS, size)) for start in range(0, size, TILE_CELLS)]
-            for size in self.shape
-        )
-        return list(product(rows, columns))
+    def cells(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def strips(self) -> list[tuple[slice, slice]]:
+        """Divides the grid into whole rows of tiles, small enough to hold for a chunk's days."""
+        height = TILE_CELLS * max(_STRIP_CELLS // (TILE_CELLS * self.columns), 1)
+        tops = range(0, self.rows, height)
+        return [(slice(x, min(x + height, self.rows)), slice(0, self.columns)) for x in tops]
 
     @property
     def days_per_batch(self) -> int:
-        """Fewer than 16 would save little memory next to their history, and reread it too often."""
-        return 32 if self.rows * self.columns <= 2**16 else 16
+        """So many whole days are read at once, for work that needs no tiles."""
+        return min(max(_BATCH_CELLS // self.cells, 1), _MOST_BATCH_DAYS)
 
     def overlaps(self, other: Grid) -> bool:
         across = any(

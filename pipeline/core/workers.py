@@ -1,5 +1,6 @@
 """Worker processes, for work that can crash or hang and for work that is shared among cores."""
 
+import ctypes
 import gc
 import os
 import shutil
@@ -15,17 +16,25 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
-from queue import SimpleQueue
 from tempfile import mkdtemp
 from typing import Self, cast
 
-from pipeline.core.errors import WorkerCrashedError, WorkerError, WorkerTimeoutError
+from pipeline.core.errors import No2fillError, WorkerCrashedError, WorkerError, WorkerTimeoutError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# glibc would map each array of a few MB afresh, which takes a quarter of a fine grid's regridding.
+_REUSING_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+    "MALLOC_ARENA_MAX": "1",
+}
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 # Each worker holds up to 0.2 GB. With more than this, the serial stages take most of the time.
 _MOST_WORKERS = 4
+
+_lent: set[Worker] = set()
+_returned = threading.Condition()
 
 
 @dataclass(frozen=True)
@@ -36,14 +45,14 @@ class _Process:
 
 
 class Worker:
-    """A worker process imports `module` as it starts. If it dies, the next call starts another.
+    """A worker process imports `modules` as it starts. If it dies, the next call starts another.
 
     A pool would not do. A multiprocessing pool imports this program's main module in each process,
     which under `serve` is all of Prefect. A loky pool hangs if a process dies as it answers.
     """
 
-    def __init__(self, module: str) -> None:
-        self._module = module
+    def __init__(self, *modules: str) -> None:
+        self._modules = modules
         self._process: _Process | None = None
 
     def __enter__(self) -> Self:
@@ -54,14 +63,16 @@ class Worker:
 
     def start(self) -> _Process:
         """Returns at once, so that its imports can run beside other work."""
+        if self._process and self._process.child.poll() is not None:
+            self.end()
         if self._process is None:
             (ours, theirs), folder = Pipe(), mkdtemp(prefix="no2fill-")
             own = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": folder}
             with theirs:
                 child = subprocess.Popen(  # noqa: S603
-                    [sys.executable, "-P", "-m", __name__, self._module, str(theirs.fileno())],
+                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *self._modules],
                     stdin=subprocess.PIPE,
-                    env=os.environ | _ONE_THREAD | own,
+                    env=os.environ | _ONE_THREAD | _REUSING_MEMORY | own,
                     pass_fds=[theirs.fileno()],
                     # Ctrl-C is for the parent.
                     process_group=0,
@@ -87,6 +98,11 @@ class Worker:
         if error:
             raise error
         return cast("Result", result)
+
+    def kill(self) -> None:
+        """Makes a call that another thread has under way fail."""
+        if process := self._process:
+            process.child.kill()
 
     def end(self) -> None:
         process, self._process = self._process, None
@@ -127,10 +143,11 @@ def _loss(status: int) -> WorkerError:
     return WorkerError("a worker process failed; its own error is above")
 
 
-def _serve(module: str, pipe: Connection) -> None:
+def _serve(pipe: Connection, modules: Sequence[str]) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.disable()
-    import_module(module)
+    for module in modules:
+        import_module(module)
     gc.freeze()
     gc.enable()
     reply: tuple[object, Exception | None]
@@ -143,13 +160,19 @@ def _serve(module: str, pipe: Connection) -> None:
             with _deadline(signal.ITIMER_REAL, seconds):
                 reply = function(*arguments), None
         except Exception as error:  # noqa: BLE001
-            error.add_note(
-                f"In a worker process: {''.join(traceback.format_tb(error.__traceback__))}"
-            )
-            reply = None, error
+            reply = None, with_its_traceback(error)
         with suppress(BrokenPipeError):
             pipe.send(reply)
         del reply
+        # Otherwise an idle worker would keep much of what its largest task had needed.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def with_its_traceback(error: Exception) -> Exception:
+    """A traceback is lost on the way from a worker, so an unexpected error gets it as a note."""
+    if not isinstance(error, No2fillError):
+        error.add_note(f"In a worker process: {''.join(traceback.format_tb(error.__traceback__))}")
+    return error
 
 
 def _end_with_parent() -> None:
@@ -159,14 +182,18 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
+def all_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def cores() -> int:
-    return min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    return min(all_cores(), _MOST_WORKERS)
 
 
 @cache
 def input_workers() -> list[Worker]:
     """There is one worker process for each core, kept until this program ends."""
-    return [Worker("pipeline.accept") for _ in range(cores())]
+    return [Worker("pipeline.accept", "pipeline.tasks") for _ in range(cores())]
 
 
 def start_input_workers() -> None:
@@ -174,29 +201,45 @@ def start_input_workers() -> None:
         worker.start()
 
 
+@contextmanager
+def borrowed() -> Iterator[Worker]:
+    """Waits for one of the `input_workers` that no other thread has borrowed."""
+    with _returned:
+        worker = _returned.wait_for(
+            lambda: next((x for x in input_workers() if x not in _lent), None)
+        )
+        assert worker  # noqa: S101
+        _lent.add(worker)
+    try:
+        yield worker
+    finally:
+        with _returned:
+            _lent.remove(worker)
+            _returned.notify()
+
+
+def interrupt_borrowed() -> None:
+    with _returned:
+        for worker in _lent:
+            worker.kill()
+
+
 def share_among_workers[Item, Result](
     work: Callable[[Worker, Item], Result], items: Sequence[Item]
 ) -> list[Result]:
     """Runs `work` on the items in parallel, and lends each call a worker process of its own."""
-    idle = SimpleQueue[Worker]()
-    for worker in input_workers():
-        idle.put(worker)
 
     def borrowing(item: Item) -> Result:
-        worker = idle.get()
-        try:
+        with borrowed() as worker:
             return work(worker, item)
-        finally:
-            idle.put(worker)
 
     with ThreadPoolExecutor(cores()) as threads:
         try:
             return list(threads.map(borrowing, items))
         except KeyboardInterrupt:
-            for worker in input_workers():
-                worker.end()
+            interrupt_borrowed()
             raise
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1], Connection(int(sys.argv[2])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[2:])

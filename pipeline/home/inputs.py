@@ -178,7 +178,7 @@ class KeptInputs:
             return cast("Path", UPath(url.rstrip("/"), protocol="s3", **UNCACHED))
 
     def place(self, kept: Input) -> Path:
-        return self._entry_file(kept.id).parent / kept.id / kept.name
+        return self.folder.joinpath(self._subfolder(kept.id), kept.id, kept.name)
 
     def on_disk(self, kept: Input) -> Path:
         """An input in a bucket is downloaded, and the last eight downloads are cached."""
@@ -307,7 +307,10 @@ class KeptInputs:
             self._write(self.folder / _OWNER, _Owner(home=self.home.id, format=FORMAT))
 
     def _entry_file(self, input_id: str) -> Path:
-        return self.folder / (_REMOVED if self.are_removed else input_id[:2]) / f"{input_id}.json"
+        return self.folder.joinpath(self._subfolder(input_id), f"{input_id}.json")
+
+    def _subfolder(self, input_id: str) -> str:
+        return _REMOVED if self.are_removed else input_id[:2]
 
     def _read(self, input_id: str) -> Entry:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -12,13 +13,14 @@ from pipeline.home.folder import Home
 _NAME = "published.jsonl"
 
 
-def append(home: Home, day: date, method: ModelAndPrior) -> None:
+def append(home: Home, methods: Mapping[date, ModelAndPrior]) -> None:
     now = days.now().isoformat(timespec="seconds")
-    line = json.dumps({"day": str(day), "model": method.model, "prior": method.prior, "at": now})
+    entries = ({"day": str(day), **vars(method), "at": now} for day, method in methods.items())
+    lines = "\n".join(map(json.dumps, entries))
     with (home.path / _NAME).open("a+b") as file:
         # A crash can leave half a line, which must not swallow the next one.
         torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * torn + line.encode() + b"\n")
+        file.write(b"\n" * torn + lines.encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
 

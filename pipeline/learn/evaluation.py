@@ -1,8 +1,8 @@
 """Scores models and baselines on days of a series, by the code that fills the service's maps."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from models.scoring import Errors, Trial, first_later_day
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.grid import Grid
-from pipeline.fill.filler import Filler, SlidingReader, load_filler
+from pipeline.fill.filler import Filler, load_filler
 from pipeline.home.folder import Home
 from pipeline.home.journal import ModelAndPrior
 from pipeline.home.kept_models import model_name, path_of
@@ -32,6 +32,22 @@ _COARSE_BARNES_SCALES_DEGREES = (2.4, 1.0)
 _TRIES_PER_DAY = 10
 
 _SAMPLES = 3
+
+
+@dataclass
+class SlidingReader:
+    """Caches the days of its last read."""
+
+    source: Callable[[date, date], Measurements]
+    _held: dict[date, Measurements] = field(default_factory=dict)
+
+    def __call__(self, first: date, last: date) -> Measurements:
+        wanted = days.between(first, last)
+        self._held = {day: self._held[day] for day in wanted if day in self._held}
+        for run in days.runs({*wanted} - {*self._held}):
+            read = self.source(run[0], run[-1])
+            self._held |= {day: read[index] for index, day in enumerate(run)}
+        return Measurements.stack([self._held[day] for day in wanted])
 
 
 @dataclass(frozen=True)

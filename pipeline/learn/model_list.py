@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from models import registry
+from models import SHIPPED, registry
 from models.errors import ModelError
 from pipeline.core.errors import No2fillError, NothingToLearnError
 from pipeline.home import kept_models
@@ -51,7 +51,7 @@ def _origin(path: Path, shipped: Path | None) -> Iterator[str]:
 
 
 def _scores(name: str, path: Path, past: list[Verdict]) -> Iterator[str]:
-    published: dict[str, Scores] = json.loads((registry.SHIPPED / "scores.json").read_text())
+    published: dict[str, Scores] = json.loads((SHIPPED / "scores.json").read_text())
     known = published.get(name) or registry.record(path).get("validation", {})
     yield from (f"On {case}: {figures(x)}" for case, x in known.items() if "mae" in x)
     for verdict in [x for x in past if name in x.scores][-1:]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -101,20 +101,26 @@ def of_file(path: Path, options: Options) -> Iterator[DailySeries]:
 def of_home(path: Path) -> DailySeries:
     """The series holds the home's measurements, never its fills, and its current prior."""
     home = Home.open(path) if Home.if_present(path) else None
-    if home is None or (contents := home.record.contents) is None:
+    if home is None or home.record.contents is None:
         raise HomeError(
             f"the home {path} holds no measurements yet; name a netCDF file or a Zarr store"
         )
-    maps, name = MapStore(home), home.record.prior
+    name = home.record.prior
     picture = Prior(name, as_rgb(priors.load(home, name))) if name else None
+    return replace(of_store(home), prior=picture)
+
+
+def of_store(home: Home) -> DailySeries:
+    """The series holds the home's measurements, and no prior."""
+    maps, contents = MapStore(home), home.record.contents
     return DailySeries(
         "the home",
         home.grid,
-        contents.instrument,
+        contents.instrument if contents else None,
         maps.period,
         maps.read_measured,
-        picture,
-        contents.screening.quantity,
+        None,
+        home.settings.quantity if contents is None else contents.screening.quantity,
         home.record.source_cells,
         KeptInputs(home).has_granule(),
     )

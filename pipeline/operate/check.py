@@ -5,11 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from sqlalchemy import text
 
 from models import UNIT_MOLECULES_CM2, registry
-from models.device import best_device
 from models.interface import Measurements, complete
 from pipeline.core import days
 from pipeline.core.errors import ProductError
@@ -95,7 +93,7 @@ def _licence(home: Home, fetcher: Fetcher, collection: str) -> Findings:
 def _database(home: Home) -> Findings:
     query = text("""
         select split_part(current_setting('server_version'), ' ', 1), postgis_lib_version(),
-            has_table_privilege('no2.maps', 'insert')
+            has_table_privilege('no2.blocks', 'insert')
                 and current_setting('transaction_read_only') = 'off'
     """)
     with open_database(home) as engine, engine.connect() as connection:
@@ -135,10 +133,7 @@ def _device(home: Home) -> Findings:
     level = np.full((model.history_days + 1, 64, 64), UNIT_MOLECULES_CM2, np.float32)
     level[-1, 16:48, 16:48] = np.nan
     filled = complete(model, Measurements.of(level), None).no2
-    is_cuda = best_device().type == "cuda"
-    where = (
-        torch.cuda.get_device_name() if is_cuda else f"the CPU, {torch.get_num_threads()} thread(s)"
-    )
+    where = registry.gpu_name() or f"the CPU, {registry.cpu_threads()} thread(s)"
     holds = np.allclose(filled, UNIT_MOLECULES_CM2, rtol=0.5)
     yield Finding.of(
         holds, "device", f"{name} {'fills' if holds else 'spoils'} a test map on {where}"

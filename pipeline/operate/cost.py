@@ -6,8 +6,8 @@ from pipeline.core.grid import KM_PER_DEGREE, Grid
 from pipeline.read.instruments import Instrument
 
 # These were measured on simulated homes; docs/speed.md has the method.
-_MAP_BYTES_PER_CELL = 60
-_MEMORY_BYTES, _MEMORY_BYTES_PER_CELL = 1.3e9, 7000
+_MAP_BYTES_PER_CELL = 40
+_MEMORY_BYTES, _MEMORY_BYTES_PER_CELL, _MOST_MEMORY_BYTES = 0.8e9, 1500, 3e9
 
 
 def describe_cost(grid: Grid, instrument: Instrument | None) -> str:
@@ -23,7 +23,7 @@ def describe_cost(grid: Grid, instrument: Instrument | None) -> str:
     return (
         f"Each year will take about {_gb(365 * cells * _MAP_BYTES_PER_CELL)} of disk for its maps"
         f"{inputs}. Making maps will take about "
-        f"{_gb(_MEMORY_BYTES + cells * _MEMORY_BYTES_PER_CELL)} of memory."
+        f"{_gb(min(_MEMORY_BYTES + cells * _MEMORY_BYTES_PER_CELL, _MOST_MEMORY_BYTES))} of memory."
     )
 
 

@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Engine
 from models.interface import OnStep
 from pipeline import sync
 from pipeline.core.errors import BadInputError, HomeError
-from pipeline.day import Executor, Stores
+from pipeline.day import Stores
+from pipeline.executor import Executor
 from pipeline.fill.filler import load_filler
 from pipeline.home.folder import Contents, Home
 from pipeline.home.inputs import GRIDDED, Entry, KeptInputs

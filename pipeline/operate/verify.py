@@ -4,27 +4,29 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from io import BytesIO
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection, Engine, Row, text
 
 from models.interface import Maps, Measurements, OnStep
-from pipeline.core import days
+from pipeline.core import days, workers
 from pipeline.core.errors import HomeError
 from pipeline.core.text import printable
-from pipeline.fill.filler import basis, daily_digests
+from pipeline.fill.checksums import DayChecksum, basis, of_stored_days
+from pipeline.fill.filler import with_history
 from pipeline.home import journal, kept_models, priors
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Entry, KeptInputs
 from pipeline.home.journal import ModelAndPrior
 from pipeline.home.zone_file import read_zone_file
-from pipeline.publish.encoding import encode_blocks
-from pipeline.publish.maps import agree, read_day
-from pipeline.regrid.merge import regrid_in_workers
+from pipeline.publish.encoding import sigma_for_means
+from pipeline.publish.maps import agree, read_cells
+from pipeline.read import instruments
+from pipeline.regrid.merge import measured_days
 from pipeline.stores import catalogue
-from pipeline.stores.map_store import MapStore
+from pipeline.stores.map_store import MapStore, by_chunk
 from pipeline.sync import unrecorded_inputs, unrecorded_removals
 
 # Rounding differs between processors, so a moved home is not held to the last bit.
@@ -120,62 +122,66 @@ class _Audit:
     maps: MapStore
     methods: dict[date, ModelAndPrior]
     result: Verification
+    checksums: dict[date, DayChecksum] = field(default_factory=dict)
+    # The store's checksums hold only until another run writes to it.
+    writer: object = None
 
     def batch(self, connection: Connection, batch: Sequence[date]) -> Iterator[tuple[date, str]]:
         query = text("""
-            select d.*, day in (select day from no2.pending) as is_pending,
-                (select count(*) from no2.maps m where m.day = d.day) as tiles
-            from (select * from unnest(cast(:days as date[])) day left join no2.days using (day)) d
-            order by day
+            select *, day in (select day from no2.pending) as is_pending
+            from unnest(cast(:days as date[])) day left join no2.days using (day) order by day
         """)
         rows = connection.execute(query, {"days": list(batch)}).all()
-        lead = max(row.history_days or 0 for row in rows)
-        regridded = regrid_in_workers(self.home, catalogue.inputs_of(connection, batch))
+        inputs, instrument = catalogue.inputs_of(connection, batch), instruments.of_home(self.home)
+        regridded = workers.share_among_workers(
+            lambda worker, some: worker.call(
+                measured_days, self.home, {x: inputs[x] for x in some}, instrument
+            ),
+            days.batches(batch, math.ceil(len(batch) / workers.cores())),
+        )
         try:
-            stored = self.maps.read_measured(batch[0] - lead * days.ONE_DAY, batch[-1])
+            self._read_checksums(with_history(batch, max(row.history_days or 0 for row in rows)))
+            stored = self.maps.read_measured(batch[0], batch[-1])
             filled = self.maps.read_filled(batch[0], batch[-1])
         except HomeError:
             yield from ((day, "Zarr cannot be read") for day in batch)
             return
-        digests = daily_digests(stored)
-        for index, row in enumerate(rows):
-            at = lead + index
+        for index, (row, cells) in enumerate(zip(rows, chain(*regridded), strict=True)):
             if row.is_pending:
                 self.result.waiting.append(row.day)
                 continue
-            faults = [*_of_zarr(regridded.cells[row.day], stored[at], filled[index])]
+            faults = [*_of_zarr(cells, stored[index], filled[index])]
             if row.model is not None:
                 self.result.mapped_days += 1
-                if basis(digests[at - row.history_days : at + 1]) != row.basis:
+                window = with_history([row.day], row.history_days)
+                if basis(window, self.checksums, self.home.grid) != row.basis:
                     faults.append("the map is not from the measurements in Zarr")
                 faults += self._of_database(connection, row, filled[index])
             elif filled[index].observed.any():
                 faults.append("PostGIS lacks the map")
             yield from ((row.day, fault) for fault in faults)
 
+    def _read_checksums(self, period: Sequence[date]) -> None:
+        if self.writer != (writer := self.maps.attribute("writer")):
+            self.checksums, self.writer = {}, writer
+        for some in by_chunk(set(period) - set(self.checksums)):
+            self.checksums |= of_stored_days(self.maps, some)
+
     def _of_database(self, connection: Connection, row: Row[Any], filled: Maps) -> Iterator[str]:
-        if row.tiles != len(self.home.grid.tiles):
+        published, for_means = read_cells(connection, self.home.grid, row.day)
+        if np.isnan(published.no2).any():
             yield "PostGIS lacks tiles"
             return
-        published = read_day(connection, self.home.grid, row.day)
-        if not agree(published.maps, filled, _TOLERANCE_MOLECULES_CM2):
+        if not agree(published, filled, _TOLERANCE_MOLECULES_CM2):
             yield "PostGIS and Zarr differ"
-        blocks = encode_blocks(row.day, published.maps)
-        share = published.maps.observed.mean()
+        share, sigma = published.observed.mean(), sigma_for_means(published)
         is_whole = _zones_agree(connection, row.day) and math.isclose(share, row.observed_share)
-        if not is_whole or blocks != {table: _copy(connection, table, row.day) for table in blocks}:
+        if not (is_whole and np.allclose(for_means, sigma, 0, _TOLERANCE_MOLECULES_CM2, True)):
             yield "the series in SQL differ from the map"
-        if self.methods.get(row.day) != published.method:
+        if self.methods.get(row.day) != (method := ModelAndPrior(row.model, row.prior)):
             self.methods = journal.latest_methods(self.home)
-        if self.methods.get(row.day) != published.method:
+        if self.methods.get(row.day) != method:
             yield "published.jsonl names another model or prior"
-
-
-def _copy(connection: Connection, table: str, day: date) -> bytes:
-    cursor: Any = connection.connection.cursor()
-    query = f"select * from no2.{table} where day = '{day}' order by block"  # noqa: S608
-    cursor.copy_expert(f"copy ({query}) to stdout (format binary)", copy := BytesIO())
-    return copy.getvalue()
 
 
 def _zones_agree(connection: Connection, day: date) -> bool:
@@ -188,6 +194,12 @@ def _zones_agree(connection: Connection, day: date) -> bool:
         )
     )
     count = connection.scalar(text("select count(*) from no2.zones"))
+    values = text("""
+        select array(select v::text from no2.zone_values v where day = :day order by name)
+            = array(select v::text from no2.fresh_zone_values v where day = :day order by name)
+    """)
+    if not connection.scalar(values, {"day": day}):
+        return False
     return len(stored) == len(fresh) == count and np.allclose(stored, fresh, equal_nan=True)
 
 

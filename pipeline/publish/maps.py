@@ -1,17 +1,16 @@
 """Publishes each day whole, logs every change to a final one, and reads maps back."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date
-from functools import partial
-from io import BytesIO, StringIO
-from typing import TYPE_CHECKING, Any, Literal
+from io import BytesIO
+from typing import Any, Literal
 
 import numpy as np
-from sqlalchemy import Connection, Engine, Row, text
+from sqlalchemy import Connection, Row, text
 
-from models.interface import Maps, Measurements
+from models.interface import Floats, Maps, Measurements
 from pipeline.core import days
 from pipeline.core.errors import HomeError
 from pipeline.core.grid import Grid
@@ -20,98 +19,126 @@ from pipeline.home import journal
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Provenance
 from pipeline.home.journal import ModelAndPrior
-from pipeline.publish.encoding import decode_tiles, encode_blocks, encode_tiles
+from pipeline.publish.encoding import TABLES, decode_day, encode_strip
 from pipeline.stores import catalogue, queue
-
-if TYPE_CHECKING:
-    from pipeline.fill.filler import FilledDay
+from pipeline.stores.map_store import MapStore
+from pipeline.stores.zarr_store import REBUILD
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
-# Three connections let encoding, SQL and waits for the disk overlap.
-_CONNECTIONS = 3
 # A smaller change to a map counts as rounding. Two homes with the same inputs must agree to 1e12.
 _ROUNDING_MOLECULES_CM2 = 2e11
-_PUBLISHED_DAY = """
-    select *, exists (select from no2.best_blocks where day = :day) as has_five_bands
-    from no2.days where day = :day
-"""
 _CLEAR_CELLS = """
-    delete from no2.maps where day = :day;
     delete from no2.blocks where day = :day;
     delete from no2.best_blocks where day = :day;
     delete from no2.zone_sums where day = :day
 """
 
 
-def publish_all(engine: Engine, home: Home, filled: Sequence[FilledDay]) -> dict[date, Change]:
-    """Publishes several days at once, each in a transaction of its own."""
-    with ThreadPoolExecutor(_CONNECTIONS) as threads:
-        changes = threads.map(partial(publish, engine, home), filled)
-        return {each.day: change for each, change in zip(filled, changes, strict=True)}
+@dataclass(frozen=True)
+class FilledDay:
+    """Describes a day whose map is in Zarr."""
+
+    day: date
+    provenance: Provenance
+    method: ModelAndPrior
+    observed_share: float
+    # This checksum of the measurements, unlike one of the map, is free of the model's rounding.
+    basis: str
+    has_best: bool = False
+    history_days: int = 0
+    measured_history_days: int = 0
 
 
-def publish(engine: Engine, home: Home, filled: FilledDay) -> Change:
-    with engine.begin() as connection:
-        return write_day(connection, home, filled)
+@dataclass(frozen=True)
+class StoredMaps:
+    """`run` calls a function with its arguments, here or on a worker."""
+
+    store: MapStore
+    run: Callable[..., Any] = operator.call
 
 
-def write_day(
-    connection: Connection, home: Home, filled: FilledDay, rewrite: bool = False
-) -> Change:
-    """`rewrite` also writes the cells of a day that has not changed, in case they are damaged."""
-    causes, key = queue.take(connection, filled.day), {"day": filled.day}
-    old = connection.execute(text(_PUBLISHED_DAY), key).first()
-    has_map = bool(filled.maps.observed.any())
-    if old is None and not has_map:
-        return "empty"
-    if old is not None and _is_unchanged(connection, home, old, filled):
-        rewrite |= not old.has_five_bands
-        is_retimed = old.overpass_time != filled.provenance.overpass_time
-        if rewrite or is_retimed or old.basis != filled.basis:
-            update = text("""
-                update no2.days
-                set (basis, observed_share, measured_history_days, has_best, overpass_time) =
+def publish(
+    connection: Connection,
+    home: Home,
+    filled: Sequence[FilledDay],
+    source: StoredMaps,
+    rewrite: bool = False,
+) -> dict[date, Change]:
+    """Publishes days of one chunk, in order.
+
+    `rewrite` also writes the cells of a day that has not changed, in case they are damaged.
+    """
+    changes, written = dict[date, Change](), list[FilledDay]()
+    provisional = awaited(connection, home, {each.day for each in filled})
+    query = text("select * from no2.days where day = :day")
+    for each in filled:
+        causes = queue.take(connection, each.day)
+        old = connection.execute(query, {"day": each.day}).first()
+        if old is not None and _is_unchanged(connection, source.store, old, each):
+            changes[each.day], needs_cells = "unchanged", rewrite or not old.has_five_bands
+            _update(connection, old, each, needs_cells)
+        else:
+            changes[each.day] = _replace(connection, old, each, causes, each.day in provisional)
+            needs_cells = each.observed_share > 0
+        if needs_cells:
+            written.append(each)
+    if written:
+        _insert_cells(connection, source, written)
+        journal.append(home, {each.day: each.method for each in written})
+    return changes
+
+
+def _update(connection: Connection, old: Row[Any], filled: FilledDay, clears_cells: bool) -> None:
+    is_retimed = old.overpass_time != filled.provenance.overpass_time
+    if clears_cells or is_retimed or old.basis != filled.basis:
+        update = text("""
+            update no2.days set has_five_bands = true,
+                (basis, observed_share, measured_history_days, has_best, overpass_time) =
                     (:basis, :share, :measured_history_days, :has_best, :overpass_time)
-                where day = :day
-            """)
-            connection.execute(update, _columns(filled))
-        if rewrite:
-            connection.execute(text(_CLEAR_CELLS), key)
-            _insert_cells(connection, home, filled)
-            journal.append(home, filled.day, filled.method)
-        return "unchanged"
+            where day = :day
+        """)
+        connection.execute(update, _columns(filled))
+    if clears_cells:
+        connection.execute(text(_CLEAR_CELLS), {"day": filled.day})
 
+
+def _replace(
+    connection: Connection,
+    old: Row[Any] | None,
+    filled: FilledDay,
+    causes: list[str],
+    is_awaited: bool,
+) -> Change:
     if old is not None:
-        _retire(connection, old, causes, withdrawn=not has_map)
-    if not has_map:
-        connection.execute(text("delete from no2.skill where day = :day"), key)
-        return "withdrawn"
+        _retire(connection, old, causes, withdrawn=not filled.observed_share)
+    if not filled.observed_share:
+        connection.execute(text("delete from no2.skill where day = :day"), {"day": filled.day})
+        return "empty" if old is None else "withdrawn"
     was_final = old is not None and not old.provisional
-    is_provisional = not was_final and bool(awaited(connection, home, {filled.day}))
-    _insert(connection, filled, is_provisional)
-    _insert_cells(connection, home, filled)
-    journal.append(home, filled.day, filled.method)
+    _insert(connection, filled, is_awaited and not was_final)
     return "revised" if was_final else "published"
 
 
-def _is_unchanged(connection: Connection, home: Home, old: Row[Any], filled: FilledDay) -> bool:
+def _is_unchanged(
+    connection: Connection, store: MapStore, old: Row[Any], filled: FilledDay
+) -> bool:
     """Rounding alone can change the measurements' checksum, so then the maps are compared."""
     provenance = Provenance(tuple(old.satellites), tuple(old.processor_versions))
     if (ModelAndPrior(old.model, old.prior), provenance) != (filled.method, filled.provenance):
         return False
     if old.basis == filled.basis:
         return True
-    if old.observed_share != _observed_share(filled):
+    if old.observed_share != filled.observed_share:
         return False
-    try:
-        published = read_day(connection, home.grid, filled.day).maps
-    # The published map has lost tiles.
-    except HomeError, ValueError:
-        return False
-    if not old.has_five_bands:
-        published = replace(published, best=filled.maps.best, best_sigma=filled.maps.best_sigma)
-    return agree(published, filled.maps, _ROUNDING_MOLECULES_CM2)
+    published, _ = read_cells(connection, store.home.grid, filled.day)
+    for strip in store.home.grid.strips:
+        own, new = published[strip], store.read_filled(filled.day, filled.day, strip)[0]
+        if not old.has_five_bands:
+            own = replace(own, best=new.best, best_sigma=new.best_sigma)
+        if not agree(own, new, _ROUNDING_MOLECULES_CM2):
+            return False
+    return True
 
 
 def agree(one: Maps | Measurements, other: Maps | Measurements, molecules_cm2: float) -> bool:
@@ -187,7 +214,7 @@ def _insert(connection: Connection, filled: FilledDay, provisional: bool) -> Non
 def _columns(filled: FilledDay) -> dict[str, object]:
     return {
         "day": filled.day,
-        "share": _observed_share(filled),
+        "share": filled.observed_share,
         "satellites": list(filled.provenance.satellites),
         "processors": list(filled.provenance.processors),
         "overpass_time": filled.provenance.overpass_time,
@@ -195,23 +222,24 @@ def _columns(filled: FilledDay) -> dict[str, object]:
         "prior": filled.method.prior,
         "history_days": filled.history_days,
         "measured_history_days": filled.measured_history_days,
-        "has_best": filled.maps.has_best,
+        "has_best": filled.has_best,
         "basis": filled.basis,
     }
 
 
-def _observed_share(filled: FilledDay) -> float:
-    return float(filled.maps.observed.mean())
-
-
-def _insert_cells(connection: Connection, home: Home, filled: FilledDay) -> None:
-    tiles = enumerate(encode_tiles(filled.maps, home.grid))
-    rows = "".join(f"{filled.day}\t{number}\t{tile.hex()}\n" for number, tile in tiles)
+def _insert_cells(connection: Connection, source: StoredMaps, filled: Sequence[FilledDay]) -> None:
     cursor: Any = connection.connection.cursor()
-    cursor.copy_expert("copy no2.maps (day, tile, rast) from stdin", StringIO(rows), 2**18)
-    for table, blocks in encode_blocks(filled.day, filled.maps).items():
-        cursor.copy_expert(f"copy no2.{table} from stdin (format binary)", BytesIO(blocks), 2**18)
-    connection.execute(text("select no2.sum_zones(:day, :day)"), {"day": filled.day})
+    store, chosen, counts = source.store, [each.day for each in filled], np.zeros(len(filled))
+    for strip in store.home.grid.strips:
+        encoded = source.run(encode_strip, store, chosen, strip)
+        counts += encoded.measured_cells
+        for table, rows in encoded.rows.items():
+            cursor.copy_expert(f"copy no2.{table} from stdin (format binary)", BytesIO(rows), 2**18)
+    found = dict(zip(chosen, counts / store.home.grid.cells, strict=True))
+    store.check_shares({each.day: each.observed_share for each in filled}, found)
+    for run in days.runs(chosen):
+        sums = text("select no2.sum_zones(:first, :last)")
+        connection.execute(sums, {"first": run[0], "last": run[-1]})
 
 
 @dataclass(frozen=True)
@@ -249,19 +277,25 @@ def settled_shares(connection: Connection) -> dict[date, float]:
 
 
 def read_day(connection: Connection, grid: Grid, day: date) -> PublishedDay:
-    rows = connection.execute(
-        text("""
-            select provisional, model, prior, processor_versions, st_asbinary(rast) as tile_bytes
-            from no2.days join no2.maps using (day) where day = :day order by tile
-        """),
-        {"day": day},
-    ).all()
-    if not rows:
+    """Use a `snapshot`, or hold the writer lock, since this takes several queries."""
+    query = text("select * from no2.days where day = :day")
+    if (row := connection.execute(query, {"day": day}).first()) is None:
         raise _no_map(connection, str(day))
-    maps = decode_tiles([row.tile_bytes for row in rows], grid)
-    row = rows[0]
+    maps, _ = read_cells(connection, grid, day)
+    if np.isnan(maps.no2).any():
+        raise HomeError(f"the database has lost part of the map of {day}; {REBUILD}")
     method = ModelAndPrior(row.model, row.prior)
     return PublishedDay(day, maps, row.provisional, method, row.processor_versions)
+
+
+def read_cells(connection: Connection, grid: Grid, day: date) -> tuple[Maps, Floats]:
+    """Gives a day's maps, and the sigma that means are made from."""
+    cursor: Any = connection.connection.cursor()
+    copies = {table: BytesIO() for table in TABLES}
+    for table, copy in copies.items():
+        query = f"select * from no2.{table} where day = '{day}'"  # noqa: S608
+        cursor.copy_expert(f"copy ({query}) to stdout (format binary)", copy)
+    return decode_day({table: copy.getvalue() for table, copy in copies.items()}, grid.shape)
 
 
 def _no_map(connection: Connection, period: str) -> HomeError:

@@ -6,7 +6,6 @@ from datetime import date
 from typing import Any, Literal
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from pipeline.core.errors import BadInputError
@@ -67,7 +66,7 @@ class Packing:
 
     def stored(self, values: Doubles) -> Doubles:
         """Takes unpacked values back to the numbers that the file holds."""
-        stored = (values - self.offset) / self.scale
+        stored = (values - self.offset) / self.scale if self.is_scaled else values
         return stored.round() if self.is_integer else stored
 
     def without_markers(self, values: Doubles, given_marker: float | None) -> Doubles:
@@ -197,8 +196,10 @@ def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> 
             return "measurements"
         return "unclear" if is_integer else "gaps"
 
-    typical = np.median(abs(others))
-    distances = np.diff(np.unique(np.append(others, 0)))
+    # Sorting is several times quicker than numpy's own ways to a median and to unique values.
+    typical = np.sort(abs(others))[[(others.size - 1) // 2, others.size // 2]].mean()
+    distances = np.diff(np.sort(np.append(others, 0)))
+    distances = distances[distances > 0]
     step = distances.min()
     remainders = abs(distances / step - (distances / step).round())
     comes_in_steps = step > _FINEST_STEP * typical and np.median(remainders) < 0.01  # noqa: PLR2004
@@ -206,7 +207,7 @@ def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> 
         return "gaps"
     has_no_other_mark = is_integer and not declares_gaps and np.isfinite(values).all()
     limit = _MOST_CLUMPING["no other gap marker" if has_no_other_mark else _pattern(values, step)]
-    if zeros.sum() < _CELLS_TO_JUDGE or _clumping(values) <= limit:
+    if np.count_nonzero(zeros) < _CELLS_TO_JUDGE or _clumping(values) <= limit:
         return "measurements"
     # With fine steps, dropping the zeros loses hardly a measurement. With coarse ones, many.
     return "gaps" if step < _COARSE_STEP * typical else "unclear"
@@ -214,21 +215,22 @@ def meaning_of_zeros(values: Doubles, is_integer: bool, declares_gaps: bool) -> 
 
 def _clumping(values: Doubles) -> float:
     """Gives how many times more often a zero has an equal neighbour than other values do."""
-    # Each pair of adjacent cells has one cell in `first` and the other in `second`.
-    first = np.append(values[1:], values[:, 1:])
-    second = np.append(values[:-1], values[:, :-1])
-    has_zero = (first == 0) | (second == 0)
-    equal, unequal = first == second, abs(first - second) > 0
-    odds_of_zeros, odds_of_others = (
-        (equal & pairs).sum() / ((unequal & pairs).sum() + 1) for pairs in (has_zero, ~has_zero)
-    )
+    zeros, pairs = values == 0, np.zeros((2, 2))
+    for one, other in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
+        first, second, has_zero = values[one], values[other], zeros[one] | zeros[other]
+        kinds = first == second, (first < second) | (first > second)
+        pairs += [[np.count_nonzero(x & y) for y in (has_zero, ~has_zero)] for x in kinds]
+    odds_of_zeros, odds_of_others = pairs[0] / (pairs[1] + 1)
     # In finely stepped data no other neighbours are equal, so the divisor needs a floor.
     return float(odds_of_zeros / (odds_of_others + 0.05))
 
 
 def _pattern(values: Doubles, step: float) -> str:
-    zeros = values == 0
-    if scipy.ndimage.minimum_filter(zeros, _WIDE_PATCH_CELLS, mode="constant").any():
+    patch = zeros = values == 0
+    for _ in range(_WIDE_PATCH_CELLS - 1):
+        patch = patch[1:] & patch[:-1]
+        patch = patch[:, 1:] & patch[:, :-1]
+    if patch.any():
         return "wide patch"
     one_step_away = max((abs(values - x) < step / 2).sum() for x in (step, -step))
     return "oddly common" if zeros.sum() > _ODDLY_COMMON * (one_step_away + 1) else "ordinary"

@@ -70,6 +70,9 @@ def read_granule(path: Path, screening: Screening, _: Grid | None = None) -> Gra
     with open_hdf5(path, _LARGEST_VALUES) as file:
         kind = _kind(file)
         footprints, counts = _read_footprints(file, screening)
+        name = COLUMNS[screening.quantity]
+        if (unit := file.text(name, "Unit")) and units.factor(unit) != 1:
+            raise BadInputError(f"{name} is in {unit!r}, not molecules/cm2")
         revision = file.text(HEADER, "Revision")
         return Granule(
             kind=kind,
@@ -146,26 +149,24 @@ def _read_time(file: Hdf5) -> tuple[NDArray[np.datetime64], NDArray[np.bool_]]:
 
 
 def _read_column(file: Hdf5, name: str, version: int) -> tuple[Doubles, Doubles]:
-    no2, unit = _read_measured(file, name)
-    if unit and units.factor(unit) != 1:
-        raise BadInputError(f"{name} is in {unit!r}, not molecules/cm2")
+    no2 = _read_measured(file, name)
     if f"{name}_Error" not in file:
         return no2, np.full_like(no2, np.nan)
-    error, error_unit = _read_measured(file, f"{name}_Error")
+    error = _read_measured(file, f"{name}_Error")
     # HARP, the reference reader, takes the corrected column's error as absolute in every format.
-    percent = version < _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS and name.startswith("TOTAL_COLUMNS")
-    if percent or error_unit == "%":
+    percent = name.startswith("TOTAL_COLUMNS") and version < _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS
+    if percent or file.text(f"{name}_Error", "Unit") == "%":
         error = error * no2 / 100
     return no2, error
 
 
-def _read_measured(file: Hdf5, name: str) -> tuple[Doubles, str]:
+def _read_measured(file: Hdf5, name: str) -> Doubles:
     """Only the fill value itself is masked: other negative columns are real."""
     stored = file.read(name)
     fill = file.number(name, "FillValue", -1.0)
     # The attribute can be float64 where the data are float32.
     is_fill = abs(stored - fill) <= 1e-7 * abs(fill)
-    return np.where(np.isfinite(stored) & ~is_fill, stored, np.nan), file.text(name, "Unit")
+    return np.where(np.isfinite(stored) & ~is_fill, stored, np.nan)
 
 
 def no2_quality_flags(file: Hdf5) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from threading import Lock
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from pipeline.home.inputs import Options
 from pipeline.read import gaps
 from pipeline.read.axes import Axes
 from pipeline.read.gaps import Packing
+
+# Neither netCDF nor GDAL lets two threads read one file.
+_ONE_READER = Lock()
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,9 @@ class Gridded:
         y, x = self.axes.y.order[rows], self.axes.x.order[columns]
 
         def window(layer: Band, marker: float | None = None) -> Doubles:
-            values = layer.read(step, _span(y), _span(x))[y - y.min()][:, x - x.min()]
+            with _ONE_READER:
+                values = layer.read(step, _span(y), _span(x))
+            values = values[_within_span(y)][:, _within_span(x)]
             return layer.packing.without_markers(values, marker)
 
         values = window(self.no2, self.given_marker)
@@ -125,3 +131,10 @@ class Gridded:
 
 def _span(indices: Indices) -> slice:
     return slice(int(indices.min()), int(indices.max()) + 1)
+
+
+def _within_span(indices: Indices) -> Indices | slice:
+    for direction in (1, -1):
+        if (np.diff(indices) == direction).all():
+            return slice(None, None, direction)
+    return np.asarray(indices - indices.min())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ class RegriddedFile:
         """Several time steps in one day are averaged."""
         if day not in self.steps_by_day:
             return Measurements.empty(self._grid.shape)
-        return means(np.sum([sums for _, sums in self.steps(day)], axis=0))
+        return means(reduce(np.add, [sums for _, sums in self.steps(day)]))
 
     def _sums(self, step: int) -> Doubles:
         with refusing_damage():
@@ -92,10 +92,15 @@ def _separable(axes: Axes, grid: Grid) -> _Mapping:
             f"{cells} of its cells lie on the grid; the limit is {LARGEST_USED_CELLS}"
         )
     down, across = down[:, rows], across[:, columns]
+    is_same_grid = all(
+        x.shape[0] == x.shape[1] == x.nnz and (x.diagonal() == 1).all() for x in (down, across)
+    )
     return _Mapping(
         rows,
         columns,
-        lambda layers: np.stack([(across @ (down @ x).T).T for x in layers]),
+        lambda layers: (
+            layers if is_same_grid else np.stack([(across @ (down @ x).T).T for x in layers])
+        ),
         reach=(int((down > 0).sum(0).max()), int((across > 0).sum(0).max())),
         size=(down.sum(0).max(), across.sum(0).max()),
     )

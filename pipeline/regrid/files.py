@@ -1,9 +1,10 @@
 """Reads several gridded files day by day, averages them, and finds where they contradict."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,7 +34,7 @@ class FileDay:
 def read_in_step[Key](
     days_of: Mapping[Key, Sequence[date]],
     open_file: Callable[[Key], AbstractContextManager[RegriddedFile]],
-) -> Iterator[tuple[date, dict[Key, FileDay]]]:
+) -> Generator[tuple[date, dict[Key, FileDay]]]:
     """Yields each day in order. A file is opened once, and only while its days are being read."""
 
     def read(key: Key) -> Generator[FileDay]:
@@ -66,7 +67,7 @@ def average(files: Iterable[FileDay]) -> Measurements:
             own[time] = own[time] + sums if time in own else sums
         for time, sums in own.items():
             by_time.setdefault(time, []).append(sums)
-    return means(np.sum([_once(each) for each in by_time.values()], axis=0))
+    return means(reduce(np.add, map(_once, by_time.values())))
 
 
 def _once(sums: list[Doubles]) -> Doubles:

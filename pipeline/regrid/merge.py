@@ -2,24 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
 from itertools import groupby
-from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from models.interface import Measurements
-from pipeline.core import days
 from pipeline.core.errors import BadInputError, HomeError
-from pipeline.core.workers import Worker, cores, share_among_workers
 from pipeline.home.folder import Home
 from pipeline.home.inputs import GRIDDED, Input, KeptInputs, Options, Provenance
-from pipeline.read import instruments
 from pipeline.read.formats import refusing_damage
 from pipeline.read.granule import Footprints
 from pipeline.read.instruments import Instrument
@@ -34,29 +30,29 @@ type Inputs = Mapping[date, Sequence[Input]]
 type CellsByTime = Counter[datetime | None]
 
 
-@dataclass(frozen=True)
-class RegriddedDays:
-    cells: dict[date, Measurements]
-    provenance: dict[date, Provenance]
-
-
-def regrid_days(home: Home, inputs: Inputs, instrument: Instrument | None) -> RegriddedDays:
-    """Granules come first. Gridded files then supply the cells that are still unobserved."""
-    measured, days_of_gridded = RegriddedDays({}, {}), dict[Input, list[date]]()
+def regrid_days(
+    home: Home, inputs: Inputs, instrument: Instrument | None
+) -> Iterator[tuple[date, Measurements, Provenance]]:
+    """Yields the days in order. Gridded files supply the cells that granules leave unobserved."""
+    days_of_gridded: dict[Input, list[date]] = {}
     for day, of_day in inputs.items():
-        granules = {
-            x: _footprints(home, x, instrument) for x in of_day if instrument and x.kind != GRIDDED
-        }
-        measured.cells[day], measured.provenance[day] = regrid_granules(day, granules, home.grid)
-        for each in {*of_day} - {*granules}:
+        for each in (x for x in of_day if x.kind == GRIDDED or not instrument):
             days_of_gridded.setdefault(each, []).append(day)
 
-    for day, files in read_in_step(days_of_gridded, partial(open_kept_gridded, home)):
-        of_granules, cells = measured.provenance[day], measured.cells[day]
-        counts = Counter({of_granules.overpass_time: np.count_nonzero(~np.isnan(cells.no2))})
-        counts += _add_gridded(cells, files)
-        measured.provenance[day] = replace(of_granules, overpass_time=_mean_time(counts))
-    return measured
+    with closing(read_in_step(days_of_gridded, partial(open_kept_gridded, home))) as gridded:
+        for day, of_day in sorted(inputs.items()):
+            granules = [each for each in of_day if each not in days_of_gridded]
+            footprints = {x: _footprints(home, x, instrument) for x in granules if instrument}
+            cells, provenance = regrid_granules(day, footprints, home.grid)
+            if len(granules) < len(of_day):
+                counts = Counter({provenance.overpass_time: np.count_nonzero(~np.isnan(cells.no2))})
+                counts += _add_gridded(cells, next(gridded)[1])
+                provenance = replace(provenance, overpass_time=_mean_time(counts))
+            yield day, cells, provenance
+
+
+def measured_days(home: Home, inputs: Inputs, instrument: Instrument | None) -> list[Measurements]:
+    return [cells for _, cells, _ in regrid_days(home, inputs, instrument)]
 
 
 def _add_gridded(cells: Measurements, files: Mapping[Input, FileDay]) -> CellsByTime:
@@ -83,22 +79,6 @@ def _mean_time(counts: CellsByTime) -> datetime | None:
         return None
     total = sum(int(time.timestamp()) * count for time, count in known.items())
     return datetime.fromtimestamp(total // sum(known.values()), UTC)
-
-
-def regrid_in_workers(home: Home, inputs: Inputs) -> RegriddedDays:
-    """Does the same as `regrid_days`, with a share of the days on each core."""
-    instrument = instruments.of_home(home)
-
-    def regrid_in(worker: Worker, some: Sequence[date]) -> RegriddedDays:
-        return worker.call(regrid_days, home, {day: inputs[day] for day in some}, instrument)
-
-    whole = RegriddedDays({}, {})
-    for part in share_among_workers(
-        regrid_in, days.batches([*inputs], ceil(len(inputs) / cores()))
-    ):
-        whole.cells.update(part.cells)
-        whole.provenance.update(part.provenance)
-    return whole
 
 
 def _footprints(home: Home, granule: Input, instrument: Instrument) -> Footprints:

@@ -31,15 +31,16 @@ def regrid_granules(
         whole = (footprints[each] for each in rivals)
         of_day = [each[each.day == np.datetime64(day)] for each in whole]
         parts += without_repeats(of_day, _SAME_READOUT if orbit is None else _SAME_SCANLINE)
-    givers = [
-        granule
-        for granule, part in zip(best_first, parts, strict=True)
-        if any(len(part[some].touching(grid)) for some in blocks(len(part)))
-    ]
+    givers: set[tuple[str | None, str | None]] = set()
+    for granule, part in zip(best_first, parts, strict=True):
+        if (giver := (granule.satellite, granule.processor)) not in givers and any(
+            len(part[some].touching(grid)) for some in blocks(len(part))
+        ):
+            givers.add(giver)
     cells, times = _regrid_with_times(Footprints.join(parts), grid)
     return cells, Provenance(
-        tuple(sorted({each.satellite for each in givers if each.satellite})),
-        tuple(sorted({each.processor for each in givers if each.processor})),
+        tuple(sorted({satellite for satellite, _ in givers if satellite})),
+        tuple(sorted({processor for _, processor in givers if processor})),
         _mean_time(day, np.concatenate(times)) if times else None,
     )
 
@@ -54,10 +55,14 @@ def without_repeats(
 ) -> list[Footprints]:
     """Drops the pixels that a better product has too, even if that one rejects them."""
     kept: list[Footprints] = []
-    for candidate in best_first:
+    spans = [
+        (x.time.min() - same_time, x.time.max() + same_time) if len(x) else None for x in best_first
+    ]
+    for candidate, own in zip(best_first, spans, strict=True):
         rest = candidate
-        for better in kept:
-            rest = rest[~_is_in(rest, better, same_time)]
+        for better, other in zip(kept, spans, strict=False):
+            if own and other and own[0] <= other[1] and other[0] <= own[1]:
+                rest = rest[~_is_in(rest, better, same_time)]
         kept.append(rest)
     return kept
 

@@ -16,7 +16,7 @@ from pipeline.stores import layers, postgres
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 # This is stated here so that an up-to-date database is opened without importing Alembic.
-LATEST_REVISION = "0006"
+LATEST_REVISION = "0007"
 
 _CONNECT_SECONDS = 15
 # Analysts share this many of the 100 connections that PostgreSQL allows by default.

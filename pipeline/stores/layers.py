@@ -85,11 +85,7 @@ def _refresh(connection: Connection, layer: Layer, rewrite: bool = False) -> boo
         values,
     ).one()
     if rewrite or state.version != connection.scalar(text(f"select version from {table}")):
-        raster = (
-            "no2.mean_map(:first, :last)"
-            if layer.is_mean
-            else "no2.with_five_bands(no2.map(:first))"
-        )
+        raster = "no2.mean_map(:first, :last)" if layer.is_mean else "no2.map(:first)"
         connection.execute(text(f"delete from {table}"))
         connection.execute(
             text(f"""

@@ -24,6 +24,8 @@ FORMAT = 2
 
 _ROOT = "zarr.json"
 
+type Mode = Literal["a", "r", "r+"]
+
 PRIOR_STORE = "prior.zarr"
 REBUILD = "`no2fill rebuild` remakes it from the kept inputs"
 
@@ -32,7 +34,7 @@ zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipe
 
 
 @contextmanager
-def open_owned(home: Home, name: str, mode: Literal["a", "r"] = "a") -> Iterator[zarr.Group]:
+def open_owned(home: Home, name: str, mode: Mode = "a") -> Iterator[zarr.Group]:
     """Opens the store unless it is another home's. Only the mode "a" creates it."""
     with storage_errors(home.zarr_url):
         try:

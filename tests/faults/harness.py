@@ -21,10 +21,10 @@ FORKS.set_forkserver_preload(["tests.faults.jobs", "pipeline.analyse.plot"])
 
 _HALF_DAYS = text("""
     select day from no2.days
-    full join (select day, count(*) as tiles from no2.maps group by 1) m using (day)
+    full join (select distinct day, true as has_best_blocks from no2.best_blocks) m using (day)
     full join (select day, count(*) as blocks from no2.blocks group by 1) b using (day)
     left join no2.zone_sums z using (day)
-    where (tiles, blocks, model is null, z.name) is distinct from (4, 30, false, 'a')
+    where (has_best_blocks, blocks, model is null, z.name) is distinct from (true, 30, false, 'a')
 """)
 _NEED_MAPS = (jobs.prior, jobs.promotion, jobs.rebuilding)
 

@@ -4,14 +4,12 @@ import os
 import random
 import sys
 
-import torch
-
 from flows import maps
 from flows.connect import Many
 from flows.prior import build_prior
 from flows.run import run_flow
 from models import registry
-from models.history.model import HistoryModel
+from pipeline.executor import LocalWorkers
 from pipeline.home import kept_models
 from pipeline.home.folder import Home
 from pipeline.home.inputs import Options
@@ -61,12 +59,12 @@ def run(job, path, files, environment, log, handicap=None):
 
 
 def exhaust_device(seed):
-    """Simulated: the error that CUDA would raise, at one of the first fills."""
-    estimate, left = HistoryModel.estimate, iter(range(random.Random(seed).randrange(3)))
+    """Simulated: the error that a worker would pass on from CUDA, at one of the first fills."""
+    fill, left = LocalWorkers.fill, iter(range(random.Random(seed).randrange(3)))
 
     def failing(*arguments):
         if next(left, None) is None:
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return estimate(*arguments)
+            raise RuntimeError("CUDA out of memory")
+        return fill(*arguments)
 
-    HistoryModel.estimate = failing
+    LocalWorkers.fill = failing

@@ -130,9 +130,8 @@ def test_inputs(tmp_path, rounds, monkeypatch, make, spoil):
     assert all(reasons)
     for entry in filter(None, (each.new_entry for each in outcomes)):
         assert 0 <= entry.input.revision < 2**63
-        for cells in regrid_days(
-            home, {day: [entry.input] for day in entry.days}, of_home(home)
-        ).cells.values():
+        inputs = {day: [entry.input] for day in entry.days}
+        for _, cells, _ in regrid_days(home, inputs, of_home(home)):
             assert not (abs(cells.no2) > 1.01 * units.HIGHEST_MOLECULES_CM2).any()
             assert not (cells.sigma < -1e9).any()
             assert np.isfinite(cells.weight).all()

@@ -53,7 +53,7 @@ def test_a_backfill_that_loses_a_worker_gives_the_maps_of_one_process(
             client.wait_for_workers(2, 60)
             variables = in_bucket | {"NO2FILL_DASK_URL": address}
             checked = command(spread.path, "check", expect=1, **variables).stdout
-            assert re.search("(?s)ok +storage.*ok +storage.*ok +cluster.*4 batches", checked)
+            assert re.search("(?s)ok +storage.*ok +storage.*ok +cluster.*2 task", checked)
             arguments = spread.path, "backfill", DAY, last
             run = threads.submit(program, *arguments, expect=1, **variables)
 

@@ -156,7 +156,7 @@ def test_each_stage_is_a_named_task_over_a_batch_of_days(home, tmp_path):
     path = netcdf(tmp_path / "a.nc", [field(seed) for seed in range(40)])
     run_flow(maps.ingest, home, Many.of([path]), Options())
     own = FlowRunFilter(id={"any_": [own_runs(home)[0].id]})
-    expected = sorted(["read", "score", *2 * ["regrid", "tile", "fill", "publish"]])
+    expected = sorted(["read", "score", *2 * ["regrid", "fill", "publish"]])
     with get_client(sync_client=True) as client:
 
         def names():

@@ -3,20 +3,7 @@
 import pytest
 import torch
 
-from models.device import WithFallback
-
-
-class Stub:
-    history_days = 3
-    has_best = False
-
-    def __init__(self, device, failures):
-        self.device, self.failures = device, failures
-
-    def estimate(self, *_):
-        if self.device.type == "cuda" and self.failures:
-            raise self.failures.pop()
-        return self.device.type
+from models.device import OnDevice
 
 
 @pytest.mark.parametrize(
@@ -27,10 +14,16 @@ class Stub:
         RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
     ],
 )
-def test_a_full_gpu_gives_way_to_the_cpu_for_one_batch(error):
+def test_a_full_gpu_gives_way_to_the_cpu_for_one_day(error):
     failures = [RuntimeError("shapes differ"), error]
-    model = WithFallback(lambda device: Stub(device, failures), torch.device("cuda"))
-    assert model.estimate(None, None) == "cpu"
+
+    def is_on_gpu(_, device):
+        if device.type == "cuda" and failures:
+            raise failures.pop()
+        return torch.tensor(device.type == "cuda")
+
+    network = OnDevice(torch.nn.Identity(), torch.device("cuda"))
+    assert not network.run(is_on_gpu)
     with pytest.raises(RuntimeError, match="shapes differ"):
-        model.estimate(None, None)
-    assert model.estimate(None, None) == "cuda"
+        network.run(is_on_gpu)
+    assert network.run(is_on_gpu)

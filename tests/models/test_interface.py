@@ -2,20 +2,21 @@ import numpy as np
 import pytest
 
 from models.errors import ModelError
-from models.interface import Measurements, complete
+from models.interface import Measurements, WithoutMemory, complete
 from tests.support.simulated import field
 
 
 class Constant:
     history_days = 1
     has_best = False
+    margin_cells = None
 
     def __init__(self, value):
         self.value = value
 
-    def estimate(self, days, reduced_prior):
-        everywhere = np.full_like(days.no2[1:], self.value)
-        return everywhere, everywhere / 2
+    def start(self, shape, *_):
+        everywhere = np.full(shape, self.value, np.float32)
+        return WithoutMemory(lambda _: (everywhere, everywhere / 2))
 
 
 def days():

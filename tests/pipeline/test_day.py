@@ -4,6 +4,7 @@ import os
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
@@ -14,14 +15,16 @@ import xarray as xr
 from flows.report import IncompleteError
 from models import registry
 from models.history.model import HistoryModel
+from pipeline import tasks
 from pipeline.core import days
 from pipeline.core.errors import HomeError, ServerError
+from pipeline.executor import LocalWorkers
 from pipeline.fill.filler import load_filler
 from pipeline.home import priors
 from pipeline.operate.status import Status
 from pipeline.prior.picture import install_prior
 from pipeline.publish import maps as publishing
-from pipeline.publish.encoding import encode_tiles
+from pipeline.publish.encoding import EncodedStrip, encode_strip
 from tests.support.files import DAY, SMALL, day, edited, geotiff, granules, netcdf, uniform
 from tests.support.jobs import ingest, measured, refill
 from tests.support.service import command, published, rows, snapshot
@@ -223,18 +226,28 @@ def test_the_prior_is_reduced_once(home, tmp_path, monkeypatch):
     assert calls == [1]
 
 
+@dataclass
 class SumOfThreeDays:
+    peaks: tuple = ()
     history_days = 2
     has_best = False
+    margin_cells = None
 
-    def estimate(self, window, reduced_prior):
-        peaks = np.nan_to_num(window.no2).max(axis=(1, 2), keepdims=True)
-        total = (peaks[:-2] + peaks[1:-1] + peaks[2:]) * np.ones_like(window.no2[2:])
+    def start(self, *_):
+        return SumOfThreeDays()
+
+    def remember(self, no2):
+        self.peaks = (*self.peaks[-1:], np.nan_to_num(no2).max())
+
+    def estimate(self, today, _):
+        total = np.full_like(today.no2, sum(self.peaks) + np.nanmax(today.no2))
         return total, total
 
 
 def test_a_late_input_refreshes_the_days_that_looked_back_on_it(home, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "load", lambda _: SumOfThreeDays())
+    monkeypatch.setattr(registry, "load", lambda *_: SumOfThreeDays())
+    monkeypatch.setattr(tasks, "_loaded", registry.load)
+    monkeypatch.setattr(LocalWorkers, "fill", lambda _, task: tasks.fill(task, 1))
     level = np.where(np.isnan(field()), np.nan, 1e15)
     ingest(home, netcdf(tmp_path / "a.nc", [level, level * np.nan, level, level, level]))
     ingest(home, netcdf(tmp_path / "late.nc", [10 * level], day(1)))
@@ -247,10 +260,14 @@ def test_a_failed_publication_shows_nothing_and_the_next_run_finishes_it(
     home, tmp_path, monkeypatch
 ):
     ingest(home, netcdf(tmp_path / "a.nc", [field(0)]))
-    late, encode = netcdf(tmp_path / "b.nc", [field(1)], f"{DAY}T09"), encode_tiles
+    late = netcdf(tmp_path / "b.nc", [field(1)], f"{DAY}T09")
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "encode_tiles", lambda *x: [*encode(*x)[:2], b"broken"])
-        with pytest.raises(ServerError, match="wkb"):
+        patch.setattr(
+            publishing,
+            "encode_strip",
+            lambda *x: EncodedStrip(encode_strip(*x).rows | {"best_blocks": b"broken"}, 0),
+        )
+        with pytest.raises(ServerError, match="COPY"):
             ingest(home, late)
     np.testing.assert_array_equal(measured(home), field(0))
     assert rows(home, "table no2.revisions") == []

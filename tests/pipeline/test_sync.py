@@ -56,7 +56,7 @@ def test_an_interrupted_correction_of_options_is_finished_too(home, tmp_path, mo
 def test_a_database_that_is_behind_the_journal_catches_up(home, tmp_path):
     ingest(home, netcdf(tmp_path / "a.nc", [field()]))
     paper = kept_models.keep(home, kept_models.find(home, "paper"))
-    journal.append(home, DAY, ModelAndPrior(paper, None))
+    journal.append(home, {DAY: ModelAndPrior(paper, None)})
     refill(home, day(9), day(9))
     assert rows(home, "select model from no2.days") == [(paper,)]
     assert rows(home, "select cause from no2.revisions") == [("database restored",)]

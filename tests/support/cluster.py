@@ -19,6 +19,11 @@ _READING = {
     "Action": ["s3:GetObject", "s3:ListBucket"],
     "Resource": "arn:aws:s3:::*",
 }
+_WRITING_CHUNKS = {
+    "Effect": "Allow",
+    "Action": ["s3:PutObject", "s3:DeleteObject"],
+    "Resource": "arn:aws:s3:::*/no2.zarr/*/c/*",
+}
 
 
 @contextmanager
@@ -34,7 +39,7 @@ def _running(command, log, **options):
 
 @contextmanager
 def s3_server(home):
-    """Yields the variables of its owner, and those of a login that can only read."""
+    """Yields the variables of its owner, and those of a login with the rights that workers need."""
     program = binaries.from_conda_forge("minio", ["minio-server"]) / "bin/minio"
     address = f"127.0.0.1:{Server(home, 's3').choose_port()}"
     key, secret = secrets.token_hex(8), secrets.token_hex(16)
@@ -66,7 +71,7 @@ def s3_server(home):
         granted = client("sts").assume_role(
             RoleArn="arn:minio:iam:::role/any",
             RoleSessionName="workers",
-            Policy=json.dumps({"Version": "2012-10-17", "Statement": [_READING]}),
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": [_READING, _WRITING_CHUNKS]}),
         )["Credentials"]
         yield (
             owner,

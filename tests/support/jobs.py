@@ -7,7 +7,7 @@ import numpy as np
 from flows.report import Report
 from models import registry
 from pipeline.analyse.filled_file import fill_file
-from pipeline.day import Executor
+from pipeline.executor import Executor
 from pipeline.fetch.source import Fetcher
 from pipeline.home.inputs import Options
 from pipeline.polling import Poller, source_of
@@ -71,3 +71,10 @@ def backfill(home, first, last):
 def measured(home, when=DAY):
     result = published(home, when)
     return np.where(result.observed, result.no2, np.nan)
+
+
+def in_small_tiles(monkeypatch):
+    """A grid of a few hundred cells a side then has several tiles, and a strip for each 64 rows."""
+    monkeypatch.setattr("models.windows._LARGEST_WHOLE_CELLS", 0)
+    monkeypatch.setattr("models.windows._LARGEST_CORE_SIDE", 192)
+    monkeypatch.setattr("pipeline.core.grid._STRIP_CELLS", 1)

@@ -31,7 +31,7 @@ TABLES = (
     "downloads",
     "pending",
     "days",
-    "maps",
+    "best_blocks",
     "revisions",
     "blocks",
     "skill",

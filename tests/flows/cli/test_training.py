@@ -12,7 +12,7 @@ import xarray as xr
 
 from benchmarks.accuracy import Forgetful
 from benchmarks.cases import open_case
-from models import registry
+from models import SHIPPED, registry
 from pipeline.fill.filler import Filler
 from pipeline.learn.evaluation import Candidate, evaluate, plan_trials
 from tests.support.files import DAY, SMALL, dataset, day, geotiff, netcdf, zone_file
@@ -207,7 +207,7 @@ def test_fill_meets_its_targets_and_evaluate_agrees(shared, tmp_path, case, most
     truth = ("--truth", folder / "truth.nc")
     command(tmp_path, "evaluate", folder / "input.nc", *truth, "--out", tmp_path)
     shipped, _, ours = json.loads((tmp_path / "scores.json").read_text())["scores"].values()
-    listed, _ = json.loads((registry.SHIPPED / "scores.json").read_text()).values()
+    listed, _ = json.loads((SHIPPED / "scores.json").read_text()).values()
     for figure in ("cells", "mae", "mse", "bias", "within_90"):
         assert shipped[figure] == pytest.approx(reference[figure], abs=2e-4)
         assert listed[f"the {case} case"][figure] == pytest.approx(reference[figure], abs=2e-4)

@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from models import registry, windows
-from models.history import features
 from models.history.analogues import ANALOGUES, Analogues, EarlierDays
-from models.history.features import HISTORY_DAYS, Features, Past, Weighted
-from models.history.model import Corrector, HistoryModel
+from models.history.features import Features, Past, Weighted
+from models.history.memory import HISTORY_DAYS, Memory
+from models.history.network import Corrector
+from models.history.outliers import RecentHighs
+from models.history.prediction import as_model
 from models.interface import Measurements, complete
 from models.training.simulation import (
     GOME2,
@@ -26,7 +28,11 @@ AROUND_TOWN = np.s_[TOWN[0] - 10 : TOWN[0] + 10, TOWN[1] - 10 : TOWN[1] + 10]
 
 @pytest.fixture(scope="module")
 def model():
-    return HistoryModel(registry.load_network(registry.find("history")))
+    return registry.load(registry.find("history"))
+
+
+def shipped():
+    return registry.load_network(registry.find("history"))
 
 
 def fill(model, no2, days=1, prior=None):
@@ -65,10 +71,11 @@ def test_a_plume_under_cloud_follows_the_earlier_days_that_began_like_it(model):
     rays = [4e15 * np.exp(-((rows - x * columns) ** 2) / 8) * (columns > 0) for x in (0.6, -0.6)]
     seen = np.stack([rays[x] for x in random.integers(2, size=60)]) + 1e15
     seen = (seen + random.normal(0, 2e14, seen.shape)).astype("f4")
-    blind = HistoryModel(model.network)
-    blind.network.analogues.register_forward_hook(
+    network = shipped()
+    network.analogues.register_forward_hook(
         lambda _, __, found: replace(found, analogues=0 * found.analogues)
     )
+    blind = as_model(network)
     for ray in rays:
         seen[-1] = np.where(columns < 12, ray + 1e15, np.nan)
         misses = [(fill(x, seen).no2[0] - ray - 1e15)[:, 28:] / 1e15 for x in (model, blind)]
@@ -86,8 +93,8 @@ def test_days_that_equal_their_mean_give_analogues_of_no_anomaly_up_to_every_edg
 
 
 def test_sigma_allows_for_a_town_only_on_ground_that_was_never_seen(model):
-    trusting = HistoryModel(model.network)
-    trusting.network.doubts_unseen.fill_(False)
+    (network := shipped()).doubts_unseen.fill_(False)
+    trusting = as_model(network)
     _, seen = town_days(40)
     seen[-1][AROUND_TOWN] = np.nan
     young, old = (
@@ -108,13 +115,32 @@ def test_a_map_depends_on_no_later_day_no_batch_and_nothing_before_its_window(mo
         np.testing.assert_allclose(alone.sigma[0], together.sigma[index], rtol=0, atol=1e12)
 
 
-@pytest.mark.parametrize("empty_days", [3, 10, 11, 60, 99, 100])
-def test_skipping_the_empty_days_before_a_series_changes_no_map(model, monkeypatch, empty_days):
-    _, seen = town_days(model.history_days + 2 - empty_days)
-    seen[0, 9, 9] = 3e17
-    quick = fill(model, seen, 2)
-    monkeypatch.setattr(Measurements, "empty_first_days", 0)
-    np.testing.assert_allclose(quick.no2, fill(model, seen, 2).no2, rtol=0, atol=1e11)
+@settings(max_examples=10)
+@given(st.integers(0, 2**16), st.integers(1, 200), st.integers(0, 30))
+def test_sums_that_are_carried_forward_equal_those_made_afresh(seed, count, empty_days):
+    random = np.random.default_rng(seed)
+    maps = random.lognormal(0, 1, (count, 16, 32)).astype("f4")
+    maps[random.random(maps.shape) < 0.5] = maps[:empty_days] = np.nan
+    maps[count // 3, 3, 3] = 300
+    memory = Memory(maps.shape[1:], count)
+    for day in maps:
+        memory.add(day)
+    history = Weighted.of(torch.from_numpy(maps)), torch.arange(count, 0, -1)[None]
+    for carried, fresh in zip(memory.past(), vars(Past.of(*history)).values(), strict=True):
+        np.testing.assert_allclose(carried, fresh, rtol=1e-4, atol=1e-4)
+    *pooled, ages = memory.earlier_days()
+    newest_first, afresh = ages[0, 0].argsort()[:count], vars(EarlierDays.of(*history)).values()
+    for carried, fresh in zip(pooled, afresh, strict=False):
+        expected = fresh.flip(-2)[..., :HISTORY_DAYS, :]
+        np.testing.assert_allclose(carried[..., newest_first, :], expected, rtol=1e-5)
+
+
+def test_a_run_of_a_year_ends_with_the_map_that_its_last_day_gets_alone(model):
+    _, seen = town_days(365, (32, 48))
+    seen[100:130, 4:9, 4:9], seen[200:, :, 24:] = 1e17, np.nan
+    carried, alone = fill(model, seen, 365)[-1], fill(model, seen)[0]
+    np.testing.assert_allclose(carried.best, alone.best, rtol=0, atol=1e11)
+    np.testing.assert_allclose(carried.best_sigma, alone.best_sigma, rtol=0, atol=1e11)
 
 
 @settings(max_examples=10)
@@ -171,6 +197,15 @@ def test_a_day_that_is_far_too_high_all_over_is_left_out_of_the_history(model):
     assert moved_share(model, without, wild, 13) < 0.003
 
 
+@pytest.mark.parametrize("is_local", [True, False])
+def test_only_newer_weights_judge_a_day_region_by_region(is_local):
+    highs, level = RecentHighs((256, 256), is_local), np.full((256, 256), 2, "f4")
+    highs.remember(level)
+    level[:96, :96] = 11
+    weight = highs.remember(level) * np.ones_like(level)
+    assert (weight[0, 0], weight[-1, -1]) == (0 if is_local else 1, 1)
+
+
 def test_a_new_plume_reaches_into_gaps_and_drives_no_fill_far_below_zero(model):
     _, seen = town_days(20)
     seen[-1, 4:9, 4:9], seen[-1, 2:12, 9:16] = 1e17, np.nan
@@ -189,10 +224,10 @@ def test_a_plume_that_lasts_is_remembered(model):
 def test_weights_of_the_first_format_are_not_made_robust_and_have_no_best_estimate():
     path = next(Path(__file__).parents[2].glob("released/0.1.0/home/models/history-*"))
     network, (_, seen) = registry.load_network(path), town_days(20)
-    old = HistoryModel(network)
+    old = as_model(network)
     network.is_robust.fill_(True)
-    robust, maps = HistoryModel(network), fill(old, seen)
-    assert old.history_days == HISTORY_DAYS
+    robust, maps = as_model(network), fill(old, seen)
+    assert (old.history_days, old.margin_cells) == (HISTORY_DAYS, None)
     assert not network.doubts_unseen
     np.testing.assert_array_equal(maps.best, maps.no2)
     np.testing.assert_allclose(maps.no2, fill(robust, seen).no2, rtol=0, atol=1e12)
@@ -201,14 +236,14 @@ def test_weights_of_the_first_format_are_not_made_robust_and_have_no_best_estima
 
 
 def test_weights_of_the_second_format_ignore_all_that_came_later(model):
-    later = ("has_best", "doubts_unseen", "quality_stem", "measured_head", "analogue")
-    stored = {x: y for x, y in model.network.state_dict().items() if not x.startswith(later)}
+    later = ("has_best", "doubts_unseen", "quality_stem", "measured_head", "analogue", "is_local")
+    stored = {x: y for x, y in shipped().state_dict().items() if not x.startswith(later)}
     (network := Corrector()).load_state_dict(stored)
-    old, seen = HistoryModel(network), town_days(model.history_days + 1)[1]
+    old, seen = as_model(network), town_days(model.history_days + 1)[1]
     assert (old.is_robust, old.has_best, network.doubts_unseen) == (True, False, False)
     plain = fill(old, seen)
-    old.network.analogues.out.bias.data += 1
-    stated = complete(old, Measurements(seen, abs(seen), np.ones_like(seen)), None)
+    network.analogues.out.bias.data += 1
+    stated = complete(as_model(network), Measurements(seen, abs(seen), np.ones_like(seen)), None)
     np.testing.assert_allclose(stated.no2, plain.no2, rtol=0, atol=1e11)
 
 
@@ -247,20 +282,38 @@ def test_no_prior_can_harm_the_shipped_model(model):
 
 
 @pytest.mark.parametrize("days", [1, 20])
-def test_a_large_grid_has_no_seam_even_where_nothing_was_measured(model, monkeypatch, days):
-    _, seen = town_days(days, (32, 900))
-    seen[:, :, 200:] = np.nan if days == 1 else seen[:, :, 200:]
-    in_blocks = fill(model, seen)
-    for module in (windows, features):
-        monkeypatch.setattr(module, "_BLOCK_CELLS", 1024)
+@pytest.mark.parametrize("shape", [(40, 900), (900, 23)])
+def test_a_map_does_not_depend_on_the_tiles_even_where_nothing_was_measured(
+    model, monkeypatch, days, shape
+):
+    _, seen = town_days(days, shape)
+    far = np.maximum(*np.indices(shape))
+    seen[:, (far > 200) if days == 1 else (far > 300) & (far < 650)] = np.nan
+    seen[days // 2, far < 250] *= 3
     whole = fill(model, seen)
-    np.testing.assert_allclose(in_blocks.no2, whole.no2, rtol=0, atol=1e12)
-    np.testing.assert_allclose(in_blocks.sigma, whole.sigma, rtol=0, atol=1e12)
-    assert 0.5e15 < np.median(in_blocks.no2[..., 800:]) < 2e15
+    monkeypatch.setattr(windows, "_LARGEST_WHOLE_CELLS", 0)
+    for side, count in ((192, 5), (320, 3)):
+        monkeypatch.setattr(windows, "_LARGEST_CORE_SIDE", side)
+        assert len(windows.tiles(shape, model.margin_cells)) == count
+        tiled = fill(model, seen)
+        np.testing.assert_allclose(tiled.best, whole.best, rtol=0, atol=2e11)
+        np.testing.assert_allclose(tiled.best_sigma, whole.best_sigma, rtol=0, atol=2e11)
+    assert 0.5e15 < np.median(whole.no2[:, far > 800]) < 3e15
+
+
+@given(st.integers(1, 5000), st.integers(1, 2000))
+def test_tiles_cover_a_grid_once_in_whole_chunks_and_windows_of_bounded_size(model, rows, columns):
+    covered = np.zeros((rows, columns), np.uint8)
+    for tile in windows.tiles(covered.shape, model.margin_cells):
+        covered[tile.core] += 1
+        assert tile.cells < 1.2e6
+        assert not any(side.start % 64 for side in tile.core)
+        assert not any(side.start % 16 for side in tile.with_margin)
+    assert (covered == 1).all()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_cuda_agrees_with_the_cpu(model):
     _, seen = town_days(20)
-    on_cpu = fill(HistoryModel(model.network, torch.device("cpu")), seen)
+    on_cpu = fill(as_model(shipped(), torch.device("cpu")), seen)
     np.testing.assert_allclose(fill(model, seen).no2, on_cpu.no2, rtol=0, atol=1e12)

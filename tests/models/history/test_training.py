@@ -8,11 +8,12 @@ import torch
 from models import registry
 from models.errors import ModelError
 from models.history.examples import HistorySampler
-from models.history.model import Corrector, HistoryModel
+from models.history.network import Corrector
+from models.history.prediction import as_model
 from models.history.recipe import FINE_TUNING, OWN_DAYS_ONLY, HistoryRecipe
 from models.history.training import fit
 from models.history.views import ERA_DAYS, make_views, simulate_plumes
-from models.interface import Measurements
+from models.interface import Measurements, complete
 from models.scoring import held_out_ground
 from models.training import checkpoint as checkpoints
 from models.training.series import Series, training_part
@@ -38,7 +39,7 @@ def trained(series, recipe, folder, network=None, **options):
 
 def test_training_beats_the_interpolation_on_what_it_held_out(tmp_path, small_steps):
     network = trained(training_part(town()), replace(OWN_DAYS_ONLY, steps=80), tmp_path)
-    before, after = (validate(HistoryModel(x), town()) for x in (Corrector(), network))
+    before, after = (validate(as_model(x), town()) for x in (Corrector(), network))
     for exam in ("later days", "unseen ground"):
         assert after[exam]["mae"] < 0.97 * before[exam]["mae"]
 
@@ -164,10 +165,10 @@ def test_fine_tuning_leaves_the_best_estimate_where_it_was(tmp_path, small_steps
     for has_best in (True, False):
         network = registry.load_network(registry.find("history"))
         network.head.bias.data[0] += 0.5
-        before, _ = HistoryModel(network).estimate(days, None)
+        before = best_of(network, days)
         network.has_best.fill_(has_best)
         network = trained(series, recipe, tmp_path / str(has_best), network)
-        after, _ = HistoryModel(network).estimate(days, None)
+        after = best_of(network, days)
         moved.append(abs(after - before)[np.isfinite(days.no2[-1:])].mean())
     assert moved[0] < 0.7 * moved[1]
 
@@ -180,7 +181,7 @@ def test_on_gome2_fine_tuning_learns_values_and_leaves_sigma_alone(tmp_path, sma
     parent.head.bias.data[:2] += torch.tensor([0.3, -1.0])
     recipe = replace(FINE_TUNING, steps=40, rate=0.003)
     before, tethered, free = (
-        validate(HistoryModel(network), noisy)["later days"]
+        validate(as_model(network), noisy)["later days"]
         for network in (
             parent,
             trained(
@@ -197,3 +198,8 @@ def test_a_series_without_gaps_is_refused(tmp_path):
     whole = Series(town_days(20)[0] / np.float32(1e15), None, 0.25)
     with pytest.raises(ModelError, match="too few gaps"):
         trained(whole, OWN_DAYS_ONLY, tmp_path)
+
+
+def best_of(network, days):
+    (model := as_model(network)).has_best = True
+    return complete(model, days, None).best

@@ -82,17 +82,17 @@ def test_the_reduced_prior_has_no_seams(networks, model, small_blocks):
     assert (reduced == NO_PRIOR).sum() == 4
 
 
-def test_only_damaged_tiles_are_run_and_in_batches(model):
-    batches = []
-    hook = model.networks.completor.register_forward_pre_hook(
-        lambda _, inputs: batches.append(tuple(inputs[0].shape))
+def test_only_damaged_tiles_are_run():
+    windows, networks = [], PaperNetworks().eval()
+    networks.completor.register_forward_pre_hook(
+        lambda _, inputs: windows.append(tuple(inputs[0].shape))
     )
+    model = PaperModel(networks)
     healthy = field(shape=(384, 384), gaps=0)
     damaged = healthy.copy()
     damaged[130:140, 130:140] = np.nan
     fill(model, healthy, damaged, healthy * np.nan, damaged)
-    hook.remove()
-    assert batches == [(2, 3, 64 + 2 * 48, 64 + 2 * 48)]
+    assert windows == 2 * [(1, 3, 64 + 2 * 48, 64 + 2 * 48)]
 
 
 def test_a_map_does_not_depend_on_its_batch(model):

@@ -4,7 +4,8 @@ import xarray as xr
 
 from pipeline.core.errors import NamedInputError
 from tests.support import jobs
-from tests.support.files import dataset
+from tests.support.files import SMALL, dataset, netcdf
+from tests.support.jobs import in_small_tiles
 from tests.support.simulated import field
 
 
@@ -42,3 +43,16 @@ def test_a_failure_leaves_the_old_output(tmp_path):
         fill(dataset([field(0), field(1) / 1e15]), tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.nc", "out.nc"]
     assert (tmp_path / "out.nc").read_text() == "earlier result"
+
+
+def test_a_file_of_several_tiles_is_filled_as_one_of_a_single_tile(tmp_path, monkeypatch):
+    grid = SMALL.model_copy(update={"rows": 20, "columns": 500})
+    maps = [field(n, grid.shape) * (np.nan if n == 2 else 1) for n in range(7)]
+    source = netcdf(tmp_path / "in.nc", maps, grid=grid)
+    jobs.fill(source, tmp_path / "whole.nc")
+    in_small_tiles(monkeypatch)
+    monkeypatch.setattr("pipeline.analyse.filled_file._BATCH_DAYS", 3)
+    jobs.fill(source, tmp_path / "tiled.nc")
+    whole, tiled = (xr.load_dataset(tmp_path / f"{x}.nc") for x in ("whole", "tiled"))
+    xr.testing.assert_allclose(whole, tiled, rtol=0, atol=2e11)
+    assert sorted(x.name for x in tmp_path.iterdir()) == ["in.nc", "tiled.nc", "whole.nc"]

@@ -16,7 +16,7 @@ from pipeline.stores.map_store import MAP_STORE
 from pipeline.sync import open_stores
 from tests.support.files import DAY, dataset, read_gridded
 from tests.support.jobs import fill
-from tests.support.publishing import created, put
+from tests.support.publishing import created, put, write_measured
 
 GRIDS = st.builds(
     Grid,
@@ -77,8 +77,7 @@ def test_exports_and_the_zarr_store(new_home, case, name):
         for day, no2 in measured.items():
             maps = Maps.of(np.nan_to_num(no2, nan=2e15), np.full_like(no2, 1e14), np.isfinite(no2))
             put(stores, day, maps)
-            created(home).write_measured({day: Measurements.of(no2)})
-            created(home).write_filled({day: maps})
+            write_measured(created(home), {day: Measurements.of(no2)})
         with stores.engine.connect() as connection:
             export_netcdf(connection, home, first, last, home.path / f"{name}.nc")
             export_geotiff(connection, home, last, home.path / f"{name}.tif")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from models import registry
 from models.interface import Measurements, complete
 from pipeline.core import days
-from pipeline.fill.filler import SlidingReader
+from pipeline.learn.evaluation import SlidingReader
 from tests.support.files import DAY, day
 
 

@@ -15,7 +15,6 @@ def test_a_new_home_is_morocco(tmp_path):
     assert isinstance(grid.area, AreaDefinition)
     assert grid.area.area_extent == (-18, 19.2, 1.2, 38.4)
     assert (grid.lons[0], grid.lats[0], grid.for_prior.shape) == (-17.95, 38.35, (768, 768))
-    assert grid.tiles[5] == (slice(64, 128), slice(128, 192))
 
 
 def test_a_grid_is_fixed(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from models.baselines import DayByDay
-from models.interface import Measurements
+from models.interface import Measurements, WithoutMemory
 from pipeline.core.errors import No2fillError
 from pipeline.core.grid import MOROCCO
 from pipeline.core.settings import Screening
@@ -64,8 +64,8 @@ def test_scores_are_means_over_all_hidden_cells():
 
 def test_a_hidden_measurements_own_error_widens_the_interval():
     class ZeroWithinThree(DayByDay):
-        def estimate(self, days, _):
-            return np.zeros_like(days.no2), np.full_like(days.no2, 3e15)
+        def start(self, *_):
+            return WithoutMemory(lambda no2: (np.zeros_like(no2), np.full_like(no2, 3e15)))
 
     candidate = Candidate("zero", Filler(ZeroWithinThree(None), None))
 

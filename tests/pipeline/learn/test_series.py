@@ -56,6 +56,7 @@ def test_a_homes_days_are_its_measurements_and_never_its_fills(tmp_path):
     store = created(home)
     store.describe({"instrument": "TROPOMI"})
     for each, no2 in reversed(FIELDS.items()):
+        store = store.for_writing(each, each)
         store.write_measured({each: Measurements.of(no2)})
         store.write_filled({each: Maps.of(np.nan_to_num(no2, nan=7e15), no2, np.isfinite(no2))})
     check(of_home(tmp_path))

@@ -50,10 +50,11 @@ def test_verify_finds_each_damage_and_rebuild_mends_it(home):
     before, history = maps_of(home), rows(home, "table no2.revisions")
     assert problems(home) == []
     sql = {
-        "update no2.maps set rast = st_setvalue(rast, 1, 1, 1, 9e15)": "PostGIS and Zarr differ",
-        "delete from no2.maps where tile = 2": "lacks tiles",
-        "update no2.blocks set no2[5] = 0": "series in SQL",
+        "update no2.blocks set no2[5] = 0": "PostGIS and Zarr differ",
+        "delete from no2.best_blocks where block > 1": "PostGIS and Zarr differ",
+        "delete from no2.blocks where block = 2": "lacks tiles",
         "update no2.zone_sums set observed_no2 = 1.01 * observed_no2": "series in SQL",
+        "update no2.zone_values set sigma = 2 * sigma": "series in SQL",
         "delete from no2.zone_covers": "series in SQL",
         "delete from no2.days where day = '2025-06-02'": "PostGIS lacks the map",
     }
@@ -78,17 +79,18 @@ def test_verify_finds_each_damage_and_rebuild_mends_it(home):
 
 def test_a_rebuild_that_fails_replaces_nothing(home, monkeypatch):
     before = maps_of(home)
-    write = publishing.write_day
+    write = publishing.publish
 
-    def fail_on_the_last_day(connection, own, filled, rewrite):
+    def fail_on_the_last_day(connection, own, filled, *others):
+        changes = write(connection, own, filled, *others)
         assert_same(maps_of(home), before)
-        if filled.day == day(2):
+        if day(2) in changes:
             raise OSError("No space left on device")
-        return write(connection, own, filled, rewrite)
+        return changes
 
     with monkeypatch.context() as patch:
         patch.setenv("NO2FILL_MAX_CLOUD_FRACTION", "0.2")
-        patch.setattr(publishing, "write_day", fail_on_the_last_day)
+        patch.setattr(publishing, "publish", fail_on_the_last_day)
         with pytest.raises(OSError, match="No space"):
             rebuild(home)
     assert problems(home) == []

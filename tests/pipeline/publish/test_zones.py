@@ -2,7 +2,7 @@ import pytest
 import shapely
 
 from pipeline.core.errors import BadInputError, HomeError
-from pipeline.day import Executor
+from pipeline.executor import Executor
 from pipeline.home.zone_file import read_zone_file
 from pipeline.publish import zones
 from pipeline.read.shapes import ZoneOptions, read_zones

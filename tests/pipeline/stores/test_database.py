@@ -10,10 +10,12 @@ from sqlalchemy import make_url
 from models.interface import Maps
 from pipeline.core.errors import HomeError, No2fillError
 from pipeline.home.folder import Home
+from pipeline.publish.encoding import decode_bands
 from pipeline.stores.database import LATEST_REVISION, MIGRATIONS, engine_for
-from tests.support.files import DAY
+from pipeline.sync import open_stores
+from tests.support.files import DAY, SMALL
 from tests.support.publishing import put, varied
-from tests.support.service import rows
+from tests.support.service import published, rows
 from tests.support.simulated import field
 
 
@@ -33,7 +35,7 @@ def test_maps_of_the_first_revision_open_whole(stores, new_home, new_database):
         for table in ("home", "days", "maps"):
             columns = ", ".join(connection.exec_driver_sql(f"table no2.{table}").keys())
             source.connection.cursor().copy_expert(
-                f"copy no2.{table} ({columns}) to stdout", copy := StringIO()
+                f"copy (select {columns} from no2.{table}) to stdout", copy := StringIO()
             )
             copy.seek(0)
             connection.connection.cursor().copy_expert(f"copy no2.{table} from stdin", copy)
@@ -73,3 +75,58 @@ def test_a_bad_url_is_explained_without_its_password(tmp_path, monkeypatch, url,
     with pytest.raises(No2fillError, match=message) as caught:
         rows(Home.open(tmp_path), "select 1")
     assert "hunter2" not in str(caught.value)
+
+
+def at_revision(home, revision, *statements):
+    engine = engine_for(make_url(home.settings.database_url.get_secret_value()))
+    with engine.begin() as connection:
+        settings = Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        upgrade(settings, revision)
+        for statement in statements:
+            connection.exec_driver_sql(statement)
+    engine.dispose()
+
+
+def test_views_on_the_table_of_maps_move_to_the_view_and_nothing_else_is_dropped(
+    new_home, new_database
+):
+    home = new_home(database=new_database(is_empty=True))
+    at_revision(
+        home,
+        "0006",
+        "create view no2.own with (security_barrier) as select day, rast from no2.maps",
+        "create materialized view no2.kept as select day from no2.maps",
+        "grant select on no2.maps to public",
+    )
+    with pytest.raises(No2fillError, match="(?s)materialized view no2.kept.*Nothing was changed"):
+        rows(home, "select 1")
+    at_revision(home, "0006", "drop materialized view no2.kept")
+    with open_stores(home.path) as stores:
+        put(stores, DAY, varied())
+    assert rows(home, "select count(*) from no2.own") == [(4,)]
+    assert rows(home, "select reloptions from pg_class where relname = 'own'")[0][0]
+    for table in ("maps", "blocks", "best_blocks", "home"):
+        assert rows(home, f"select has_table_privilege('public', 'no2.{table}', 'select')")[0][0]
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_rasters_and_python_read_back_every_band_as_it_was_published(stores, share):
+    plain, random = varied(), np.random.default_rng(0)
+    observed = random.random(SMALL.shape) < share
+    observed[:40], observed[-1, -1] = share == 1, True
+    sigma = np.where(observed & (random.random(SMALL.shape) < 0.5), np.nan, plain.sigma)
+    best, best_sigma = (np.where(observed, x * 0.9, x) for x in (plain.no2, plain.sigma))
+    put(stores, DAY, maps := Maps(plain.no2, sigma, observed, best, best_sigma))
+    bands = np.array([*vars(maps).values()], "f4")
+    np.testing.assert_array_equal([*vars(published(stores.home, DAY)).values()], bands)
+    ((whole,),) = rows(stores.home, "select st_asbinary(no2.map(:day))", day=DAY)
+    np.testing.assert_array_equal(decode_bands(whole, SMALL.shape), bands)
+    query = """
+        select st_asbinary(st_union(rast)),
+            bool_and(st_hausdorffdistance(st_envelope(rast), geom) < 1e-9)
+        from no2.maps
+    """
+    ((joined, has_outlines),) = rows(stores.home, query)
+    np.testing.assert_array_equal(decode_bands(joined, SMALL.shape), bands)
+    assert has_outlines

@@ -14,7 +14,7 @@ from pipeline.read.opening import grid_like
 from pipeline.stores import zarr_store
 from pipeline.stores.map_store import MapStore
 from tests.support.files import SMALL, day
-from tests.support.publishing import created
+from tests.support.publishing import created, write_measured
 from tests.support.simulated import field
 
 
@@ -25,7 +25,7 @@ def cells(seed):
 def test_days_go_in_any_order_and_xarray_needs_no_options(tmp_path):
     maps = created(Home.open(tmp_path, SMALL))
     for offset in (5, 0, 9, 5):
-        maps.write_measured({day(offset): cells(offset)})
+        write_measured(maps, {day(offset): cells(offset)})
     with warnings.catch_warnings(action="error"):
         store = xr.open_zarr(tmp_path / "no2.zarr")
     assert store.indexes["time"].is_unique
@@ -40,7 +40,7 @@ def test_days_go_in_any_order_and_xarray_needs_no_options(tmp_path):
 
 def test_a_read_may_pass_either_end(tmp_path):
     maps = created(Home.open(tmp_path, SMALL))
-    maps.write_measured({date(1995, 1, 1): cells(1)})
+    write_measured(maps, {date(1995, 1, 1): cells(1)})
     read = maps.read_measured(date(1994, 12, 30), date(1995, 1, 3))
     np.testing.assert_array_equal(read.sigma[2], cells(1).sigma)
     assert np.isnan(read.no2[[0, 1, 3, 4]]).all()
@@ -48,9 +48,9 @@ def test_a_read_may_pass_either_end(tmp_path):
 
 def test_a_read_from_before_the_first_day_puts_each_day_in_its_place(tmp_path):
     maps = created(Home.open(tmp_path, SMALL))
-    maps.write_measured({day(5): cells(5)})
+    write_measured(maps, {day(5): cells(5)})
     assert np.isnan(maps.read_measured(day(0), day(3)).no2).all()
-    maps.write_measured({day(2): cells(2)})
+    write_measured(maps, {day(2): cells(2)})
     gap = field() * np.nan
     expected = [gap, gap, field(2), gap, gap, field(5), gap]
     np.testing.assert_array_equal(maps.read_measured(day(0), day(6)).no2, expected)
@@ -64,7 +64,7 @@ def test_an_unknown_protocol_names_the_setting(tmp_path, monkeypatch):
 
 def test_a_store_under_a_url_refuses_another_home(tmp_path, monkeypatch):
     monkeypatch.setenv("NO2FILL_ZARR_URL", f"file://{tmp_path}/elsewhere")
-    created(Home.open(tmp_path / "one", SMALL)).write_measured({day(0): cells(0)})
+    write_measured(created(Home.open(tmp_path / "one", SMALL)), {day(0): cells(0)})
     assert xr.open_zarr(tmp_path / "elsewhere/no2.zarr").measured[-1].notnull().any()
     with pytest.raises(HomeError, match="another home"):
         created(Home.open(tmp_path / "two", SMALL))
@@ -76,9 +76,9 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
 ):
     monkeypatch.setenv("NO2FILL_ZARR_URL", f"memory://{tmp_path.name}")
     home, left = Home.open(tmp_path, SMALL), iter(range(steps))
-    created(home).write_measured({day(0): cells(0)})
+    write_measured(created(home), {day(0): cells(0)})
     MapStore(home).set_generation("old")
-    created(home, "aside.zarr").write_measured({day(0): cells(1)})
+    write_measured(created(home, "aside.zarr"), {day(0): cells(1)})
 
     def cut_short(change):
         def changing(*arguments, **options):
@@ -102,7 +102,7 @@ def test_a_swap_in_a_bucket_that_is_cut_short_leaves_a_whole_store_or_a_new_one(
 @pytest.mark.parametrize("name", ["a#b", "a?b=c", "a%20b", "a|b", "a::b"])
 def test_the_store_stays_inside_a_home_of_any_name(tmp_path, name):
     maps = created(Home.open(tmp_path / name, SMALL))
-    maps.write_measured({day(0): cells(0)})
+    write_measured(maps, {day(0): cells(0)})
     assert [path.name for path in tmp_path.iterdir()] == [name]
     np.testing.assert_array_equal(maps.read_measured(day(0), day(0)).no2[0], field(0))
     assert grid_like(tmp_path / name / "no2.zarr") == SMALL
