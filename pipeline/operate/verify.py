@@ -108,8 +108,16 @@ def verify(engine: Engine, home: Home, on_step: OnStep) -> Verification:
 def _wrongly_summed_days(engine: Engine) -> list[date]:
     query = text("""
         select unnest(days) from no2.summed_months m
-        where array(select s from no2.month_sums s where s.month = m.month order by block)
-            <> array(select s from no2.sums_of_month(month, days) s order by block)
+        where exists (
+            select from no2.sums_of_month(m.month, m.days) fresh
+            left join no2.month_sums stored on (stored.month, stored.block) = (m.month, fresh.block)
+            where stored.observed is distinct from fresh.observed
+                or stored is distinct from fresh and exists (
+                    -- Older versions added the days in another order, which changes the rounding.
+                    select from unnest(stored.no2 || stored.sigma || stored.variance,
+                        fresh.no2 || fresh.sigma || fresh.variance) cells (one, other)
+                    where one <> other and not abs(one - other) <= 1e-9 * abs(other))
+        )
         order by 1
     """)
     with engine.connect() as connection:

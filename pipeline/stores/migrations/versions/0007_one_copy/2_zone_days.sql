@@ -31,6 +31,7 @@ from (
     offset 0
 ) calendar
 left join no2.days d using (day)
-cross join no2.zones z
+-- A large shape pushes its zone's name out of line, where each comparison would fetch it anew.
+cross join (select name || '' as name, share_on_grid from no2.zones offset 0) z
 left join no2.zone_values v on (v.name, v.day) = (z.name, calendar.day)
 order by z.name, calendar.day;
