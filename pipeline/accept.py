@@ -7,14 +7,14 @@ import os
 import resource
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from threading import Lock
 from typing import TYPE_CHECKING, Literal
-
-from filelock import FileLock
 
 from pipeline.core import days, workers
 from pipeline.core.errors import BadInputError, HomeError, WorkerCrashedError, WorkerTimeoutError
@@ -46,6 +46,7 @@ LARGEST_MEMORY_BYTES = 2**32
 BASE_SECONDS = 60
 _SECONDS_PER_BYTE = 1e-5
 _FILES_PER_CALL = 16
+_KEPT_AT_ONCE = 8
 # While a library reads a file, this file in the worker's folder holds its checksum.
 _BEING_READ = ".being-read"
 
@@ -59,7 +60,7 @@ class Outcome:
     id: str | None
     reason: str = ""
     new_entry: Entry | None = None
-    # A gridded file waits here until it has been compared with the others.
+    # A new file waits here until it is kept. A gridded one is first compared with the others.
     waiting_copy: Path | None = None
 
     @classmethod
@@ -84,12 +85,12 @@ def accept_files(
 
     Call this under the writer lock. `advance` is told how many more paths are done.
     """
-    with home.scratch() as scratch:
+    with home.scratch() as scratch, ThreadPoolExecutor(_KEPT_AT_ONCE) as threads:
         acceptor = Acceptor(home, new.options, scratch, BASE_SECONDS, new.restores)
-        paths = new.paths
+        paths, granules = new.paths, _Granules(KeptInputs(home), threads)
 
         def accept(worker: Worker, some: Sequence[Path]) -> list[list[Outcome]]:
-            outcomes = acceptor.run_in(worker, some)
+            outcomes = [[*map(granules.keep, x)] for x in acceptor.run_in(worker, some)]
             advance(len(some))
             return outcomes
 
@@ -101,12 +102,36 @@ def accept_files(
         size = max(min(len(rest) // workers.cores(), _FILES_PER_CALL), 1)
         shared = workers.share_among_workers(accept, days.batches(rest, size))
         done += [of_path for some in shared for of_path in some]
+        granules.wait()
         entries = [x.new_entry for of_path in done for x in of_path if x.new_entry]
         spacing = dating.spacing_refusal(day for x in entries if x.is_bare_date for day in x.days)
         done = [*map(_Rivals(home, new.gridded, spacing).settle, done)]
         if entries and spacing and not KeptInputs(home).ids():
             home.update(contents=None)
         return done
+
+
+class _Granules:
+    """Keeps new granules on several threads, whose waits for the disk overlap with the reading."""
+
+    def __init__(self, inputs: KeptInputs, threads: ThreadPoolExecutor) -> None:
+        self._inputs, self._threads, self._lock = inputs, threads, Lock()
+        self._keeping: dict[str, Future[None]] = {}
+
+    def keep(self, outcome: Outcome) -> Outcome:
+        entry, copy = outcome.new_entry, outcome.waiting_copy
+        if not (entry and copy) or entry.input.kind == GRIDDED:
+            return outcome
+        with self._lock:
+            # Another file may have had the same content.
+            if (input_id := entry.input.id) in self._keeping:
+                return Outcome(outcome.name, "known", input_id)
+            self._keeping[input_id] = self._threads.submit(self._inputs.keep, entry, copy)
+        return replace(outcome, waiting_copy=None)
+
+    def wait(self) -> None:
+        for each in self._keeping.values():
+            each.result()
 
 
 class _Rivals:
@@ -221,38 +246,28 @@ class Acceptor:
             if not instrument and len(dates := dating.days_in_name(name)) == 1:
                 input_id += f"-{dates[0]}"
             options = self.options.with_defaults_from(options_kept_beside(path, input_id))
-            # Another worker may have the same content under another name.
-            with FileLock(self.scratch / input_id):
-                held = inputs.find(input_id)
-                if earlier := held or inputs.removed.find(input_id):
-                    kept = earlier.input
-                    options = (
-                        kept.options if instrument else options.with_defaults_from(kept.options)
-                    )
-                    is_same = held and options == kept.options and inputs.is_intact(kept)
-                    if is_same or not (held or self.restores):
-                        return Outcome(name, "known", input_id)
-                kept_name = earlier.input.name if earlier else name
-                with _deleted_afterwards(folder / "copy" / kept_name) as copy:
-                    with self._reading(path, digest, folder):
-                        # The copy is what gets read, so that the home keeps what it checked.
-                        if not self._copy(path, copy, instrument, original) or state != _state(
-                            path
-                        ):
-                            raise BadInputError(
-                                "it changed while it was read; ingest it once it is complete"
-                            )
-                        instrument_name, entry = (
-                            inspect_granule(self.home, copy, input_id, instrument)
-                            if instrument
-                            else inspect_gridded(self.home, copy, input_id, options)
+            held = inputs.find(input_id)
+            if earlier := held or inputs.removed.find(input_id):
+                kept = earlier.input
+                options = kept.options if instrument else options.with_defaults_from(kept.options)
+                is_same = held and options == kept.options and inputs.is_intact(kept)
+                if is_same or not (held or self.restores):
+                    return Outcome(name, "known", input_id)
+            kept_name = earlier.input.name if earlier else name
+            with _deleted_afterwards(folder / "copy" / kept_name) as copy:
+                with self._reading(path, digest, folder):
+                    # The copy is what gets read, so that the home keeps what it checked.
+                    if not self._copy(path, copy, instrument, original) or state != _state(path):
+                        raise BadInputError(
+                            "it changed while it was read; ingest it once it is complete"
                         )
-                    self._accept_instrument(instrument_name, options)
-                    waiting = None
-                    if instrument:
-                        inputs.keep(entry, copy)
-                    else:
-                        waiting = copy.rename(Path(mkdtemp(dir=self.scratch), kept_name))
+                    instrument_name, entry = (
+                        inspect_granule(self.home, copy, input_id, instrument)
+                        if instrument
+                        else inspect_gridded(self.home, copy, input_id, options)
+                    )
+                self._accept_instrument(instrument_name, options)
+                waiting = copy.rename(Path(mkdtemp(dir=self.scratch), kept_name))
         except BadInputError as error:
             return Outcome.refusal(path, input_id, str(error).replace(f"{folder}/copy/", ""))
         return Outcome(name, "new", input_id, new_entry=entry, waiting_copy=waiting)
