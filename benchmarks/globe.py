@@ -29,6 +29,11 @@ _LIST_DAY = text("""
         simulated, history_days, basis, measured_history_days, processor_versions)
     values (:day, :share, false, '{}', 'none', 'simulated TROPOMI', true, 0, '', 0, '{}')
 """)
+_MARK_DONE = text("""
+    insert into no2.summed_months table no2.unsummed_months;
+    insert into no2.skill (day, model, cells, map_updated_at)
+    select day, model, 0, updated_at from no2.days
+""")
 
 
 def write_history(store: MapStore, some: Sequence[date]) -> dict[date, float]:
@@ -48,9 +53,12 @@ def main() -> None:
             with stores.transaction() as connection:
                 shares = [{"day": x, "share": y} for each in found for x, y in each.items()]
                 connection.execute(_LIST_DAY, shares)
-                connection.execute(text("insert into no2.summed_months table no2.unsummed_months"))
+                connection.execute(_MARK_DONE)
         inputs = write_mosaic(site.folder / "globe.nc", GLOBE, TIMED)
         cost = site.run(NO2FILL, "ingest", inputs)
         print(f"`ingest` took {cost}, and {cost.processor_seconds:.0f} s of processor time.")
         query = "select count(*), min(measured_history_days) from no2.days where model <> 'none'"
-        print(site.output(NO2FILL, "sql", query), site.output(NO2FILL, "sql", "table no2.skill"))
+        print(
+            site.output(NO2FILL, "sql", query),
+            site.output(NO2FILL, "sql", "select * from no2.skill where cells > 0"),
+        )

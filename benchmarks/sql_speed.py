@@ -4,17 +4,17 @@ usage: python -m benchmarks.sql_speed ZONES_FILE YEARS
 """
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from sqlalchemy import Connection
 
-from benchmarks.processes import Cost, print_table
+from benchmarks.processes import Cost, in_turns, print_table, timed
 from models.interface import Maps
 from pipeline.core import days
 from pipeline.core.settings import forget_inherited_variables
@@ -31,6 +31,7 @@ from pipeline.sync import open_stores, record_contents, sum_months
 
 LAST = date(2025, 12, 31)
 POINT = "st_point(-7.6, 33.6, 4326)"
+_SLOW_SECONDS = 0.5
 TOWN = f"st_buffer({POINT}, 0.3)"
 
 
@@ -93,23 +94,22 @@ def store(stores: Stores, period: list[date]) -> None:
         connection.exec_driver_sql("analyze")
 
 
-def time_queries(connection: Connection, year: int) -> dict[str, Cost]:
-    """Gives the median of up to 21 runs of each, rows fetched. None starts after two seconds."""
-    connection.exec_driver_sql("set statement_timeout = 0; analyze no2.days, no2.zone_sums")
-    medians = {}
+def time_queries(year: int, *connections: Connection) -> Iterator[tuple[str, list[Cost]]]:
+    """Gives the best time of each query in each database, rows fetched."""
+    for connection in connections:
+        connection.exec_driver_sql("analyze no2.days, no2.zone_sums")
     for name, query in queries(year).items():
-        times: list[float] = []
-        while len(times) < 21 and sum(times) < 2:  # noqa: PLR2004
-            start = time.perf_counter()
-            connection.exec_driver_sql(query).all()
-            times.append(time.perf_counter() - start)
-        medians[name] = Cost(float(np.median(times)))
-    return medians
+        runs = [partial(timed, partial(_fetch, each, query)) for each in connections]
+        yield name, in_turns(*runs, rounds=15 if runs[0]().seconds < _SLOW_SECONDS else 2)
+
+
+def _fetch(connection: Connection, query: str) -> None:
+    connection.exec_driver_sql(query).all()
 
 
 def main(zone_file: Path, years: int) -> None:
     with stored_years(zone_file, years) as stores, stores.engine.connect() as connection:
-        print_table(time_queries(connection, LAST.year).items())
+        print_table((name, cost) for name, (cost,) in time_queries(LAST.year, connection))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """`ingest`, `fill` and the database, each beside its peer and beside release 0.1.0."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import xarray as xr
@@ -11,7 +12,7 @@ from sqlalchemy import Connection, make_url, text
 
 from benchmarks import sql_speed
 from benchmarks.mosaic import TRAIN, write_mosaic
-from benchmarks.processes import NO2FILL, Cost
+from benchmarks.processes import NO2FILL, Cost, in_turns
 from benchmarks.release import release_command
 from benchmarks.sites import FINE, FIRST, YEAR_DAYS, Site, open_site
 from pipeline.core import days
@@ -43,6 +44,10 @@ class Installation:
     def run(self, *arguments: object) -> Cost:
         return self.site.run(*self.program, *arguments)
 
+    def size(self) -> float:
+        with self.database() as connection:
+            return float(connection.scalar(TABLES_SIZE))
+
     @contextmanager
     def database(self) -> Iterator[Connection]:
         engine = engine_for(make_url(self.site.database_url))
@@ -51,14 +56,15 @@ class Installation:
         engine.dispose()
 
 
-def both[Result](grid: Grid, first: Path, work: Callable[[Installation], Result]) -> list[Result]:
-    """Does the work with today's code and with the release, once each has ingested `first`."""
-    results = []
-    for program in ((NO2FILL,), release_command()):
-        with open_site(grid, program) as site:
-            (installation := Installation(site, program)).run("ingest", first)
-            results.append(work(installation))
-    return results
+@contextmanager
+def both(grid: Grid, first: Path) -> Iterator[list[Installation]]:
+    """Gives today's code and the release, once each has ingested `first`."""
+    with ExitStack() as stack:
+        programs = (NO2FILL,), release_command()
+        found = [Installation(stack.enter_context(open_site(grid, x)), x) for x in programs]
+        for each in found:
+            each.run("ingest", first)
+        yield found
 
 
 def by_hand(site: Site, job: str, inputs: Path, share: float) -> Cost:
@@ -67,44 +73,53 @@ def by_hand(site: Site, job: str, inputs: Path, share: float) -> Cost:
 
 
 def morocco() -> Iterator[Row]:
-    with open_site() as site:
-        year, first = site.granules("year", range(YEAR_DAYS)), site.granules("0", range(-365, -364))
-        later = [site.granules(str(x), range(x, x + 1)) for x in range(YEAR_DAYS, YEAR_DAYS + 3)]
-
-        def measure(own: Installation) -> tuple[Cost, Cost, float, dict[str, Cost], Cost]:
-            with own.database() as connection:
-                before = connection.scalar(TABLES_SIZE)
-            whole = own.run("ingest", year)
-            with own.database() as connection:
-                size = float(connection.scalar(TABLES_SIZE) - before) / YEAR_DAYS / MOROCCO.cells
-            day = min((own.run("ingest", x) for x in later), key=lambda cost: cost.seconds)
-            own.run("zones", "load", REGIONS)
-            with own.database() as connection:
-                queries = sql_speed.time_queries(connection, FIRST.year)
-            own.run("export", FIRST, FIRST.replace(month=12, day=31), site.folder / "year.nc")
-            with xr.open_dataset(site.folder / "year.nc") as maps:
-                maps.no2.where(maps.observed).to_netcdf(site.folder / "holed.nc")
-            return whole, day, size, queries, own.run("fill", *files)
-
-        files = site.folder / "holed.nc", site.folder / "filled.nc"
-        whole, day, size, queries, fill = zip(*both(MOROCCO, first, measure), strict=True)
+    with open_site() as site, both(MOROCCO, site.granules("0", range(-365, -364))) as versions:
+        year, before = site.granules("year", range(YEAR_DAYS)), [x.size() for x in versions]
         sample = site.granules("sample", range(0, YEAR_DAYS, SAMPLED))
+        ours, release = (each.run("ingest", year) for each in versions)
         for job, peer in (("ingest", "the chain"), ("merge", "`harpmerge` alone")):
             beside = by_hand(site, job, sample, 1 / SAMPLED)
-            yield f"`ingest` of a year of granules; {peer}", whole[0], beside, whole[1]
-        yield "`ingest` of one more day", day[0], by_hand(site, "ingest", later[0], 1), day[1]
-        yield "`fill` of that year", fill[0], site.run(*BY_HAND, "fill", *files), fill[1]
-        for name, ours in queries[0].items():
-            yield name, ours, None, queries[1].get(name)
-        print("\nBytes in the database for each cell and day: {:.1f} and {:.1f}.".format(*size))
+            yield f"`ingest` of a year of granules; {peer}", ours, beside, release
+        sizes = [
+            (x.size() - y) / YEAR_DAYS / MOROCCO.cells
+            for x, y in zip(versions, before, strict=True)
+        ]
+
+        later = [site.granules(str(x), range(x, x + 1)) for x in range(YEAR_DAYS, YEAR_DAYS + 7)]
+        ours, release = in_turns(
+            *(partial(_ingest_next, x, iter(later)) for x in versions), rounds=len(later)
+        )
+        yield "`ingest` of one more day", ours, by_hand(site, "ingest", later[0], 1), release
+
+        versions[0].run("export", FIRST.year, exported := site.folder / "year.nc")
+        with xr.open_dataset(exported) as maps:
+            maps.no2.where(maps.observed).to_netcdf(holed := site.folder / "holed.nc")
+        yield "`fill` of that year", *filling(site, holed)
+
+        for each in versions:
+            each.run("zones", "load", REGIONS)
+        with versions[0].database() as today, versions[1].database() as released:
+            for name, (ours, release) in sql_speed.time_queries(FIRST.year, today, released):
+                yield name, ours, None, release
+        print("\nBytes in the database for each cell and day: {:.1f} and {:.1f}.".format(*sizes))
+
+
+def _ingest_next(installation: Installation, inputs: Iterator[Path]) -> Cost:
+    return installation.run("ingest", next(inputs))
+
+
+def filling(site: Site, source: Path) -> list[Cost]:
+    job, programs = (
+        ("fill", source, site.folder / "filled.nc"),
+        ((NO2FILL,), BY_HAND, release_command()),
+    )
+    return in_turns(*(partial(site.run, *program, *job) for program in programs), rounds=2)
 
 
 def real_year() -> Iterator[Row]:
     with open_site() as site:
         for name, source in (("Asia", TRAIN / "no2.nc"), ("Italy", TRAIN / "italy/no2.nc")):
-            job = "fill", source, site.folder / "filled.nc"
-            costs = (site.run(*x, *job) for x in ((NO2FILL,), BY_HAND, release_command()))
-            yield f"`fill` of a real year over {name}", *costs
+            yield f"`fill` of a real year over {name}", *filling(site, source)
 
 
 def fine_granules() -> Iterator[Row]:
@@ -113,7 +128,8 @@ def fine_granules() -> Iterator[Row]:
             site.granules("all", range(FINE_DAYS)),
             site.granules("0", range(-365, -364)),
         )
-        ours, release = both(FINE, first, lambda own: own.run("ingest", inputs))
+        with both(FINE, first) as versions:
+            ours, release = (each.run("ingest", inputs) for each in versions)
         sample = site.granules("sample", range(0, FINE_DAYS, SAMPLED))
         peer = by_hand(site, "ingest", sample, 1 / SAMPLED)
         yield (
@@ -131,6 +147,7 @@ def fine_mosaic() -> Iterator[Row]:
             write_mosaic(site.folder / f"{number}.nc", MOSAIC, some)
             for number, some in enumerate((period, [FIRST.replace(2013)], period[::SAMPLED]))
         )
-        ours, release = both(MOSAIC, first, lambda own: own.run("ingest", inputs))
+        with both(MOSAIC, first) as versions:
+            ours, release = (each.run("ingest", inputs) for each in versions)
         peer = by_hand(site, "load", sample, 1 / SAMPLED)
         yield f"`ingest` of {FINE_DAYS} gridded days on {MOSAIC.cells:,} cells", ours, peer, release
