@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -112,10 +111,6 @@ class TaskExecutor(Executor):
     def announce(self, words: str) -> None:
         get_run_logger().info(words)
         _print_with_time(words)
-
-    def while_waiting(self) -> None:
-        # The run's picture will need matplotlib, which is slow to import.
-        import_module("pipeline.analyse.plot")
 
     def workers(self, home: Home, batches: int) -> AbstractContextManager[Workers]:
         if self.may_use_cluster and home.settings.dask_url and batches > 1:

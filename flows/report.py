@@ -13,13 +13,13 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from sqlalchemy import Connection, text
 
 from flows.run import IDLE
+from pipeline.analyse import run_picture
 from pipeline.core import days
 from pipeline.core.errors import No2fillError
 from pipeline.core.periods import Period
 from pipeline.day import Stores
 from pipeline.publish.maps import Change
 from pipeline.read.granule import IMPOSSIBLE
-from pipeline.stores.database import snapshot
 from pipeline.sync import InputLog
 
 _MOST_RUNS_LISTED = 6
@@ -120,15 +120,7 @@ class IncompleteError(No2fillError):
 
 def attach_picture(stores: Stores, report: Report) -> None:
     if mapped := report.mapped:
-        # An idle poll should not pay for importing matplotlib.
-        from pipeline.analyse.drawing import PlotOptions  # noqa: PLC0415
-        from pipeline.analyse.plot import plot_day  # noqa: PLC0415
-
-        with stores.home.scratch() as folder, snapshot(stores.engine) as connection:
-            plot_day(
-                connection, stores.home, mapped[-1], folder / "day.png", PlotOptions(is_small=True)
-            )
-            picture = base64.b64encode((folder / "day.png").read_bytes()).decode()
+        picture = base64.b64encode(run_picture.draw_png(stores.home, mapped[-1])).decode()
         # The picture is embedded in the artifact, since the browser cannot reach the home's files.
         create_image_artifact(
             f"data:image/png;base64,{picture}",

@@ -54,9 +54,7 @@ def make_maps(stores: Stores, executor: Executor) -> None:
                     regridding.append(threads.submit(executor.run, "regrid", job.regridding(batch)))
                     yield batch, regridding.copy()
 
-            filling = threads.map(job.fill_once_regridded, started(), buffersize=ahead)
-            executor.while_waiting()
-            for filled in filling:
+            for filled in threads.map(job.fill_once_regridded, started(), buffersize=ahead):
                 executor.run("publish", partial(job.publish, filled))
                 executor.on_step("Days", done := done + len(filled), total)
 

@@ -80,9 +80,6 @@ class Executor:
         """Says something that should not wait for the run's summary."""
         logging.getLogger(__name__).info(words)
 
-    def while_waiting(self) -> None:
-        """Uses the time in which the workers make the first maps."""
-
     def workers(self, home: Home, batches: int) -> AbstractContextManager[Workers]:  # noqa: ARG002
         return nullcontext(LocalWorkers())
 

@@ -122,7 +122,7 @@ def prefect(external, request, monkeypatch):
 
     # A run's picture takes a quarter of a small ingest, and few tests look at it.
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("pipeline.analyse.plot.plot_day", lambda *x: x[-2].touch())
+        monkeypatch.setattr("pipeline.analyse.run_picture.draw_png", lambda *_: b"")
     with temporary_settings(external):
         yield
 

@@ -47,7 +47,7 @@ def ingest(
     from pipeline.core.workers import start_input_workers
 
     home, given = open_home(), options.model_copy(update={"revision": revision})
-    start_input_workers()
+    start_input_workers(("pipeline.learn.daily_score", "scipy.ndimage"), ("pipeline.analyse.plot",))
     files = [path.absolute() for path in paths]
     print(run_command(home, "flows.maps:ingest", Many.of(files), given))
 

@@ -28,6 +28,8 @@ _REUSING_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
     "MALLOC_ARENA_MAX": "1",
 }
+# Workers give way to the process that waits on them, and to the database's readers.
+_NICENESS = 5
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 # Each worker holds up to 0.2 GB. With more than this, the serial stages take most of the time.
@@ -61,7 +63,7 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.end()
 
-    def start(self) -> _Process:
+    def start(self, *more_modules: str) -> _Process:
         """Returns at once, so that its imports can run beside other work."""
         if self._process and self._process.child.poll() is not None:
             self.end()
@@ -70,7 +72,15 @@ class Worker:
             own = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": folder}
             with theirs:
                 child = subprocess.Popen(  # noqa: S603
-                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *self._modules],
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        __name__,
+                        str(theirs.fileno()),
+                        *self._modules,
+                        *more_modules,
+                    ],
                     stdin=subprocess.PIPE,
                     env=os.environ | _ONE_THREAD | _REUSING_MEMORY | own,
                     pass_fds=[theirs.fileno()],
@@ -144,6 +154,7 @@ def _loss(status: int) -> WorkerError:
 
 
 def _serve(pipe: Connection, modules: Sequence[str]) -> None:
+    os.nice(_NICENESS)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     gc.disable()
     for module in modules:
@@ -196,18 +207,19 @@ def input_workers() -> list[Worker]:
     return [Worker("pipeline.accept", "pipeline.tasks") for _ in range(cores())]
 
 
-def start_input_workers() -> None:
+def start_input_workers(of_first: tuple[str, ...] = (), of_last: tuple[str, ...] = ()) -> None:
+    """The first and the last also import these modules, while this process is still starting."""
+    first, last = input_workers()[0], input_workers()[-1]
     for worker in input_workers():
-        worker.start()
+        worker.start(*of_first * (worker is first), *of_last * (worker is last))
 
 
 @contextmanager
-def borrowed() -> Iterator[Worker]:
+def borrowed(from_the_last: bool = False) -> Iterator[Worker]:
     """Waits for one of the `input_workers` that no other thread has borrowed."""
+    order = input_workers()[:: -1 if from_the_last else 1]
     with _returned:
-        worker = _returned.wait_for(
-            lambda: next((x for x in input_workers() if x not in _lent), None)
-        )
+        worker = _returned.wait_for(lambda: next((x for x in order if x not in _lent), None))
         assert worker  # noqa: S101
         _lent.add(worker)
     try:

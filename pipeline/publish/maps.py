@@ -2,8 +2,10 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, date
+from functools import partial
 from io import BytesIO
 from typing import Any, Literal
 
@@ -230,11 +232,14 @@ def _columns(filled: FilledDay) -> dict[str, object]:
 def _insert_cells(connection: Connection, source: StoredMaps, filled: Sequence[FilledDay]) -> None:
     cursor: Any = connection.connection.cursor()
     store, chosen, counts = source.store, [each.day for each in filled], np.zeros(len(filled))
-    for strip in store.home.grid.strips:
-        encoded = source.run(encode_strip, store, chosen, strip)
-        counts += encoded.measured_cells
-        for table, rows in encoded.rows.items():
-            cursor.copy_expert(f"copy no2.{table} from stdin (format binary)", BytesIO(rows), 2**18)
+    encode = partial(source.run, encode_strip, store, chosen)
+    # The next strip is encoded while the database takes this one.
+    with ThreadPoolExecutor(1) as thread:
+        for encoded in thread.map(encode, store.home.grid.strips, buffersize=1):
+            counts += encoded.measured_cells
+            for table, rows in encoded.rows.items():
+                copy = f"copy no2.{table} from stdin (format binary)"
+                cursor.copy_expert(copy, BytesIO(rows), 2**18)
     found = dict(zip(chosen, counts / store.home.grid.cells, strict=True))
     store.check_shares({each.day: each.observed_share for each in filled}, found)
     for run in days.runs(chosen):

@@ -123,6 +123,7 @@ def test_any_size_and_coverage_is_completed(model, rows, columns, share, level):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_cuda_is_chosen_and_agrees_with_the_cpu(networks, model):
-    on_gpu = PaperModel(networks)
-    assert on_gpu.device.type == "cuda"
+    torch.cuda.reset_peak_memory_stats()
+    on_gpu, before = PaperModel(networks), torch.cuda.memory_allocated()
     assert abs(fill(on_gpu, field()).no2 - fill(model, field()).no2).max() < TOLERANCE
+    assert torch.cuda.max_memory_allocated() > before
