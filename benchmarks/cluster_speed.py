@@ -16,6 +16,7 @@ from pipeline.core import days
 from pipeline.core.grid import Grid
 from pipeline.publish.maps import read_day
 from pipeline.stores.database import open_database
+from pipeline.stores.prefect_server import stop_all
 from tests.support.cluster import BUCKET, dask_cluster, s3_server
 
 GRID = Grid.covering((-20, 10, 21.6, 51.6), 0.05)
@@ -76,7 +77,9 @@ def main() -> None:
             f"{len(PERIOD)} days of {GRID.cells:,} cells on one machine:",
             alone.run(NO2FILL, "ingest", inputs),
         )
+        stop_all(alone.home)
         for is_killing in (False, True):
             with open_site(GRID) as site:
                 on_cluster(site, inputs, is_killing)
                 print(f"Its maps differ by up to {furthest_apart(alone, site):.0e}.", flush=True)
+            stop_all(alone.home)
