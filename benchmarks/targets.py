@@ -17,6 +17,7 @@ from benchmarks.release import release_command
 from benchmarks.sites import FINE, FIRST, YEAR_DAYS, Site, open_site
 from pipeline.core import days
 from pipeline.core.grid import MOROCCO, Grid
+from pipeline.stores import prefect_server
 from pipeline.stores.database import engine_for
 
 BY_HAND = (sys.executable, Path(__file__).with_name("by_hand.py"))
@@ -67,13 +68,21 @@ def both(grid: Grid, first: Path) -> Iterator[list[Installation]]:
         yield found
 
 
+@contextmanager
+def peers_site(grid: Grid = MOROCCO) -> Iterator[Site]:
+    """An idle Prefect server takes some of a core, and the peers need none."""
+    with open_site(grid) as site:
+        prefect_server.stop(site.home)
+        yield site
+
+
 def by_hand(site: Site, job: str, inputs: Path, share: float) -> Cost:
     cost = site.run(*BY_HAND, job, inputs, site.database_url, site.home.grid.rows)
     return replace(cost, seconds=cost.seconds / share)
 
 
 def morocco() -> Iterator[Row]:
-    with open_site() as site, both(MOROCCO, site.granules("0", range(-365, -364))) as versions:
+    with peers_site() as site, both(MOROCCO, site.granules("0", range(-365, -364))) as versions:
         year, before = site.granules("year", range(YEAR_DAYS)), [x.size() for x in versions]
         sample = site.granules("sample", range(0, YEAR_DAYS, SAMPLED))
         ours, release = (each.run("ingest", year) for each in versions)
@@ -117,13 +126,13 @@ def filling(site: Site, source: Path) -> list[Cost]:
 
 
 def real_year() -> Iterator[Row]:
-    with open_site() as site:
+    with peers_site() as site:
         for name, source in (("Asia", TRAIN / "no2.nc"), ("Italy", TRAIN / "italy/no2.nc")):
             yield f"`fill` of a real year over {name}", *filling(site, source)
 
 
 def fine_granules() -> Iterator[Row]:
-    with open_site(FINE) as site:
+    with peers_site(FINE) as site:
         inputs, first = (
             site.granules("all", range(FINE_DAYS)),
             site.granules("0", range(-365, -364)),
@@ -142,7 +151,7 @@ def fine_granules() -> Iterator[Row]:
 
 def fine_mosaic() -> Iterator[Row]:
     period = days.between(FIRST, FIRST + (FINE_DAYS - 1) * days.ONE_DAY)
-    with open_site(MOSAIC) as site:
+    with peers_site(MOSAIC) as site:
         inputs, first, sample = (
             write_mosaic(site.folder / f"{number}.nc", MOSAIC, some)
             for number, some in enumerate((period, [FIRST.replace(2013)], period[::SAMPLED]))
