@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Engine
 
 from models.windows import tiles
 from pipeline import tasks
+from pipeline.core.workers import release_memory
 from pipeline.executor import Executor, Workers, side_by_side, threads_for
 from pipeline.fill import checksums
 from pipeline.fill.checksums import DayChecksum
@@ -31,7 +32,7 @@ from pipeline.stores.map_store import MapStore, by_chunk
 # A batch reads its history anew, which takes about as long as filling three days.
 BATCH_DAYS = 32
 # Several connections let encoding, SQL and waits for the disk overlap.
-_CONNECTIONS = 3
+_MOST_CONNECTIONS = 3
 
 
 def make_maps(stores: Stores, executor: Executor) -> None:
@@ -56,6 +57,7 @@ def make_maps(stores: Stores, executor: Executor) -> None:
 
             for filled in threads.map(job.fill_once_regridded, started(), buffersize=ahead):
                 executor.run("publish", partial(job.publish, filled))
+                release_memory()
                 executor.on_step("Days", done := done + len(filled), total)
 
 
@@ -175,4 +177,6 @@ class _Job:
             self.executor.changes |= changes
 
         committing = (partial(commit, some) for some in by_chunk(by_day))
-        side_by_side(committing, 1 if stores.is_rebuilding else _CONNECTIONS)
+        side_by_side(
+            committing, 1 if stores.is_rebuilding else min(self.workers.count, _MOST_CONNECTIONS)
+        )

@@ -23,6 +23,9 @@ from flows.cli.arguments import (
 if TYPE_CHECKING:
     from pipeline.home.inputs import Options
 
+_FOR_SCORE_AND_PICTURE = ("pipeline.learn.daily_score", "scipy.ndimage"), ("pipeline.analyse.plot",)
+_SMALL_GRID_CELLS = 300_000
+
 app = typer.Typer()
 
 inputs = typer.Typer(help="The files that the maps are made from.", no_args_is_help=True)
@@ -47,7 +50,8 @@ def ingest(
     from pipeline.core.workers import start_input_workers
 
     home, given = open_home(), options.model_copy(update={"revision": revision})
-    start_input_workers(("pipeline.learn.daily_score", "scipy.ndimage"), ("pipeline.analyse.plot",))
+    # On a large grid, these imports would save little of the time and add to the peak of memory.
+    start_input_workers(*_FOR_SCORE_AND_PICTURE if home.grid.cells <= _SMALL_GRID_CELLS else ())
     files = [path.absolute() for path in paths]
     print(run_command(home, "flows.maps:ingest", Many.of(files), given))
 

@@ -5,9 +5,11 @@ The sums equal those that training makes afresh, up to rounding. A day leaves th
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models.history.outliers import RecentHighs
 from models.interface import Floats
@@ -59,7 +61,7 @@ class Memory:
         self._squares = np.zeros(shape)
         blocks = (size // BLOCK_CELLS for size in shape)
         self._pooled = np.zeros((3, 1, *blocks, HISTORY_DAYS, BLOCK_SIDE**2), np.float32)
-        self._leaving: dict[int, tuple[Floats, Floats | float]] = {}
+        self._leaving: dict[int, _KeptDay] = {}
 
     def add(self, no2: Floats) -> None:
         day, self._day = self._day, self._day + 1
@@ -68,7 +70,7 @@ class Memory:
             return
         trust = self._highs.remember(no2) if self._highs else 1
         if day + _WEEKDAY_SPAN_DAYS < self._days:
-            self._leaving[day] = no2, trust
+            self._leaving[day] = _KeptDay.of(no2, trust)
         value, entering = _weighted(no2, trust)
         fading, weekday = self._sums[:, :-2], self._weekdays[day % WEEK_DAYS]
         fading *= _FADING
@@ -81,9 +83,9 @@ class Memory:
         self._pooled[..., day % HISTORY_DAYS, None, :] = pooled_sums(*entering[:, None, None])
 
         if old := self._leaving.get(day - _WEEKDAY_SPAN_DAYS):
-            weekday -= _weekday_weight(_WEEKDAY_SPAN_DAYS + WEEK_DAYS) * _weighted(*old)[1]
+            weekday -= _weekday_weight(_WEEKDAY_SPAN_DAYS + WEEK_DAYS) * old.weighted()[1]
         if old := self._leaving.pop(day - HISTORY_DAYS, None):
-            value, leaving = _weighted(*old)
+            value, leaving = old.weighted()
             fading -= _FADING**HISTORY_DAYS * leaving[:, None]
             self._squares -= _FADING[0].astype(np.float64) ** HISTORY_DAYS * (value * leaving[0])
 
@@ -100,6 +102,26 @@ class Memory:
         shares, totals, squares = self._pooled
         ages = (self._day - 1 - np.arange(HISTORY_DAYS, dtype=np.float32)) % HISTORY_DAYS + 1
         return shares, totals, squares, ages[None, None]
+
+
+@dataclass(frozen=True)
+class _KeptDay:
+    """Holds only the measured cells of a day that has yet to leave the sums."""
+
+    values: Floats
+    is_measured_bits: NDArray[np.uint8]
+    trust: Floats | float
+
+    @classmethod
+    def of(cls, no2: Floats, trust: Floats | float) -> _KeptDay:
+        is_measured = ~np.isnan(no2)
+        return cls(no2[is_measured], np.packbits(is_measured, 1), trust)
+
+    def weighted(self) -> tuple[Floats, Floats]:
+        is_measured = np.unpackbits(self.is_measured_bits, 1).view(bool)
+        no2 = np.full(is_measured.shape, np.nan, np.float32)
+        no2[is_measured] = self.values
+        return _weighted(no2, self.trust)
 
 
 def _weekday_weight(age_days: int) -> float:

@@ -73,7 +73,7 @@ class _HistoryStream:
             inputs = Inputs(*(x[self._inside] if x.shape[-2:] == no2.shape else x for x in inputs))
         value, sigma = self._model.predict(inputs)[self._inside] * UNIT_MOLECULES_CM2
         if self._model.is_robust:
-            value = np.maximum(value, _LOWEST_FILL_MOLECULES_CM2)
+            np.maximum(value, _LOWEST_FILL_MOLECULES_CM2, out=value)
         return value, sigma
 
     def _widened(self, layer: Floats, unit: float = UNIT_MOLECULES_CM2) -> Floats:

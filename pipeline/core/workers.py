@@ -24,7 +24,7 @@ from pipeline.core.errors import No2fillError, WorkerCrashedError, WorkerError, 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # glibc would map each array of a few MB afresh, which takes a quarter of a fine grid's regridding.
 _REUSING_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_MMAP_THRESHOLD_": str(2**23),
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
     "MALLOC_ARENA_MAX": "1",
 }
@@ -175,8 +175,12 @@ def _serve(pipe: Connection, modules: Sequence[str]) -> None:
         with suppress(BrokenPipeError):
             pipe.send(reply)
         del reply
-        # Otherwise an idle worker would keep much of what its largest task had needed.
-        ctypes.CDLL(None).malloc_trim(0)
+        release_memory()
+
+
+def release_memory() -> None:
+    """Otherwise an idle process would keep much of what its largest task had needed."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def with_its_traceback(error: Exception) -> Exception:

@@ -150,9 +150,13 @@ def _read_time(file: Hdf5) -> tuple[NDArray[np.datetime64], NDArray[np.bool_]]:
 
 def _read_column(file: Hdf5, name: str, version: int) -> tuple[Doubles, Doubles]:
     no2 = _read_measured(file, name)
-    if f"{name}_Error" not in file:
+    try:
+        error = _read_measured(file, f"{name}_Error")
+    except BadInputError:
+        # Asking first would take as long as the reading.
+        if f"{name}_Error" in file:
+            raise
         return no2, np.full_like(no2, np.nan)
-    error = _read_measured(file, f"{name}_Error")
     # HARP, the reference reader, takes the corrected column's error as absolute in every format.
     percent = name.startswith("TOTAL_COLUMNS") and version < _FIRST_FORMAT_WITH_ABSOLUTE_ERRORS
     if percent or file.text(f"{name}_Error", "Unit") == "%":

@@ -127,14 +127,13 @@ class MapStore:
         """
         empty = Measurements.empty(self._shape(box))
         for some in by_chunk(period):
-            if any(day in in_full for day in some):
-                cells = self.read_measured(some[0], some[-1], box)
-                found = [cells[number] for number in range(len(some))]
-            elif measured.isdisjoint(some):
-                found = [empty] * len(some)
-            else:
-                found = [replace(empty, no2=no2) for no2 in self.read("measured", some, box)]
-            yield from (x if day in measured else empty for day, x in zip(some, found, strict=True))
+            names = [*MEASURED] if any(day in in_full for day in some) else ["measured"]
+            layers = [] if measured.isdisjoint(some) else self._read(names, some[0], some[-1], box)
+            # A view would keep the whole chunk in memory while the next is read.
+            for number, day in enumerate(some):
+                own = {MEASURED[x]: y[number].copy() for x, y in zip(names, layers, strict=False)}
+                yield replace(empty, **own) if day in measured else empty
+            del layers
 
     def check_shares(self, expected: Mapping[date, float], found: Mapping[date, float]) -> None:
         """A lost chunk reads as a gap, so each day must have the measured share that it had."""
