@@ -21,8 +21,8 @@ from pipeline.stores.map_store import MapStore, by_chunk
 from pipeline.sync import open_stores, synchronise
 
 GLOBE = Grid.covering((-180, -90, 180, 90), 0.1)
-HISTORY = days.between(date(2019, 1, 1), date(2019, 4, 10))
-TIMED = days.between(date(2019, 4, 11), date(2019, 4, 20))
+HISTORY = days.between(date(2023, 1, 1), date(2023, 4, 10))
+TIMED = days.between(date(2023, 4, 11), date(2023, 4, 20))
 
 _LIST_DAY = text("""
     insert into no2.days (day, observed_share, provisional, satellites, model, instrument,
@@ -60,5 +60,5 @@ def main() -> None:
         query = "select count(*), min(measured_history_days) from no2.days where model <> 'none'"
         print(
             site.output(NO2FILL, "sql", query),
-            site.output(NO2FILL, "sql", "select * from no2.skill where cells > 0"),
+            site.output(NO2FILL, "sql", "select count(*) as scored from no2.skill where cells > 0"),
         )

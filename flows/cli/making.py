@@ -21,6 +21,7 @@ from flows.cli.arguments import (
 )
 
 if TYPE_CHECKING:
+    from pipeline.home.folder import Home
     from pipeline.home.inputs import Options
 
 _FOR_SCORE_AND_PICTURE = ("pipeline.learn.daily_score", "scipy.ndimage"), ("pipeline.analyse.plot",)
@@ -47,13 +48,19 @@ def ingest(
 ) -> None:
     """Publish granules, gridded files, or folders or zips of them."""
     from flows.connect import Many, run_command
-    from pipeline.core.workers import start_input_workers
 
     home, given = open_home(), options.model_copy(update={"revision": revision})
-    # On a large grid, these imports would save little of the time and add to the peak of memory.
-    start_input_workers(*_FOR_SCORE_AND_PICTURE if home.grid.cells <= _SMALL_GRID_CELLS else ())
+    _start_workers(home)
     files = [path.absolute() for path in paths]
     print(run_command(home, "flows.maps:ingest", Many.of(files), given))
+
+
+def _start_workers(home: Home) -> None:
+    """They do their imports while this process imports Prefect."""
+    from pipeline.core.workers import start_input_workers
+
+    # On a large grid, these imports would save little of the time and add to the peak of memory.
+    start_input_workers(*_FOR_SCORE_AND_PICTURE if home.grid.cells <= _SMALL_GRID_CELLS else ())
 
 
 @inputs.command("list")
@@ -76,6 +83,7 @@ def remove(
 
     home = existing_home()
     ids = [entry.input.id for entry in KeptInputs(home).named(names)]
+    _start_workers(home)
     print(run_command(home, "flows.maps:remove", Many.of(ids)))
 
 
@@ -95,8 +103,9 @@ def refill(period: PeriodOrEnds) -> None:
     """Make a period's maps again with the current model and prior."""
     from flows.connect import run_command
 
-    chosen = parse_period(*period)
-    print(run_command(open_home(), "flows.maps:refill", chosen.first, chosen.last))
+    chosen, home = parse_period(*period), open_home()
+    _start_workers(home)
+    print(run_command(home, "flows.maps:refill", chosen.first, chosen.last))
 
 
 @app.command()
