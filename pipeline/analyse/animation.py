@@ -65,7 +65,7 @@ def animate(
         if day not in has_map:
             empty = np.full((len(rows), len(columns)), np.nan, np.float32)
             return _Day(f"{day}: no measurement", empty, np.isfinite(empty))
-        published = read_day(connection, home.grid, day)
+        published = read_day(connection, home.grid, day, with_best=False)
         no2, observed = published.maps.no2[ground.window], published.maps.observed[ground.window]
         caption = f"{day}{' (provisional)' * published.provisional}: {observed.mean():.0%} measured"
         return _Day(f"{caption}; hatched cells are filled", no2[cells], ~observed[cells])

@@ -12,7 +12,6 @@ from sqlalchemy import Connection, text
 
 from models.interface import Maps
 from pipeline.analyse.means import Anomaly, Averaging, MeanMap
-from pipeline.analyse.netcdf_output import describe, write_netcdf
 from pipeline.core import days
 from pipeline.core.files import replacing
 from pipeline.core.grid import CRS, Grid
@@ -116,6 +115,9 @@ def _tags_of_means(
 
 def export_netcdf(connection: Connection, home: Home, first: date, last: date, path: Path) -> None:
     """The file has a time step for each day of the period. A day with no map is empty."""
+    # A GeoTIFF should not wait for the two HDF5 libraries to be imported.
+    from pipeline.analyse.netcdf_output import describe, write_netcdf  # noqa: PLC0415
+
     mapped = set(Averaging(with_provisional=True).check(connection, home, Period(first, last)))
     period, grid = days.between(first, last), home.grid
     times = [days.midnight(day) for day in period]

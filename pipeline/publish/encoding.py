@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from models.interface import Floats, Maps
 from models.windows import Box
-from pipeline.stores.map_store import MapStore
+
+if TYPE_CHECKING:
+    from pipeline.stores.map_store import MapStore
 
 NO_DATA = -9999.0
 # Each table's arrays, by their numpy types, and those types' OIDs in PostgreSQL.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date
 from functools import partial
 from io import BytesIO
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from sqlalchemy import Connection, Row, text
@@ -23,8 +23,10 @@ from pipeline.home.inputs import Provenance
 from pipeline.home.journal import ModelAndPrior
 from pipeline.publish.encoding import TABLES, decode_day, encode_strip
 from pipeline.stores import catalogue, queue
-from pipeline.stores.map_store import MapStore
-from pipeline.stores.zarr_store import REBUILD
+
+# Commands that only read the database should not wait for zarr to be imported.
+if TYPE_CHECKING:
+    from pipeline.stores.map_store import MapStore
 
 Change = Literal["published", "revised", "withdrawn", "unchanged", "empty"]
 
@@ -281,24 +283,30 @@ def settled_shares(connection: Connection) -> dict[date, float]:
     return {row.day: row.observed_share for row in connection.execute(query)}
 
 
-def read_day(connection: Connection, grid: Grid, day: date) -> PublishedDay:
-    """Use a `snapshot`, or hold the writer lock, since this takes several queries."""
+def read_day(connection: Connection, grid: Grid, day: date, with_best: bool = True) -> PublishedDay:
+    """Use a `snapshot`, or hold the writer lock, since this takes several queries.
+
+    Without the best estimate it takes half the time, but a sigma may be the one made for means.
+    """
     query = text("select * from no2.days where day = :day")
     if (row := connection.execute(query, {"day": day}).first()) is None:
         raise _no_map(connection, str(day))
-    maps, _ = read_cells(connection, grid, day)
+    maps, _ = read_cells(connection, grid, day, with_best)
     if np.isnan(maps.no2).any():
-        raise HomeError(f"the database has lost part of the map of {day}; {REBUILD}")
+        raise HomeError(f"the database has lost part of the map of {day}; run `no2fill rebuild`")
     method = ModelAndPrior(row.model, row.prior)
     return PublishedDay(day, maps, row.provisional, method, row.processor_versions)
 
 
-def read_cells(connection: Connection, grid: Grid, day: date) -> tuple[Maps, Floats]:
+def read_cells(
+    connection: Connection, grid: Grid, day: date, with_best: bool = True
+) -> tuple[Maps, Floats]:
     """Gives a day's maps, and the sigma that means are made from."""
     cursor: Any = connection.connection.cursor()
     copies = {table: BytesIO() for table in TABLES}
     for table, copy in copies.items():
-        query = f"select * from no2.{table} where day = '{day}'"  # noqa: S608
+        is_wanted = with_best or table == "blocks"
+        query = f"select * from no2.{table} where day = '{day}' and {is_wanted}"  # noqa: S608
         cursor.copy_expert(f"copy ({query}) to stdout (format binary)", copy)
     return decode_day({table: copy.getvalue() for table, copy in copies.items()}, grid.shape)
 
