@@ -1,8 +1,10 @@
 """Chooses the device that computes, and falls back to the CPU when a GPU is out of memory."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from threading import Lock
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from models.interface import Floats
 logger = logging.getLogger(__name__)
 
 _CPU = torch.device("cpu")
+_ONE_ON_THE_GPU = Lock()
 
 
 def best_device() -> torch.device:
@@ -56,6 +59,13 @@ class OnDevice[Network: nn.Module]:
     ) -> Floats:
         if device not in self._copies:
             self._copies[device] = deepcopy(self._copies[_CPU]).to(device)
-        # With TF32, cuDNN's default, a map would depend on its tile by more than rounding may.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.inference_mode(), nullcontext() if device == _CPU else _without_tf32():
             return work(self._copies[device], device).cpu().numpy()
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """With TF32, cuDNN's default, a map would depend on its tile by more than rounding may."""
+    # The setting is the whole process's, so one thread could switch it back under another.
+    with _ONE_ON_THE_GPU, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
-from itertools import cycle
 
 import numpy as np
 
@@ -48,10 +47,8 @@ def fill_tile(
     """
     model = filler.model
     for stretch in days.runs(wanted, model.history_days):
-        period, turns = (
-            with_history(stretch, model.history_days),
-            dict(zip(stretch, cycle(range(lanes)), strict=False)),
-        )
+        period = with_history(stretch, model.history_days)
+        turns = {day: number % lanes for number, day in enumerate(stretch)}
         waiting = deque[tuple[date, Future[Maps | None]]]()
         with ExitStack() as stack:
             threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(lanes)]
