@@ -59,12 +59,12 @@ def run(job, path, files, environment, log, handicap=None):
 
 
 def exhaust_device(seed):
-    """Simulated: the error that a worker would pass on from CUDA, at one of the first fills."""
-    fill, left = LocalWorkers.fill, iter(range(random.Random(seed).randrange(3)))
+    """Simulated: the error that a worker passes on from CUDA, before or after it has written."""
+    fill, has_written = LocalWorkers.fill, random.Random(seed).random() < 0.5
 
     def failing(*arguments):
-        if next(left, None) is None:
-            raise RuntimeError("CUDA out of memory")
-        return fill(*arguments)
+        if has_written:
+            fill(*arguments)
+        raise RuntimeError("CUDA out of memory")
 
     LocalWorkers.fill = failing
