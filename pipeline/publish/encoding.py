@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from pipeline.stores.map_store import MapStore
 
 NO_DATA = -9999.0
-# Each table's arrays, by their numpy types, and those types' OIDs in PostgreSQL.
 TABLES = ("blocks", "best_blocks")
+# Each table has these arrays, given by their numpy types and those types' OIDs in PostgreSQL.
 _ARRAYS = ((">f4", 700), (">f4", 700), ("?", 16))
 
 # The fields are byte order, version, bands, cell size, corner, skew, SRID, width and height.

@@ -26,6 +26,28 @@ end
 $$;
 comment on function no2.cell_at is 'Internal.';
 
+create or replace function no2.cell_series(
+    lon double precision, lat double precision, first date, last date)
+returns table (day date, no2 real, sigma real, observed boolean, provisional boolean)
+language plpgsql stable parallel safe set jit = off
+as $$
+declare
+    own_block integer;
+    cell integer;
+begin
+    perform no2.check_period(first, last);
+    select * into own_block, cell from no2.cell_at(lon, lat);
+    return query
+    select first + n, b.* from generate_series(0, last - first) n
+    left join lateral (
+        select t.no2[cell], nullif(t.sigma[cell], 'NaN'), t.observed[cell], d.provisional
+        from no2.blocks t join no2.days d on d.day = t.day
+        where t.day = first + n and t.block = own_block offset 0
+    ) b on true
+    order by n;
+end
+$$;
+
 create or replace function no2.at_point(
     lon double precision, lat double precision, first date, last date)
 returns table (
