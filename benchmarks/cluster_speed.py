@@ -77,9 +77,8 @@ def main() -> None:
             f"{len(PERIOD)} days of {GRID.cells:,} cells on one machine:",
             alone.run(NO2FILL, "ingest", inputs),
         )
-        stop_all(alone.home)
         for is_killing in (False, True):
+            stop_all(alone.home)
             with open_site(GRID) as site:
                 on_cluster(site, inputs, is_killing)
                 print(f"Its maps differ by up to {furthest_apart(alone, site):.0e}.", flush=True)
-            stop_all(alone.home)

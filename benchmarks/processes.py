@@ -80,7 +80,7 @@ def run(command: Iterable[object], variables: Mapping[str, str], exits: int = 0)
                 break
             peak = max(peak, _high_water_gigabytes(process.pid))
             # Finding the children is slow enough to disturb what is measured.
-            if look % 25 == 0:
+            if look % 10 == 0:
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, resident_gigabytes(family))
                 with suppress(psutil.NoSuchProcess):
