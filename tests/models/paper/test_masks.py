@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from models.errors import ModelError
-from models.paper import masks as generation
+from models.paper import amplifier
 from models.paper.examples import PaperRecipe
 from models.paper.mask_kinds import MaskKind, describe, kinds_of
 from models.paper.masks import generate, make_bank, passes_filter, train_generator
@@ -94,7 +94,7 @@ def test_generation_goes_on_until_the_kinds_are_equal(real):
 
 
 def test_a_kind_that_seldom_passes_sets_the_number_of_all(real, monkeypatch):
-    monkeypatch.setattr(generation, "_MOST_DRAWN_PER_KIND", 1000)
+    monkeypatch.setattr(amplifier, "_MOST_DRAWN_PER_CLASS", 1000)
     few = Replaying(real | {MaskKind.SCATTERED: real[MaskKind.SCATTERED][:30]})
     (count,) = {len(each) for each in generate(few, real, 100, seed=0)[0].values()}
     assert 20 <= count <= 30
@@ -104,8 +104,7 @@ def test_a_kind_that_seldom_passes_sets_the_number_of_all(real, monkeypatch):
         )
 
 
-def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path, monkeypatch):
-    monkeypatch.setattr("models.paper.masks._MASKS_PER_KIND", 8)
+def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path):
     generator = train_generator(real, 150, 0, checkpoint(tmp_path))
     for kind, like in real.items():
         with torch.inference_mode():
@@ -114,6 +113,16 @@ def test_the_generator_learns_each_kinds_gap_share_and_varies(real, tmp_path, mo
             )
         assert drawn.mean() == pytest.approx(like.mean(), abs=0.1)
         assert drawn.std(0).mean() > like.std(0).mean() / 3, "it draws one mask over and over"
+
+
+def test_a_kind_that_the_series_lacks_leaves_the_others_their_own_masks(real):
+    class ByPosition(Replaying):
+        def forward(self, labels, random):
+            return super().forward(torch.tensor(list(self.real))[labels], random)
+
+    del (real := dict(real))[MaskKind.CLOUD]
+    masks, _ = generate(ByPosition(real), real, 50, seed=0)
+    assert {kind: set(kinds_of(x)) for kind, x in masks.items()} == {x: {x} for x in real}
 
 
 def test_real_masks_are_the_damaged_tiles_gaps(tmp_path):
