@@ -1,46 +1,89 @@
 """Rivals of the history model's U-Net, of about its cost."""
 
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.history.network import WIDTHS, Block, UNet
+from models.history.network import LAST_WIDTH, WIDTHS, Block, UNet
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Says which parts of ScasNet are present. Each can be left out, for the paper's ablation."""
+
+    cascade: bool = True
+    refinement: bool = True
+    correction: bool = True
+
+
+def resized(coarse: Tensor, like: Tensor) -> Tensor:
+    return functional.interpolate(coarse, like.shape[-2:], mode="bilinear")
+
+
+def convolution(inputs: int, outputs: int, size: int, rate: int = 1) -> nn.Sequential:
+    """Batch normalisation and a ReLU follow it."""
+    layer = nn.Conv2d(inputs, outputs, size, padding=size // 2 * rate, dilation=rate, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class ScasDecoder(nn.Module):
+    """After Liu et al.: contexts fused widest first, then refined from coarse to fine.
+
+    It takes an encoder's layers from the shallowest to the last, whose widths are `inputs`, and
+    works on each at the matching one of `widths`. A residual correction follows every fusion.
+    """
+
+    def __init__(
+        self, inputs: Sequence[int], widths: Sequence[int], rates: Sequence[int], parts: Parts
+    ) -> None:
+        super().__init__()
+        self.parts, width = parts, widths[-1]
+        self.reduce = convolution(inputs[-1], width, 1)
+        self.contexts = nn.ModuleList(
+            convolution(width, width, 3, rate) for rate in sorted(rates, reverse=True)
+        )
+        correction = Block if parts.correction else nn.Identity
+        fused_widths = [width] * (len(rates) - 1) if parts.cascade else [width * len(rates)]
+        self.fusions = nn.ModuleList(
+            nn.Sequential(convolution(each, width, 1), correction(width)) for each in fused_widths
+        )
+        levels = range(len(inputs) - 2, -1, -1) if parts.refinement else ()
+        self.shallow = nn.ModuleList(convolution(inputs[x], widths[x], 3) for x in levels)
+        self.deep = nn.ModuleList(convolution(widths[x + 1], widths[x], 3) for x in levels)
+        self.corrections = nn.ModuleList(correction(widths[x]) for x in levels)
+        self.width = widths[0] if parts.refinement else width
+
+    def forward(self, layers: Sequence[Tensor]) -> Tensor:
+        last = self.reduce(layers[-1])
+        fused, *narrower = (context(last) for context in self.contexts)
+        if self.parts.cascade:
+            for fuse, context in zip(self.fusions, narrower, strict=True):
+                fused = fuse(fused + context)
+        else:
+            fused = self.fusions[0](torch.cat([fused, *narrower], 1))
+        steps = zip(self.shallow, self.deep, self.corrections, reversed(layers[:-1]), strict=False)
+        for shallow, deep, correct, layer in steps:
+            fused = correct(shallow(layer) + resized(deep(fused), layer))
+        return fused
 
 
 class ScasNet(nn.Module):
-    """After Liu et al.: context at 1/8 fused widest first, then refined from coarse to fine.
-
-    Its dilations are a third of the published ones, as a tile is smaller than an aerial image.
-    Every fusion is followed by a residual correction.
-    """
+    """Puts ScasNet's decoder on the U-Net's encoder, down to 1/8."""
 
     def __init__(self) -> None:
         super().__init__()
-        steps, width = list(pairwise(WIDTHS[:4])), WIDTHS[3]
-        self.down = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(fine, coarse, 2, 2), Block(coarse)) for fine, coarse in steps
-        )
-        self.contexts = nn.ModuleList(
-            nn.Conv2d(width, width, 3, padding=rate, dilation=rate) for rate in (8, 6, 4, 2)
-        )
-        self.corrections = nn.ModuleList(Block(width) for _ in self.contexts[1:])
-        self.up = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in reversed(steps))
-        self.refine = UNet().refine[1:]
+        self.down = UNet().down[:3]
+        # A training tile is 8 cells wide at 1/8. A wider rate would learn from padding alone.
+        self.decoder = ScasDecoder(WIDTHS[:4], (LAST_WIDTH, *WIDTHS[1:4]), (4, 3, 2, 1), Parts())
 
     def forward(self, x: Tensor) -> Tensor:
-        skipped = []
+        layers = [x]
         for down in self.down:
-            skipped.append(x)
-            x = down(x)
-        fused = self.contexts[0](x)
-        for context, correct in zip(self.contexts[1:], self.corrections, strict=True):
-            fused = correct(fused + context(x))
-        for up, refine in zip(self.up, self.refine, strict=True):
-            larger = functional.interpolate(up(fused), scale_factor=2.0, mode="bilinear")
-            fused = refine(skipped.pop() + larger)
-        return fused
+            layers.append(down(layers[-1]))
+        return self.decoder(layers)
 
 
 class SelfAttention(nn.Module):
