@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VERSION := $(shell cat .python-version)
 
-.PHONY: install demo test mypy pytest faults soak bench weights graph pins
+.PHONY: install demo test mypy pytest faults soak bench leaves aerial weights graph pins
 
 install: .venv/installed
 	@$(BIN)/python -m pipeline.stores.binaries
@@ -40,6 +40,10 @@ soak: install
 # Every path beside its peer. ARGS names some of the parts in benchmarks/speed.py.
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# The other two papers on their own tasks, as in docs/other-papers.md. ARGS=--help lists the options.
+leaves aerial: .venv/installed
+	@$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 # Retrains the default model on the reference data. One thread, since the weights depend on the count.
 weights: install
