@@ -24,8 +24,8 @@ from benchmarks.pictures.aerial_scenes import (
     read_scenes,
     split,
 )
-from benchmarks.pictures.aerial_training import label, train_labeller
-from benchmarks.pictures.command import SHARED, make_parser, model_and_pictures, plain_errors
+from benchmarks.pictures.aerial_training import segment, train_labeller
+from benchmarks.pictures.command import SHARED, make_parser, model_and_pictures, parse, plain_errors
 from benchmarks.pictures.files import PictureError, read_colour, save_model, saved_model
 from benchmarks.pictures.runs import confusion_of, identity_of, percent, print_rows, run_all
 
@@ -58,10 +58,9 @@ class Comparison:
     architecture: str
     encoder_weights: dict[str, np.ndarray]
     steps: int
-    out: Path
 
 
-def run_arm(comparison: Comparison, arm: str, seed: int) -> list[list[int]]:
+def run_arm(comparison: Comparison, arm: str, seed: int, out: Path) -> list[list[int]]:
     """Trains one network, and returns its confusion matrix. The first seed's network is saved."""
     count = len(comparison.classes)
     torch.manual_seed(seed)
@@ -71,11 +70,11 @@ def run_arm(comparison: Comparison, arm: str, seed: int) -> list[list[int]]:
     train_labeller(network, comparison.training, comparison.steps, seed)
     if seed == 0:
         facts = {"architecture": comparison.architecture, "arm": arm, "classes": comparison.classes}
-        save_model(network, comparison.out / f"{arm}.safetensors", "aerial", **facts)
+        save_model(network, out / f"{arm}.safetensors", "aerial", **facts)
     confusion = np.zeros((count, count), int)
     for part in comparison.test:
         scored = part.mask != UNLABELLED
-        confusion += confusion_of(part.mask[scored], label(network, part.picture)[scored], count)
+        confusion += confusion_of(part.mask[scored], segment(network, part.picture)[scored], count)
     return confusion.tolist()
 
 
@@ -116,7 +115,7 @@ def draw_labels(parts: Mapping[str, Part], out: Path) -> None:
     rows = figure.subplots(len(parts), 2 + len(networks), squeeze=False)
     for row, (name, part) in zip(rows, parts.items(), strict=True):
         panels = {name: part.picture, "Mask": _PALETTE[part.mask]} | {
-            ARMS[arm]: _PALETTE[label(network, part.picture)]
+            ARMS[arm]: _PALETTE[segment(network, part.picture)]
             for arm, (network, _) in networks.items()
         }
         for axes, (title, panel) in zip(row, panels.items(), strict=True):
@@ -130,11 +129,17 @@ def draw_labels(parts: Mapping[str, Part], out: Path) -> None:
 
 
 def class_names(options: Namespace, parts: Sequence[Part]) -> list[str]:
-    count = len(np.trim_zeros(pixels_of_classes(parts), "b"))
+    present = np.flatnonzero(pixels_of_classes(parts)).tolist()
+    count = max(present, default=-1) + 1
     numbered = [f"class {number}" for number in range(count)]
     names = options.classes or (
         DUBAI_CLASSES if options.data.resolve() == DUBAI.resolve() else numbered
     )
+    if names is numbered and len(present) < count:
+        raise PictureError(
+            f"the masks hold the numbers {present}; number the classes 0, 1, 2 and so on, "
+            "or name every number with --classes"
+        )
     if len(names) < count:
         raise PictureError(f"a mask holds class {count - 1}, but --classes names only {len(names)}")
     return list(names)
@@ -156,7 +161,7 @@ def compare(options: Namespace) -> None:
     steps = options.steps or (QUICK_STEPS if options.quick else STEPS)
     seeds = range(options.seeds or (1 if options.quick else SEEDS))
     print(f"Training for {steps} steps on {', '.join(training)}; scoring {', '.join(test)}.\n")
-    comparison = Comparison(*sides, classes, architecture, weights, steps, options.out)
+    comparison = Comparison(*sides, classes, architecture, weights, steps)
     jobs = {f"{arm}-{x}": partial(run_arm, comparison, arm, x) for x in seeds for arm in DECODERS}
     arrays = [x for parts in sides for part in parts for x in (part.picture, part.mask)]
     identity = identity_of((steps, classes, list(test)), [*arrays, *weights.values()])
@@ -178,7 +183,7 @@ def label_pictures(model: Path, pictures: Sequence[Path], out: Path) -> None:
         raise PictureError(f"two pictures would both be labelled in {repeated[0]}; rename one")
     out.mkdir(parents=True, exist_ok=True)
     for picture, path in zip(pictures, masks, strict=True):
-        mask = Image.fromarray(label(network, np.asarray(read_colour(picture))))
+        mask = Image.fromarray(segment(network, np.asarray(read_colour(picture))))
         mask.putpalette(_PALETTE.tobytes())
         mask.save(path)
         print(json.dumps({"picture": str(picture), "mask": str(path), "classes": classes}))
@@ -190,7 +195,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--encoder", default=ENCODER, help="a timm ResNet on the hub or in a folder"
     )
-    options = parser.parse_args(arguments)
+    options = parse(parser, "aerial", arguments)
     with plain_errors():
         if options.label:
             label_pictures(*model_and_pictures(options.label), options.out)

@@ -18,6 +18,7 @@ from benchmarks.pictures.command import (
     SHARED,
     make_parser,
     model_and_pictures,
+    parse,
     plain_errors,
     positive,
 )
@@ -62,7 +63,6 @@ class Comparison:
     test: Classes
     steps: int
     gan_steps: int
-    out: Path
 
 
 def read_leaves(files: Iterable[Entry]) -> Bytes:
@@ -95,16 +95,16 @@ def amplified(
     return {name: np.concatenate([equal[name], added[name]]) for name in real}, passed_shares
 
 
-def run_arm(comparison: Comparison, setting: str, arm: str, seed: int) -> dict[str, Any]:
+def run_arm(comparison: Comparison, setting: str, arm: str, seed: int, out: Path) -> dict[str, Any]:
     """Trains and scores one classifier. The first seed's is saved, with a sheet if it has a GAN."""
     real = cut_down(comparison.training, seed) if setting == "few" else comparison.training
     classes, passed_shares = amplified(real, arm, comparison.gan_steps, seed)
     network = train_classifier(classes, comparison.steps, seed)
     if seed == 0:
-        path = comparison.out / f"{setting}-{arm}.safetensors"
+        path = out / f"{setting}-{arm}.safetensors"
         save_model(network, path, "leaves", classes=list(classes))
         if arm == "gan":
-            draw_sheet(classes, comparison.out / f"{setting}-generated.jpg")
+            draw_sheet(classes, out / f"{setting}-generated.jpg")
     pictures, truth = labelled([*comparison.test.values()])
     confusion = confusion_of(truth, classify(network, pictures), len(classes))
     return {"confusion": confusion.tolist(), "passed": passed_shares}
@@ -136,7 +136,7 @@ def print_scores(results: Mapping[str, Any], seeds: range) -> None:
             rows[-1] += [percent(accuracies, 2), percent((right / true).mean(1), 2)]
             means[f"{setting}-{arm}"] = round(accuracies.mean(), 4)
     scores = [f"{x.title()}: {score}" for x in SETTINGS for score in ("accuracy", "balanced")]
-    print_rows(["Training pictures, %", "Published", *scores], rows)
+    print_rows(["Arm, %", "Published", *scores], rows)
     print(json.dumps(means))
 
 
@@ -147,10 +147,11 @@ def compare(options: Namespace) -> None:
         training, test = split(training)
     counts = [[name, *(str(len(x[name])) for x in (files, training, test))] for name in files]
     print_rows(["Class", "Pictures", "For training", "Scored"], counts)
+    print("The split takes the order of the files' names for that in which they were shot.\n")
     steps = options.steps or (QUICK_STEPS if options.quick else STEPS)
     gan_steps = options.gan_steps or (QUICK_GAN_STEPS if options.quick else GAN_STEPS)
     seeds = range(options.seeds or (1 if options.quick else SEEDS))
-    comparison = Comparison(training, test, steps, gan_steps, options.out)
+    comparison = Comparison(training, test, steps, gan_steps)
     # The GANs take longest, so they start first.
     jobs = {
         f"{setting}-{arm}-{seed}": partial(run_arm, comparison, setting, arm, seed)
@@ -175,7 +176,7 @@ def label_pictures(model: Path, pictures: Sequence[Path]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = make_parser("leaves", __doc__, SHARED / "leaves.zip", "class")
     parser.add_argument("--gan-steps", type=positive, help="the training steps of every GAN")
-    options = parser.parse_args(arguments)
+    options = parse(parser, "leaves", arguments)
     with plain_errors():
         if options.label:
             label_pictures(*model_and_pictures(options.label))

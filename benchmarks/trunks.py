@@ -1,4 +1,4 @@
-"""Rivals of the history model's U-Net, of about its cost."""
+"""Rivals of the history model's U-Net."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from models.history.network import LAST_WIDTH, WIDTHS, Block, UNet
 
 
 @dataclass(frozen=True)
-class Parts:
-    """Says which parts of ScasNet are present. Each can be left out, for the paper's ablation."""
+class Ablation:
+    """Says which parts of ScasNet are present. By default, all are."""
 
     cascade: bool = True
     refinement: bool = True
@@ -37,7 +37,7 @@ class ScasDecoder(nn.Module):
     """
 
     def __init__(
-        self, inputs: Sequence[int], widths: Sequence[int], rates: Sequence[int], parts: Parts
+        self, inputs: Sequence[int], widths: Sequence[int], rates: Sequence[int], parts: Ablation
     ) -> None:
         super().__init__()
         self.parts, width = parts, widths[-1]
@@ -77,7 +77,7 @@ class ScasNet(nn.Module):
         super().__init__()
         self.down = UNet().down[:3]
         # A training tile is 8 cells wide at 1/8. A wider rate would learn from padding alone.
-        self.decoder = ScasDecoder(WIDTHS[:4], (LAST_WIDTH, *WIDTHS[1:4]), (4, 3, 2, 1), Parts())
+        self.decoder = ScasDecoder(WIDTHS[:4], (LAST_WIDTH, *WIDTHS[1:4]), (4, 3, 2, 1), Ablation())
 
     def forward(self, x: Tensor) -> Tensor:
         layers = [x]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.pictures.files import PictureError
-from benchmarks.trunks import Parts, ScasDecoder, convolution, resized
+from benchmarks.trunks import Ablation, ScasDecoder, convolution, resized
 
 ENCODER = "timm/resnet18.a1_in1k"
 
@@ -53,7 +53,7 @@ class UNetDecoder(nn.Module):
 
 
 def _scasnet(**parts: bool) -> Callable[[Sequence[int]], nn.Module]:
-    return partial(ScasDecoder, widths=_WIDTHS, rates=_RATES, parts=Parts(**parts))
+    return partial(ScasDecoder, widths=_WIDTHS, rates=_RATES, parts=Ablation(**parts))
 
 
 DECODERS = {

@@ -31,33 +31,43 @@ Scenes = dict[str, list[Part]]
 
 
 def read_scenes(path: Path) -> Scenes:
-    """In a scene's folder, NAME.png is the mask of the other picture of that name."""
-    return {name: _parts(files) for name, files in pictures_by_folder(path, "scene").items()}
+    """In a scene's folder, NAME.png or NAME.mask.png is the mask of the picture NAME."""
+    colours: dict[int, list[int]] = {}
+    return {
+        name: [_read_part(*pair, colours) for pair in _pairs(files)]
+        for name, files in pictures_by_folder(path, "scene").items()
+    }
 
 
-def _parts(files: Sequence[Entry]) -> list[Part]:
-    by_stem: dict[str, list[Entry]] = {}
+def _pairs(files: Sequence[Entry]) -> list[list[Entry]]:
+    by_name: dict[str, list[Entry]] = {}
     for file in files:
-        by_stem.setdefault(file.stem, []).append(file)
-    parts = []
-    for pair in by_stem.values():
-        pair.sort(key=_is_mask)
-        if [*map(_is_mask, pair)] != [False, True]:
+        by_name.setdefault(file.stem.removesuffix(".mask"), []).append(file)
+    for name, pair in by_name.items():
+        pair.sort(key=lambda file: (file.stem != name, file.suffix.lower() == ".png"))
+        if [file.suffix.lower() for file in pair[1:]] != [".png"]:
             raise PictureError(
-                f"{pair[0]} must be one of a pair: a picture that is no PNG, "
-                f"and its mask {pair[0].stem}.png"
+                f"{pair[0]} must be one of a pair: a picture, "
+                f"and its mask {name}.png or {name}.mask.png"
             )
-        picture, mask = read_colour(pair[0]), read_upright(pair[1])
-        if mask.mode not in {"1", "L", "P"}:
-            raise PictureError(f"the mask {pair[1]} must have one 8-bit band of class numbers")
-        if mask.size != picture.size:
-            raise PictureError(f"{pair[0]} has {picture.size} pixels, but its mask {mask.size}")
-        parts.append(Part(np.asarray(picture), np.asarray(mask).astype(np.uint8)))
-    return parts
+    return list(by_name.values())
 
 
-def _is_mask(file: Entry) -> bool:
-    return file.suffix.lower() == ".png"
+def _read_part(picture_file: Entry, mask_file: Entry, colours: dict[int, list[int]]) -> Part:
+    """`colours` collects the colour of each class, on which masks with a palette must agree."""
+    picture, mask = read_colour(picture_file), read_upright(mask_file)
+    if mask.mode not in {"1", "L", "P"}:
+        raise PictureError(f"the mask {mask_file} must have one 8-bit band of class numbers")
+    if mask.size != picture.size:
+        raise PictureError(f"{picture_file} has {picture.size} pixels, but its mask {mask.size}")
+    for _, number in mask.getcolors() if mask.mode == "P" else ():
+        colour = mask.getpalette()[3 * number :][:3]
+        if colours.setdefault(number, colour) != colour:
+            raise PictureError(
+                f"class {number} has another colour in {mask_file} than in an earlier mask; "
+                "number the classes alike in all masks, and give them one palette"
+            )
+    return Part(np.asarray(picture), np.asarray(mask).astype(np.uint8))
 
 
 def pixels_of_classes(parts: Sequence[Part]) -> np.ndarray:

@@ -52,7 +52,7 @@ def train_labeller(network: Labeller, parts: Sequence[Part], steps: int, seed: i
 
 
 @torch.inference_mode()
-def label(network: Labeller, picture: Bytes) -> Bytes:
+def segment(network: Labeller, picture: Bytes) -> Bytes:
     """A large picture is labelled in overlapping tiles, which bounds the memory."""
     mask, device = np.empty(picture.shape[:2], np.uint8), network.head.weight.device
     for top, left in product(*(range(0, size, _TILE_PIXELS) for size in mask.shape)):

@@ -1,8 +1,9 @@
 """The options and errors that `make leaves` and `make aerial` share."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,13 +23,24 @@ def make_parser(task: str, description: str | None, data: Path, meaning: str) ->
     parser = ArgumentParser(f"python -m benchmarks.{task}", description=description)
     add = parser.add_argument
     add("--data", type=Path, default=data, help=f"a folder or zip, with a folder per {meaning}")
-    add("--out", type=Path, default=Path("build", task), help="the folder for all that is written")
+    add("--out", type=Path, help=f"where all is written; by default, under build/{task}")
     add("--quick", action="store_true", help="trains briefly, with one seed")
     add("--steps", type=positive, help="the training steps of every arm")
     add("--seeds", type=positive, help="the number of trainings of every arm")
     add("--validate", action="store_true", help="scores part of the training set, for tuning")
     add("--label", type=Path, nargs="+", metavar=("MODEL", "PICTURE"), help="uses a saved model")
     return parser
+
+
+def parse(parser: ArgumentParser, task: str, arguments: Sequence[str] | None) -> Namespace:
+    """By default, other data and trial runs have their own folders, so they replace no model."""
+    options = parser.parse_args(arguments)
+    is_own = options.data.resolve() != parser.get_default("data").resolve()
+    words = [options.data.resolve().stem] * is_own + ["quick"] * options.quick
+    words += ["validation"] * options.validate
+    name = "labels" if options.label else "-".join(words) or "full"
+    options.out = options.out or Path("build", task, name)
+    return options
 
 
 def model_and_pictures(paths: Sequence[Path]) -> tuple[Path, list[Path]]:
@@ -45,3 +57,5 @@ def plain_errors() -> Iterator[None]:
         yield
     except (No2fillError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except BrokenExecutor:
+        sys.exit("Error: a training was killed, perhaps for lack of memory; run again to resume")

@@ -3,8 +3,10 @@
 import json
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from mimetypes import guess_file_type
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,10 @@ from models.errors import No2fillError
 Bytes = NDArray[np.uint8]
 Entry = Path | zipfile.Path
 
-_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+# PlantVillage puts a random id before the name that tells the order of its pictures.
+_RANDOM_ID = re.compile(r"^[0-9a-f-]{36}_*")
+# Pillow opens colours of 16 bits as if they had 8, so only the decoder's mode tells.
+_DEEP_MODE = re.compile(r";16[BLN]")
 
 
 class PictureError(No2fillError):
@@ -31,14 +36,16 @@ def _entries(folder: Entry) -> list[Entry]:
     """Lists all that is not hidden, by name, with 9 before 10."""
 
     def order(entry: Entry) -> list[str | int]:
-        return [int(x) if x.isdecimal() else x for x in re.split(r"(\d+)", entry.name)]
+        pieces = re.split(r"(\d+)", _RANDOM_ID.sub("", entry.name))
+        return [int(x) if x.isdecimal() else x for x in pieces]
 
     shown = (x for x in folder.iterdir() if not x.name.startswith((".", "__MACOSX")))
     return sorted(sorted(shown, key=str), key=order)
 
 
 def pictures_in(folder: Entry) -> list[Entry]:
-    return [x for x in _entries(folder) if x.is_file() and x.suffix.lower() in _SUFFIXES]
+    files = (x for x in _entries(folder) if x.is_file())
+    return [x for x in files if str(guess_file_type(x.name)[0]).startswith("image/")]
 
 
 def pictures_by_folder(path: Path, meaning: str) -> dict[str, list[Entry]]:
@@ -51,25 +58,33 @@ def pictures_by_folder(path: Path, meaning: str) -> dict[str, list[Entry]]:
         folders = [x for x in _entries(folders[0]) if x.is_dir()]
     if not folders:
         raise PictureError(f"{path} needs two folders or more, one for each {meaning}")
+    if deeper := [x for folder in folders for x in _entries(folder) if x.is_dir()]:
+        raise PictureError(f"{deeper[0]} is a folder, but that of a {meaning} may hold only files")
     found = {folder.name: pictures_in(folder) for folder in folders}
     if empty := [name for name, files in found.items() if not files]:
-        raise PictureError(f"the {meaning} {empty[0]} holds no file of {', '.join(_SUFFIXES)}")
+        raise PictureError(f"the {meaning} {empty[0]} holds no pictures")
     return found
 
 
 def read_upright(file: Entry) -> Image.Image:
     try:
-        with file.open("rb") as stream:
-            return ImageOps.exif_transpose(Image.open(stream))
-    except (OSError, ValueError, zipfile.BadZipFile, Image.DecompressionBombError) as error:
+        with file.open("rb") as stream, Image.open(stream) as picture:
+            if picture.mode.startswith(("I", "F")) or _DEEP_MODE.search(str(picture.tile)):
+                raise PictureError(f"{file} has more than 8 bits in a band; save it with 8")
+            return ImageOps.exif_transpose(picture)
+    except (
+        OSError,
+        RuntimeError,
+        ValueError,
+        zipfile.BadZipFile,
+        zlib.error,
+        Image.DecompressionBombError,
+    ) as error:
         raise PictureError(f"{file} cannot be read as a picture: {error}") from error
 
 
 def read_colour(file: Entry) -> Image.Image:
-    picture = read_upright(file)
-    if picture.mode.startswith(("I", "F")):
-        raise PictureError(f"{file} has more than 8 bits in a band; save it with 8")
-    return picture.convert("RGB")
+    return read_upright(file).convert("RGB")
 
 
 def save_model(network: nn.Module, path: Path, task: str, **facts: object) -> None:

@@ -21,23 +21,25 @@ from torch import Tensor
 from benchmarks.pictures.files import Bytes
 
 Confusion = NDArray[np.int64]
+Job = Callable[[Path], Any]
 
+# Each worker holds over 1 GB, and on a GPU a context of its own.
+_MOST_WORKERS = 6
 _WARM_UP_SHARE = 0.1
 _LOG_GAIN_SPREAD = 0.2
 
 
-def run_all(jobs: Mapping[str, Callable[[], Any]], out: Path, identity: str) -> dict[str, Any]:
+def run_all(jobs: Mapping[str, Job], out: Path, identity: str) -> dict[str, Any]:
     """Runs each job on one thread, so that its result does not depend on the number of cores.
 
-    Results are JSON. They are kept until all are in, so that an interrupted run resumes.
+    A job takes a folder for its files, and returns JSON. Both wait in that folder until all jobs
+    are done, so an interrupted run resumes, and leaves an earlier run's files in `out` whole.
     """
     folder = out / f"unfinished-{identity}"
-    for other in set(out.glob("unfinished-" + "[0-9a-f]" * len(identity))) - {folder}:
-        shutil.rmtree(other)
     folder.mkdir(parents=True, exist_ok=True)
     paths = {name: folder / f"{name}.json" for name in jobs}
     left = {paths[name]: job for name, job in jobs.items() if not paths[name].exists()}
-    start, workers = time.monotonic(), min(len(os.sched_getaffinity(0)), max(len(left), 1))
+    start, workers = time.monotonic(), min(os.process_cpu_count() or 1, _MOST_WORKERS)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         try:
             for done, path in enumerate(pool.map(_run, left, left.values()), 1):
@@ -50,19 +52,25 @@ def run_all(jobs: Mapping[str, Callable[[], Any]], out: Path, identity: str) -> 
             raise
     results = {name: json.loads(path.read_text()) for name, path in paths.items()}
     (out / "results.json").write_text(json.dumps(results))
+    for file in folder.iterdir():
+        if file.suffix not in {".json", ".partial"}:
+            file.replace(out / file.name)
     shutil.rmtree(folder)
     return results
 
 
-def _run(path: Path, job: Callable[[], Any]) -> Path:
+def _run(path: Path, job: Job) -> Path:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    path.with_suffix(".partial").write_text(json.dumps(job()))
+    path.with_suffix(".partial").write_text(json.dumps(job(path.parent)))
     return path.with_suffix(".partial").replace(path)
 
 
 def identity_of(options: object, arrays: Iterable[NDArray[Any]]) -> str:
-    digest = hashlib.sha256(repr(options).encode())
+    """Gives a checksum of all that the results depend on, the code included."""
+    digest, root = hashlib.sha256(repr(options).encode()), Path(__file__).parents[2]
+    for source in sorted([*root.glob("benchmarks/**/*.py"), *root.glob("models/**/*.py")]):
+        digest.update(source.read_bytes())
     for array in arrays:
         digest.update(array.tobytes())
     return digest.hexdigest()[:16]

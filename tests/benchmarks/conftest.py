@@ -9,7 +9,7 @@ def in_one_process(monkeypatch):
 
     def run_all(jobs, out, identity):
         out.mkdir(exist_ok=True)
-        return {name: json.loads(json.dumps(job())) for name, job in jobs.items()}
+        return {name: json.loads(json.dumps(job(out))) for name, job in jobs.items()}
 
     for module in ("leaves", "aerial"):
         monkeypatch.setattr(f"benchmarks.{module}.run_all", run_all)

@@ -16,6 +16,7 @@ from benchmarks import aerial
 from benchmarks.pictures import aerial_training
 from benchmarks.pictures.aerial_networks import DECODERS, Labeller, load_encoder
 from benchmarks.pictures.aerial_scenes import Part, draw_crops, read_scenes, split
+from benchmarks.pictures.files import PictureError
 from models.history.network import Block
 
 COLOURS = np.array([[220, 200, 160], [10, 30, 90], [110, 110, 110]], np.uint8)
@@ -46,7 +47,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def encoder(tmp_path_factory):
     """An untrained ResNet in a folder stands in for the hub's."""
-    torch.manual_seed(0)
+    torch.manual_seed(5)
     save_for_hf(timm.create_model("resnet10t"), folder := tmp_path_factory.mktemp("encoder"))
     return str(folder)
 
@@ -66,6 +67,12 @@ def test_refinement_finds_thin_roads_and_the_model_labels_new_pictures(
     assert min(coarse) > 0.4, "labelling all as sand scores 0.26"
     assert min(scores.values()) > max(coarse) + 0.05
     assert (tmp_path / "labels.jpg").exists()
+    tuned = aerial.load_labeller(tmp_path / "unet.safetensors")[0].encoder.state_dict()
+    given = load_encoder(encoder)[1]
+    is_kept = [
+        np.array_equal(tuned[x], given[x]) for x in ("conv1.0.weight", "layer3.0.conv2.weight")
+    ]
+    assert is_kept == [True, False]
 
     truth = mask_of_scene(np.random.default_rng(1), (101, 77))
     Image.fromarray(COLOURS[truth]).save(tmp_path / "new.png")
@@ -77,7 +84,7 @@ def test_refinement_finds_thin_roads_and_the_model_labels_new_pictures(
 
 def test_the_encoders_weights_are_those_that_were_saved(encoder):
     architecture, weights = load_encoder(encoder)
-    torch.manual_seed(0)
+    torch.manual_seed(5)
     saved = timm.create_model("resnet10t").state_dict()
     assert architecture == "resnet10t"
     assert all(np.array_equal(x, saved[name]) for name, x in weights.items())
@@ -122,11 +129,11 @@ def test_tiles_leave_no_seam(monkeypatch):
     torch.nn.init.zeros_(network.head.bias)
     picture = np.random.default_rng(0).integers(256, size=(5, 41, 3), dtype=np.uint8)
     picture = picture.repeat(9, 0).repeat(11, 1)
-    whole = aerial_training.label(network, picture)
+    whole = aerial_training.segment(network, picture)
     assert len(np.unique(whole)) > 1
     monkeypatch.setattr(aerial_training, "_TILE_PIXELS", 32)
     monkeypatch.setattr(aerial_training, "_MARGIN_PIXELS", 96)
-    assert (aerial_training.label(network, picture) == whole).mean() > 0.999
+    assert (aerial_training.segment(network, picture) == whole).mean() > 0.999
 
 
 def test_a_mask_with_a_palette_keeps_its_numbers(folder, tmp_path):
@@ -134,7 +141,27 @@ def test_a_mask_with_a_palette_keeps_its_numbers(folder, tmp_path):
     mask = Image.open(data / "a/0.png").copy()
     mask.putpalette([*range(255, -1, -1)] * 3)
     mask.save(data / "a/0.png")
+    other = shutil.copytree(data, tmp_path / "other")
+    mask.putpalette([*range(256)] * 3)
+    mask.save(other / "c/0.png")
+    with pytest.raises(PictureError, match="class 0 has another colour in .*c/0.png"):
+        read_scenes(other)
     np.testing.assert_array_equal(*(read_scenes(x)["a"][0].mask for x in (data, folder)))
+
+
+def test_a_picture_may_be_a_png_too(folder, tmp_path):
+    data = shutil.copytree(folder, tmp_path / "data")
+    (data / "a/0.png").rename(data / "a/0.mask.png")
+    Image.open((data / "a/0.jpg").rename(tmp_path / "0.jpg")).save(data / "a/0.png")
+    np.testing.assert_equal(*(vars(read_scenes(x)["a"][0]) for x in (data, folder)))
+
+
+def test_masks_in_shades_of_grey_are_refused(folder, encoder, tmp_path):
+    data = shutil.copytree(folder, tmp_path / "data")
+    for path in data.glob("*/*.png"):
+        Image.open(path).point(lambda x: min(128 * x, 255)).save(path)
+    with pytest.raises(SystemExit, match=r"the masks hold the numbers \[0, 128\]"):
+        aerial.main(f"--data {data} --out {tmp_path} --encoder {encoder}".split())
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,27 @@
 import json
 import shutil
 import zipfile
+from collections import defaultdict
+from uuid import UUID
 
 import numpy as np
 import pytest
+import rasterio
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from benchmarks import leaves
-from benchmarks.pictures.files import PictureError, pictures_by_folder, read_colour
+from benchmarks.pictures.files import PictureError, pictures_by_folder, pictures_in, read_colour
 from benchmarks.pictures.leaf_pictures import prepared, region_of_interest, split
-from benchmarks.pictures.leaf_training import filtered
+from benchmarks.pictures.leaf_training import (
+    classify,
+    filtered,
+    generated,
+    labelled,
+    train_classifier,
+)
 
 SPOTS = {"healthy": None, "rust": (230, 120, 20), "scab | new": (20, 20, 60)}
 
@@ -25,7 +34,7 @@ def leaf(random, spots):
     for _ in range(4):
         draw.circle(tuple(random.uniform(28, 68, 2)), random.uniform(12, 24), (40, 130, 50))
     for _ in range(12 if spots else 0):
-        draw.circle(tuple(random.uniform(25, 70, 2)), 3, spots)
+        draw.circle(tuple(random.uniform(25, 70, 2)), 5, spots)
     return picture
 
 
@@ -46,7 +55,7 @@ def noise(count, seed=0):
 def test_every_arm_learns_the_classes_and_its_model_labels_new_pictures(
     folder, tmp_path, capsys, in_one_process
 ):
-    leaves.main(f"--data {folder} --out {tmp_path} --seeds 1 --steps 30 --gan-steps 25".split())
+    leaves.main(f"--data {folder} --out {tmp_path} --seeds 1 --steps 30 --gan-steps 30".split())
     scores = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert set(scores) == {f"{x}-{arm}" for x in ("all", "few") for arm in leaves.ARMS}
     assert min(scores.values()) > 0.8, "always naming the largest class scores 0.55"
@@ -57,6 +66,24 @@ def test_every_arm_learns_the_classes_and_its_model_labels_new_pictures(
         leaf(np.random.default_rng(1), spots).resize((300, 200)).save(new / f"{number}.jpg")
     leaves.main(["--label", str(tmp_path / "all-gan.safetensors"), str(new)])
     assert [json.loads(x)["class"] for x in capsys.readouterr().out.splitlines()] == list(SPOTS)
+
+
+def test_generated_pictures_alone_teach_the_classes():
+    random = np.random.default_rng(0)
+    real = {
+        name: np.stack([np.asarray(leaf(random, spots).resize((64, 64))) for _ in range(10)])
+        for name, spots in SPOTS.items()
+    }
+    made, _ = generated(real, 40, 100, seed=0)
+    assert [x.shape for x in made.values()] == [(40, 64, 64, 3)] * 3
+    pictures, truth = labelled([*real.values()])
+    assert (classify(train_classifier(made, 30, seed=0), pictures) == truth).mean() > 0.7
+
+
+def test_balanced_accuracy_weighs_each_class_alike(capsys):
+    result = {"confusion": [[8, 0], [1, 1]]}
+    leaves.print_scores(defaultdict(lambda: result), range(1))
+    assert "| GAN | 98.17 | 90.00 | 75.00 | 90.00 | 75.00 |" in capsys.readouterr().out
 
 
 def test_the_region_of_interest_is_the_leaf():
@@ -134,17 +161,31 @@ def test_a_picture_is_turned_as_its_camera_says(tmp_path):
     assert read_colour(tmp_path / "a.png").tobytes() == upright.tobytes()
 
 
-def test_a_picture_of_16_bits_is_refused_rather_than_clipped(tmp_path):
-    Image.fromarray(np.full((9, 9), 3000, np.uint16)).save(tmp_path / "a.png")
-    with pytest.raises(PictureError, match="a.png has more than 8 bits"):
-        read_colour(tmp_path / "a.png")
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_picture_of_16_bits_is_refused_rather_than_darkened(tmp_path, name, bands):
+    options = {"photometric": "RGB"} if (name, bands) == ("a.tif", 3) else {}
+    with rasterio.open(tmp_path / name, "w", None, 9, 9, bands, dtype="uint16", **options) as file:
+        file.write(np.full((bands, 9, 9), 2000, np.uint16))
+    with pytest.raises(PictureError, match="has more than 8 bits"):
+        read_colour(tmp_path / name)
+
+
+def test_plantvillages_random_ids_do_not_shuffle_the_shots(tmp_path):
+    names = [f"{UUID(int=-number % 2**128)}___RS_HL {number}.JPG" for number in range(8, 12)]
+    for name in names:
+        (tmp_path / name).touch()
+    assert [x.name for x in pictures_in(tmp_path)] == names
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (shutil.rmtree, "neither a folder nor a zip"),
-        (lambda x: (x / "mildew").mkdir(), "the class mildew holds no file"),
+        (lambda x: (x / "mildew").mkdir(), "the class mildew holds no pictures"),
+        (lambda x: (x / "rust/day2").mkdir(), "day2 is a folder"),
+        (lambda x: (x / "rust/a.heic").write_text("?"), "a.heic cannot be read"),
         (lambda x: (x / "rust/3.png").write_text("?"), "3.png cannot be read"),
         (lambda x: [y.unlink() for y in x.glob("rust/[12]*")], "rust has 8 pictures"),
         (lambda x: [shutil.rmtree(y) for y in x.glob("[rs]*")], "two folders or more"),

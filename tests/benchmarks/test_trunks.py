@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from benchmarks.trunks import Parts, ScasDecoder, ScasNet
+from benchmarks.trunks import Ablation, ScasDecoder, ScasNet
 from models import TILE_CELLS
 from models.history.network import WIDTHS, UNet
 
 
 def decoder(**parts):
     torch.manual_seed(0)
-    return ScasDecoder((4, 8), (8, 16), (2, 6, 4), Parts(**parts)).eval()
+    return ScasDecoder((4, 8), (8, 16), (2, 6, 4), Ablation(**parts)).eval()
 
 
 def test_every_tap_of_the_trunks_contexts_learns_from_a_training_tile():
