@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.history.network import LAST_WIDTH, WIDTHS, Block, UNet
+from models.paper import model as paper
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,7 @@ def resized(coarse: Tensor, like: Tensor) -> Tensor:
 
 def convolution(inputs: int, outputs: int, size: int, rate: int = 1) -> nn.Sequential:
     """Batch normalisation and a ReLU follow it."""
-    layer = nn.Conv2d(inputs, outputs, size, padding=size // 2 * rate, dilation=rate, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(*paper.layer(inputs, size, 1, outputs, rate))
 
 
 class ScasDecoder(nn.Module):

@@ -15,7 +15,7 @@ from benchmarks.trunks import Ablation, ScasDecoder, convolution, resized
 
 ENCODER = "timm/resnet18.a1_in1k"
 
-# These are half of the published rates, as a training crop is half of the published patch.
+# These are half of the published rates, as the pictures are at half size.
 _RATES = (12, 9, 6, 3)
 _WIDTHS = (32, 48, 64, 64)
 _LONGEST_TIMEOUT_SECONDS = 3600

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import multiprocessing
 import os
 import shutil
@@ -19,6 +18,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from benchmarks.pictures.files import Bytes
+from models.training.optimiser import cosine_share
+from pipeline.core.files import replacing
 
 Confusion = NDArray[np.int64]
 Job = Callable[[Path], Any]
@@ -53,7 +54,7 @@ def run_all(jobs: Mapping[str, Job], out: Path, identity: str) -> dict[str, Any]
     results = {name: json.loads(path.read_text()) for name, path in paths.items()}
     (out / "results.json").write_text(json.dumps(results))
     for file in folder.iterdir():
-        if file.suffix not in {".json", ".partial"}:
+        if file.suffix != ".json":
             file.replace(out / file.name)
     shutil.rmtree(folder)
     return results
@@ -62,8 +63,10 @@ def run_all(jobs: Mapping[str, Job], out: Path, identity: str) -> dict[str, Any]
 def _run(path: Path, job: Job) -> Path:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    path.with_suffix(".partial").write_text(json.dumps(job(path.parent)))
-    return path.with_suffix(".partial").replace(path)
+    result = json.dumps(job(path.parent))
+    with replacing(path) as partial_path:
+        partial_path.write_text(result)
+    return path
 
 
 def identity_of(options: object, arrays: Iterable[NDArray[Any]]) -> str:
@@ -77,10 +80,7 @@ def identity_of(options: object, arrays: Iterable[NDArray[Any]]) -> str:
 
 
 def shares_of_rate(steps: int) -> Iterator[float]:
-    """The learning rate warms up, and then falls along a cosine."""
-    for step in range(steps):
-        warmth = min(1, (step + 1) / (_WARM_UP_SHARE * steps))
-        yield warmth * (1 + math.cos(math.pi * step / steps)) / 2
+    return (cosine_share(done, steps, _WARM_UP_SHARE * steps) for done in range(steps))
 
 
 def relit(pictures: Bytes, random: np.random.Generator) -> Bytes:

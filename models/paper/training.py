@@ -1,6 +1,5 @@
 """The paper's Algorithm 1: the completor alone, the discriminator alone, then both in turn."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -20,7 +19,7 @@ from models.paper.masks import make_bank
 from models.paper.model import NO_PRIOR, PaperModel, PaperNetworks, Scaled, scale
 from models.training.checkpoint import Checkpoint
 from models.training.kind import ModelKind, Trained, TrainingRun
-from models.training.optimiser import CompletorOptimiser, Rates
+from models.training.optimiser import CompletorOptimiser, Rates, cosine_share
 
 STAGE = "Completor"
 
@@ -156,7 +155,7 @@ def fit(
         if not loss.isfinite():
             raise ModelError(f"training diverged at step {step}; try a lower --adversarial-weight")
         if learning:
-            completing.step(loss, _share_of_rate(done, recipe.steps))
+            completing.step(loss, cosine_share(done, recipe.steps, _WARM_UP_STEPS))
     return networks.cpu().eval()
 
 
@@ -174,10 +173,6 @@ def _predict(
         places.append(examples.disguised(aside) if recipe.disguise else examples)
     without_prior = random.random(len(places) * recipe.days_per_place) < recipe.no_prior_share
     return Prediction.of(networks, places, without_prior)
-
-
-def _share_of_rate(done: int, steps: int) -> float:
-    return min((done + 1) / _WARM_UP_STEPS, 1.0) * (1 + math.cos(math.pi * done / steps)) / 2
 
 
 def _recipe(options: Mapping[str, Any], is_coarse: bool) -> PaperRecipe:

@@ -1,5 +1,6 @@
 """Muon for the wide convolutions, which it trains several times sooner; AdamW for the rest."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,11 @@ class Rates:
     muon: float
     adam: float
     muon_momentum: float
+
+
+def cosine_share(done: int, steps: int, warm_up_steps: float) -> float:
+    """Gives the share of the learning rate, which warms up and then falls along a cosine."""
+    return min((done + 1) / warm_up_steps, 1.0) * (1 + math.cos(math.pi * done / steps)) / 2
 
 
 class CompletorOptimiser:
